@@ -1,0 +1,66 @@
+"""What the photograph datasets share: from lists of files to a `Dataset`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from gmbm_utils.config import DataSpec, Workspace
+from gmbm_utils.data import Dataset, Schema, Split
+from gmbm_utils.errors import InputError
+from gmbm_utils.images import cached_images
+
+
+def photo_dataset(
+    spec: DataSpec,
+    workspace: Workspace,
+    schema: Schema,
+    paths: Sequence[Path],
+    annotations: np.ndarray,
+    is_train: np.ndarray,
+    notes: Sequence[str],
+) -> Dataset:
+    """`annotations` holds each file's label, then its bias attributes."""
+    if spec.limit is not None and spec.limit < len(paths):
+        kept = np.sort(np.random.default_rng(0).permutation(len(paths))[: spec.limit])
+        paths, annotations, is_train = [paths[i] for i in kept], annotations[kept], is_train[kept]
+        notes = [*notes, f"a random {spec.limit:,} images used"]
+    if is_train.sum() < 2 or is_train.all():
+        raise InputError(
+            f"{spec.name} has {is_train.sum()} training and {(~is_train).sum()} test images "
+            "on disk. Add images to both splits."
+        )
+    codes = annotations.astype(np.int64)
+    everything = Split(np.arange(len(paths)), codes[:, 0], codes[:, 1:])
+    images = cached_images(paths, spec.size, workspace.cache)
+    train, test = everything.take(is_train), everything.take(~is_train)
+    dataset = Dataset(schema, images, train, test, "; ".join(notes))
+    return dataset.for_development() if spec.development else dataset
+
+
+def random_train_mask(n: int) -> np.ndarray:
+    """The paper's 70/30 split: scikit-learn's, with seed 42."""
+    from sklearn.model_selection import train_test_split
+
+    mask = np.zeros(n, bool)
+    mask[train_test_split(np.arange(n), train_size=0.7, random_state=42)[0]] = True
+    return mask
+
+
+def first_existing(roots: Sequence[Path], candidates: Sequence[str]) -> Path | None:
+    return next(
+        (root / name for root in roots for name in candidates if (root / name).exists()), None
+    )
+
+
+def search_roots(data: Path, name: str) -> list[Path]:
+    """The folders that may be the dataset: `data/name` in any letter case, or `data` itself."""
+    named = [child for child in sorted(data.glob("*/")) if child.name.lower() == name]
+    return [*named, data]
+
+
+def damaged(path: Path, fault: str) -> InputError:
+    with path.open("rb") as stream:
+        if stream.read(200).lstrip()[:1] == b"<":
+            fault = "is a web page, not data"
+    return InputError(f"{path} {fault}. Download it again; data/README.md lists the sources.")

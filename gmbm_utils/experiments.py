@@ -1,0 +1,113 @@
+"""Which runs a profile asks for, in parts that can be trained one at a time."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+
+from gmbm_utils import catalogue
+from gmbm_utils.catalogue import Setup
+from gmbm_utils.config import DataSpec, Network, Profile, RunSpec
+from gmbm_utils.results import Key
+
+HARDEST_Q = 0.99
+DIGITS, PHOTOS = ("fb-cmnist", "tmp-mnist"), ("celeba", "coco")
+HEADLINE = ("erm", "badd", "gmbm", "gmbm-plus")
+BASELINES = ("bc-bb", "end", "flac", "fairkl")
+LATENT = ("erm", "abil", "gmbm", "gmbm-all-layers", "gmbm-plus")
+PARTS = ("abil", "gsft", "baselines", "ablations", "plus", "celeba", "coco", "latent")
+# Four values for each baseline's loss weight, around its authors' settings.
+SEARCH_GRID = {
+    "bc-bb": (0.01, 0.1, 1.0, 10.0),
+    "end": (0.1, 1.0, 10.0, 100.0),
+    "flac": (10.0, 100.0, 1000.0, 10000.0),
+    "fairkl": (0.3, 1.0, 3.0, 10.0),
+}
+
+
+@dataclass(frozen=True)
+class Experiment:
+    """A run under the name that it has in `results.csv`."""
+
+    key: Key
+    spec: RunSpec
+
+
+def setup(profile: Profile, dataset: str, q: float | None, seed: int) -> Setup:
+    if dataset in DIGITS:
+        # The seed also redraws the colours: at q = 0.99, which few digits conflict matters.
+        data = DataSpec(dataset, q, seed, profile.digit_limit, stand_in=profile.name == "tiny")
+        network, recipe = profile.digit_network, profile.digit_recipe
+    else:
+        data = DataSpec(dataset, limit=profile.photo_limit, size=profile.photo_size)
+        network = Network("resnet18", profile.photo_weights, profile.photo_stages)
+        recipe = profile.photo_recipe
+        if dataset == "coco" and not network.has_frozen_trunk:
+            recipe = replace(recipe, learning_rate=1e-4)  # as in the release
+    return Setup(RunSpec(data, "erm", network, recipe, seed), profile.tuning_epochs)
+
+
+def experiment(
+    profile: Profile,
+    method: str,
+    dataset: str,
+    q: float | None,
+    seed: int,
+    weights: Mapping[str, float],
+) -> Experiment:
+    """`weights` holds the loss weights that a search chose in place of the defaults."""
+    q = q if dataset in DIGITS else None
+    spec = catalogue.build(method, setup(profile, dataset, q, seed))
+    if method in weights:
+        spec = replace(spec, options={"weight": weights[method]})
+    return Experiment(Key(dataset, q, method, seed), spec)
+
+
+def plan(profile: Profile, weights: Mapping[str, float]) -> dict[str, list[Experiment]]:
+    """Every experiment of the profile, by part."""
+
+    def runs(
+        methods: Iterable[str], dataset: str = "fb-cmnist", qs: Iterable[float] = (HARDEST_Q,)
+    ) -> list[Experiment]:
+        def seeds(method: str) -> int:
+            repeated = method in (*HEADLINE, "abil") and dataset != "tmp-mnist"
+            return profile.seeds if repeated else 1
+
+        return [
+            experiment(profile, method, dataset, q, seed, weights)
+            for q in sorted(qs, reverse=True)
+            for method in methods
+            for seed in range(seeds(method))
+        ]
+
+    def extra(methods: Iterable[str]) -> list[str]:
+        return list(methods) if profile.extras else []
+
+    on_photos = [*catalogue.METHODS, *catalogue.WEIGHTINGS]
+    tuned_trunk = [] if profile.photo_stages else extra(catalogue.TUNED_TRUNK)
+    latent = runs(["erm", "abil", "gmbm"], qs=profile.qs)
+    latent += runs(["gmbm-plus", *extra(["gmbm-all-layers"])])
+    return {
+        "abil": runs(["abil", "erm"], qs=profile.qs),
+        "gsft": runs(["gmbm"], qs=profile.qs),
+        "baselines": runs(["badd", *BASELINES], qs=profile.qs),
+        "ablations": runs([*catalogue.WEIGHTINGS, *catalogue.SWEEPS], qs=profile.qs)
+        + runs(extra(catalogue.CONTROLS)),
+        "plus": runs(["gmbm-plus"], qs=profile.qs)
+        + runs(["gmbm", "gmbm-plus", "erm", *extra(["logit-adjustment"])], "tmp-mnist")
+        + runs(["logit-adjustment", "group-dro", *extra(catalogue.PLUS_STUDY)]),
+        "celeba": runs([*on_photos, *tuned_trunk], "celeba"),
+        "coco": runs(on_photos, "coco"),
+        "latent": [run for run in latent if run.key.seed == 0],
+    }
+
+
+def search_plan(profile: Profile) -> dict[tuple[str, float], RunSpec]:
+    """Short runs on the development split at q = 0.99, one per baseline and weight."""
+    short = setup(profile, "fb-cmnist", HARDEST_Q, 0).longer(1 / 3)
+    short = replace(
+        short, base=replace(short.base, data=replace(short.base.data, development=True))
+    )
+    return {
+        (method, weight): replace(catalogue.build(method, short), options={"weight": weight})
+        for method, weights in SEARCH_GRID.items()
+        for weight in weights
+    }

@@ -1,0 +1,68 @@
+"""What a backbone's features still say about the biases."""
+
+import numpy as np
+import torch
+from sklearn.linear_model import RidgeClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from gmbm_utils.config import Workspace
+from gmbm_utils.datasets.digits import BENCHMARKS, source_digits
+from gmbm_utils.devices import pick_device
+from gmbm_utils.models import Classifier, normalise
+from gmbm_utils.store import Run
+
+_FLIP_IMAGES = 2000
+
+
+def inter_group_cosine(features: np.ndarray, groups: np.ndarray) -> float:
+    """The mean cosine over all pairs of features from different groups (Table S6)."""
+    unit = features / np.linalg.norm(features, axis=1, keepdims=True).clip(min=1e-12)
+    sums = np.stack([unit[groups == group].sum(0) for group in np.unique(groups)])
+    pairs = len(groups) ** 2 - (np.bincount(groups) ** 2).sum()
+    return float(((sums.sum(0) ** 2).sum() - (sums**2).sum()) / pairs)
+
+
+def probe_accuracy(features: np.ndarray, targets: np.ndarray) -> float:
+    """Fit a linear classifier on the even rows, and score it on the odd ones, in percent."""
+    probe = make_pipeline(StandardScaler(), RidgeClassifier()).fit(features[::2], targets[::2])
+    return 100 * float(probe.score(features[1::2], targets[1::2]))
+
+
+def classifier(run: Run) -> Classifier:
+    """The run's backbone and head, ready for inference."""
+    model = Classifier(run.spec.network, len(run.schema.classes), pretrained=False)
+    weights = run.weights()
+    model.load_state_dict({name: weights[f"classifier.{name}"] for name in model.state_dict()})
+    return model.eval()
+
+
+@torch.no_grad()
+def flip_rates(run: Run, workspace: Workspace) -> list[float]:
+    """Per attribute: how often a test digit's prediction changes when only that attribute does."""
+    device = pick_device()
+    model, (paint, _) = classifier(run).to(device), BENCHMARKS[run.spec.data.name]
+    biases = run["biases"][:_FLIP_IMAGES]
+    digits = source_digits(run.spec.data, workspace).test_images[: len(biases)]
+
+    def predict(values: np.ndarray) -> torch.Tensor:
+        chunks = torch.from_numpy(paint(digits, values)).to(device).split(250)
+        return torch.cat([model(normalise(chunk, run.spec.network)).argmax(1) for chunk in chunks])
+
+    before, rates = predict(biases), []
+    for j in range(biases.shape[1]):
+        changed = biases.copy()
+        changed[:, j] = (biases[:, j] + np.random.default_rng(j).integers(1, 10, len(biases))) % 10
+        rates.append(100 * float((predict(changed) != before).float().mean()))
+    return rates
+
+
+def measure(run: Run, workspace: Workspace) -> dict[str, float]:
+    features, biases = run["features"].astype(np.float64), run["biases"]
+    values = {"probe:label": probe_accuracy(features, run["labels"])}
+    flips = flip_rates(run, workspace)
+    for j, attribute in enumerate(run.schema.attributes):
+        values[f"probe:{attribute}"] = probe_accuracy(features, biases[:, j])
+        values[f"inter_group_cosine:{attribute}"] = inter_group_cosine(features, biases[:, j])
+        values[f"flips:{attribute}"] = flips[j]
+    return values

@@ -1,0 +1,48 @@
+"""From a finished run to the named numbers of `results.csv`. Changing one retrains nothing."""
+
+import math
+
+import numpy as np
+
+from gmbm_utils.metrics import Outcomes
+from gmbm_utils.store import Run
+
+_GEOMETRY = ("norm", "cosine", "attention")
+
+
+def outcomes(run: Run, rows: np.ndarray | slice = slice(None)) -> Outcomes:
+    """The run's saved test predictions, or some rows of them, ready to score."""
+    test = (run[name][rows] for name in ("labels", "predictions", "biases"))
+    labels, predictions, biases = test
+    classes = len(run.schema.classes)
+    return Outcomes(labels, predictions, biases, classes, run["train_labels"], run["train_biases"])
+
+
+def stages(run: Run) -> list[Run]:
+    return [*(stages(run.parent) if run.parent else []), run]
+
+
+def measure(run: Run, brief: bool = False) -> dict[str, float]:
+    """Every metric of a run. A name such as `unbiased:sports` belongs to one attribute."""
+    scored = outcomes(run)
+    values = scored.summary()
+    if not brief:
+        for j, attribute in enumerate(run.schema.attributes):
+            values |= {f"{name}:{attribute}": x for name, x in scored.attribute(j).items()}
+        for convention in ("paper", "release"):
+            values |= {
+                f"maba_{convention}_{name}": x for name, x in scored.maba(convention).items()
+            }
+        for clock in ("seconds", "core_seconds"):
+            values[clock] = sum(stage.history[clock].sum() for stage in stages(run))
+    if run.spec.method == "abil":
+        # Table S5: the mean and variance, over epochs, of each epoch's training mean.
+        for name, series in run.history.items():
+            if name.startswith(_GEOMETRY):
+                values |= {name: series.mean(), f"{name}_variance": series.var(ddof=0)}
+                values[f"{name}_last"] = series.iloc[-1]
+    if not brief and run.spec.data.q is None:
+        for cell in scored.cells(range(scored.biases.shape[1])).to_dict("records"):
+            codes = [cell[name] for name in cell if name.startswith(("label", "value"))]
+            values[f"group_size:{'-'.join(map(str, codes))}"] = cell["n"]
+    return {name: float(value) for name, value in values.items() if math.isfinite(value)}

@@ -1,0 +1,238 @@
+"""Group accuracies, MABA and SBA, from saved predictions. Values are in percent or points.
+
+docs/metrics.md gives the definitions. Nothing here imports PyTorch.
+"""
+
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from gmbm_utils.data import group_ids, refine_groups
+from gmbm_utils.errors import InputError
+
+MIN_SUPPORT = 5
+MOST_SUBSETS = 1023
+MOST_WORK = 20_000_000  # subsets of attributes times distinct rows
+_Z = 1.959964  # 95%
+
+
+def wilson(correct: ArrayLike, n: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+    """The 95% Wilson interval of an accuracy, in percent."""
+    k, n = np.asarray(correct, float), np.asarray(n, float)
+    centre, half = k + _Z**2 / 2, _Z * np.sqrt(k * (n - k) / n + _Z**2 / 4)
+    low, high = (100 * bound / (n + _Z**2) for bound in (centre - half, centre + half))
+    return low.clip(0, 100), high.clip(0, 100)
+
+
+def mean_with_interval(cells: pd.DataFrame) -> tuple[float, float, float]:
+    """The mean accuracy of independent cells, and its 95% interval from theirs (MOVER)."""
+    if cells.empty:
+        return math.nan, math.nan, math.nan
+    accuracy = cells["accuracy"]
+    below, above = (np.linalg.norm(cells[end] - accuracy) / len(cells) for end in ("low", "high"))
+    return accuracy.mean(), accuracy.mean() - float(below), accuracy.mean() + float(above)
+
+
+def conditional_entropy(labels: np.ndarray, values: np.ndarray) -> float:
+    """H(Y | B) in bits. Near 0, the attribute alone gives the label away."""
+
+    def entropy(*columns: np.ndarray) -> float:
+        shares = np.bincount(group_ids(np.column_stack(columns))) / len(labels)
+        return float(-(shares * np.log2(shares)).sum())
+
+    return max(entropy(labels, values) - entropy(values), 0.0)
+
+
+def attribute_subsets(k: int, max_order: int | None = None) -> list[tuple[int, ...]]:
+    """The non-empty subsets of k attributes with at most `max_order` members."""
+    orders = range(1, min(k, max_order or k) + 1)
+    if sum(math.comb(k, order) for order in orders) > MOST_SUBSETS:
+        raise InputError(
+            f"{k} attributes make more than the limit of {MOST_SUBSETS:,} subsets. "
+            "Name fewer, or set a lower --max-order, such as 2."
+        )
+    return [subset for order in orders for subset in itertools.combinations(range(k), order)]
+
+
+@dataclass(frozen=True)
+class Outcomes:
+    """A model's predictions beside the truth, as integer codes, and optionally its training labels."""
+
+    labels: np.ndarray
+    predictions: np.ndarray
+    biases: np.ndarray  # [n, k]
+    classes: int
+    train_labels: np.ndarray | None = None
+    train_biases: np.ndarray | None = None
+    max_order: int | None = None
+
+    @cached_property
+    def _rows(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The distinct (label, prediction, biases) rows, with their test and training counts."""
+        rows = np.column_stack([self.labels, self.predictions, self.biases]).astype(np.int64)
+        if self.train_labels is not None:
+            train = np.column_stack([self.train_labels, self.train_labels, self.train_biases])  # type: ignore[list-item]
+            rows = np.concatenate([rows, train])
+        ids, n = group_ids(rows), len(self.labels)
+        size = ids.max() + 1
+        test_counts, train_counts = (
+            np.bincount(part, minlength=size) for part in (ids[:n], ids[n:])
+        )
+        return rows[_representatives(ids)], test_counts, train_counts
+
+    def cells(self, attributes: Sequence[int]) -> pd.DataFrame:
+        """Accuracy in each non-empty (label, values of `attributes`) cell.
+
+        A cell is conflicting unless its values are more common within its label than overall, in
+        the training data or, without those, in these rows.
+        """
+        rows, test, train = self._rows
+        values = rows[:, 2:][:, list(attributes)]
+        value_ids, labels = group_ids(values), rows[:, 0]
+        ids = refine_groups(labels, value_ids)
+        first = _representatives(ids)
+        reference = test if self.train_labels is None else train
+        expected = (
+            np.bincount(labels, reference)[labels] * np.bincount(value_ids, reference)[value_ids]
+        )
+        cells = pd.DataFrame(
+            {
+                "label": labels[first],
+                **{
+                    f"value_{j}": column
+                    for j, column in zip(attributes, values[first].T, strict=True)
+                },
+                "n": np.bincount(ids, test).astype(int),
+                "correct": np.bincount(ids, test * (labels == rows[:, 1])).astype(int),
+                "conflicting": np.bincount(ids, reference) * reference.sum() <= expected[first],
+            }
+        )
+        cells = cells[cells["n"] > 0].reset_index(drop=True)
+        low, high = wilson(cells["correct"], cells["n"])
+        return cells.assign(accuracy=100 * cells["correct"] / cells["n"], low=low, high=high)
+
+    @cached_property
+    def subsets(self) -> list[tuple[int, ...]]:
+        return attribute_subsets(self.biases.shape[1], self.max_order)
+
+    @cached_property
+    def pairs(self) -> pd.DataFrame:
+        """Counts of the (class g, member m) pairs. Pairs whose every count is 0 are left out.
+
+        `n` and `n_train` are the member's totals, and `leads` marks one pair of each member.
+        """
+        rows, test, train = self._rows
+        if len(self.subsets) * len(rows) > MOST_WORK:
+            raise InputError(
+                f"{len(self.subsets):,} subsets of attributes over {len(rows):,} distinct rows pass "
+                f"the limit of {MOST_WORK:,}. Name fewer attributes or set a lower --max-order."
+            )
+        tables, none = [], np.zeros_like(test)
+        for number, subset in enumerate(self.subsets):
+            # Each distinct row counts twice: under its label, then under its prediction.
+            members = np.tile(group_ids(rows[:, 2:][:, subset]), 2)
+            classes = np.concatenate([rows[:, 0], rows[:, 1]])
+            ids = refine_groups(members, classes)
+            first = _representatives(ids)
+            member = members[first]
+            actual, predicted, trained = (
+                np.bincount(ids, np.concatenate(halves))
+                for halves in ((test, none), (none, test), (train, none))
+            )
+            columns = {"subset": number, "row": first % len(rows), "label": classes[first]}
+            columns |= {"actual": actual, "predicted": predicted, "train": trained}
+            columns |= {"n": np.bincount(member, actual)[member]}
+            columns |= {"n_train": np.bincount(member, trained)[member]}
+            table = pd.DataFrame(columns | {"leads": np.diff(member, prepend=-1) > 0})
+            tables.append(table[table["n"] > 0])
+        pairs = pd.concat(tables, ignore_index=True)
+        gap = 100 * (pairs["predicted"] - pairs["actual"]) / pairs["n"]
+        delta = 100 * (pairs["predicted"] / pairs["n"] - pairs["train"] / pairs["n_train"])
+        return pairs.assign(gap=gap, scaled_gap=gap / np.sqrt(pairs["n"] + 1), delta=delta)
+
+    def member(self, subset: int, row: int) -> dict[int, int]:
+        """The attribute values behind a row of `pairs`, by attribute number."""
+        return {j: int(self._rows[0][row, 2 + j]) for j in self.subsets[subset]}
+
+    def sba(self) -> dict[str, float]:
+        """SBA, the variance of its signed terms, and the mean gap, which does not shrink with N."""
+        pairs = self.pairs
+        size = self.classes * pairs["leads"].sum()
+        return {
+            "sba": pairs["scaled_gap"].abs().sum() / size,
+            "sba_variance": _variance(pairs["scaled_gap"], size),
+            "mean_gap": pairs["gap"].abs().sum() / size,
+        }
+
+    def maba(self, convention: str) -> dict[str, float]:
+        """The three variants in the "paper" or the "release" convention."""
+        if convention not in ("paper", "release"):
+            raise InputError(f"MABA's convention is paper or release, not {convention!r}.")
+        if self.train_labels is None:
+            raise InputError(
+                "MABA compares with the training data. Give its labels and attributes."
+            )
+        pairs = self.pairs[self.pairs["n_train"] > 0]
+        delta, train, n_train = pairs["delta"], pairs["train"], pairs["n_train"]
+        members = pairs["leads"].sum()
+        if convention == "paper":
+            base, supported = delta[train * self.classes > n_train], delta[train > MIN_SUPPORT]
+            counted, divisors = len(base), (members, members)
+            weighted = _ratio((train * delta.abs()).sum(), train.sum() * members)
+        else:
+            # The release compares a percentage with the fraction 1 / |G|.
+            kept = (n_train >= MIN_SUPPORT) & (100 * train * self.classes > n_train)
+            base, supported, counted = delta, delta[kept], self.classes * members
+            divisors = (counted, len(supported))
+            weighted = _ratio((n_train * delta.abs()).sum(), self.classes * train.sum())
+        return {
+            "base": _ratio(base.abs().sum(), divisors[0]),
+            "base_variance": _variance(base, counted),
+            "min_support": _ratio(supported.abs().sum(), divisors[1]),
+            "min_support_variance": _variance(supported, len(supported)),
+            "weighted": weighted,
+        }
+
+    def attribute(self, j: int) -> dict[str, float]:
+        """Unbiased, conflicting and worst-group accuracy for attribute `j`, with intervals."""
+        cells = self.cells([j])
+        scores = {}
+        for name, part in (("unbiased", cells), ("conflicting", cells[cells["conflicting"]])):
+            names = (name, f"{name}_low", f"{name}_high")
+            scores |= dict(zip(names, mean_with_interval(part), strict=True))
+        return scores | {"worst_group": cells["accuracy"].min()}
+
+    def summary(self) -> dict[str, float]:
+        """The headline numbers. Unbiased and conflicting accuracy are means over the attributes."""
+        every = range(self.biases.shape[1])
+        attributes = pd.DataFrame([self.attribute(j) for j in every])
+        return {
+            "accuracy": 100 * float(np.mean(self.labels == self.predictions)),
+            "unbiased": attributes["unbiased"].mean(),
+            "conflicting": attributes["conflicting"].mean(),
+            "worst_group": self.cells(every)["accuracy"].min(),
+            **self.sba(),
+        }
+
+
+def _representatives(ids: np.ndarray) -> np.ndarray:
+    """One position of each id."""
+    positions = np.empty(ids.max() + 1, np.int64)
+    positions[ids] = np.arange(len(ids))
+    return positions
+
+
+def _ratio(total: float, count: float) -> float:
+    return float(total / count) if count else math.nan
+
+
+def _variance(values: pd.Series, size: int) -> float:
+    """The population variance of `values`, padded with zeros to `size`."""
+    mean = _ratio(values.sum(), size)
+    return _ratio(((values - mean) ** 2).sum() + (size - len(values)) * mean**2, size)
