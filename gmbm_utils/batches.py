@@ -1,4 +1,4 @@
-"""From a dataset to batches on the device: the shared sampler, the inputs and their augmentation."""
+"""From a dataset to batches on the device: the shared sampler, inputs and augmentation."""
 
 import math
 from collections.abc import Iterator

@@ -10,7 +10,7 @@ PLUS_EPOCH_FACTOR = 2
 
 @dataclass(frozen=True)
 class Setup:
-    """What methods in one table share: data, network, recipe, seed and the second stage's length."""
+    """What a table's methods share: data, network, recipe, seed and the second stage's length."""
 
     base: RunSpec
     tuning_epochs: int = 3
@@ -42,7 +42,7 @@ class Setup:
     def plus(self, **options: Option) -> RunSpec:
         # The extra epochs pay for the swap, which a pretrained network does not use.
         setup = self if self.base.network.pretrained else self.longer()
-        return setup.base.using("gmbm-plus", **options)
+        return setup.base.using("gmbm-plus", None, **options)
 
     def printed(self) -> "Setup":
         """Algorithm 1 as printed: plain shuffling, no augmentation, Adam at 1e-3."""
@@ -87,12 +87,16 @@ CONTROLS = {
     "gmbm-as-printed": Variant("GMBM without the recipe", lambda s: s.printed().gmbm()),
 }
 PLUS_STUDY = {
-    "plus-unsigned": Variant(
-        "GMBM+ with an unsigned swap", lambda s: s.plus(statistics="unsigned")
-    ),
-    "plus-no-swap": Variant("GMBM+ without the swap", lambda s: s.plus(statistics="none")),
-    "plus-no-adjustment": Variant("GMBM+ without adjustment", lambda s: s.plus(adjust=False)),
     "plus-short": Variant("GMBM+ at GMBM's epochs", lambda s: s.base.using("gmbm-plus")),
+    "plus-short-unsigned": Variant(
+        "The same, unsigned swap", lambda s: s.base.using("gmbm-plus", statistics="unsigned")
+    ),
+    "plus-short-no-swap": Variant(
+        "The same, no swap", lambda s: s.base.using("gmbm-plus", statistics="none")
+    ),
+    "plus-short-no-prior": Variant(
+        "The same, no prior", lambda s: s.base.using("gmbm-plus", adjust=False)
+    ),
     "logit-adjustment-long": Variant(
         "Logit adjustment at GMBM+'s epochs", lambda s: s.longer().base.using("logit-adjustment")
     ),
@@ -105,7 +109,9 @@ PLUS_STUDY = {
 
 
 def _last_stage(setup: Setup) -> Setup:
-    base = replace(setup.base, network=replace(setup.base.network, tuned_stages=1))
+    # Smaller images and two epochs keep real fine-tuning to minutes on a CPU.
+    data = replace(setup.base.data, size=min(96, setup.base.data.size))
+    base = replace(setup.base, data=data, network=replace(setup.base.network, tuned_stages=1))
     return replace(setup, base=base.with_recipe(epochs=min(2, base.recipe.epochs)))
 
 
@@ -118,17 +124,13 @@ TUNED_TRUNK = {
 SWEEP_WEIGHTS = {"similarity": (0.0, 0.01, 1.0), "alternative": (0.001, 0.01, 0.1)}
 
 
-def sweep_name(penalty: str, alpha: float, beta: float) -> str:
-    return f"{penalty}-{alpha:g}-{beta:g}"
-
-
 def _sweep_cell(penalty: str, alpha: float, beta: float) -> Variant:
     title = f"{penalty.capitalize()} penalty, α = {alpha:g}, β = {beta:g}"
     return Variant(title, lambda s: s.gmbm(penalty=penalty, weight=alpha, second_weight=beta))
 
 
 SWEEPS = {
-    sweep_name(penalty, alpha, beta): _sweep_cell(penalty, alpha, beta)
+    f"{penalty}-{alpha:g}-{beta:g}": _sweep_cell(penalty, alpha, beta)
     for penalty, weights in SWEEP_WEIGHTS.items()
     for alpha in weights
     for beta in weights

@@ -12,14 +12,13 @@ HARDEST_Q = 0.99
 DIGITS, PHOTOS = ("fb-cmnist", "tmp-mnist"), ("celeba", "coco")
 HEADLINE = ("erm", "badd", "gmbm", "gmbm-plus")
 BASELINES = ("bc-bb", "end", "flac", "fairkl")
-LATENT = ("erm", "abil", "gmbm", "gmbm-all-layers", "gmbm-plus")
 PARTS = ("abil", "gsft", "baselines", "ablations", "plus", "celeba", "coco", "latent")
-# Four values for each baseline's loss weight, around its authors' settings.
+# Each baseline's loss weight, from about its authors' setting until past the best value.
 SEARCH_GRID = {
-    "bc-bb": (0.01, 0.1, 1.0, 10.0),
+    "bc-bb": (0.01, 0.1, 1.0, 10.0, 100.0),
     "end": (0.1, 1.0, 10.0, 100.0),
     "flac": (10.0, 100.0, 1000.0, 10000.0),
-    "fairkl": (0.3, 1.0, 3.0, 10.0),
+    "fairkl": (0.3, 1.0, 3.0, 10.0, 30.0),
 }
 
 
@@ -68,8 +67,9 @@ def plan(profile: Profile, weights: Mapping[str, float]) -> dict[str, list[Exper
         methods: Iterable[str], dataset: str = "fb-cmnist", qs: Iterable[float] = (HARDEST_Q,)
     ) -> list[Experiment]:
         def seeds(method: str) -> int:
-            repeated = method in (*HEADLINE, "abil") and dataset != "tmp-mnist"
-            return profile.seeds if repeated else 1
+            # ABIL and the λ controls share GMBM's first stage, so their seeds cost next to nothing.
+            repeated = method in (*HEADLINE, "abil") or method.startswith("gmbm-lambda")
+            return profile.seeds if repeated and dataset != "tmp-mnist" else 1
 
         return [
             experiment(profile, method, dataset, q, seed, weights)

@@ -12,6 +12,8 @@ from typing import Any
 import numpy as np
 from filelock import FileLock
 
+from gmbm_utils.errors import InputError
+
 
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
@@ -38,6 +40,17 @@ def write_text(path: Path, text: str) -> None:
 
 def write_json(path: Path, content: Any) -> None:
     write_text(path, json.dumps(content, indent=1, allow_nan=False) + "\n")
+
+
+def refuse_existing(path: Path, overwrite: bool, folder: bool = False) -> None:
+    """Stop before any work if the output is in the way or cannot be written."""
+    if path.exists() and path.is_dir() != folder:
+        raise InputError(f"{path} is {'not ' if folder else ''}a folder. Choose another name.")
+    if path.exists() and not overwrite and (not folder or any(path.iterdir())):
+        raise InputError(f"{path} exists already. Choose another name, or pass --overwrite.")
+    home = next(above for above in path.absolute().parents if above.exists())
+    if not (home.is_dir() and os.access(path if path.is_dir() else home, os.W_OK)):
+        raise InputError(f"{path} cannot be written. Choose another place.")
 
 
 def lock(path: Path) -> FileLock:

@@ -9,7 +9,7 @@ from sklearn.preprocessing import StandardScaler
 from gmbm_utils.config import Workspace
 from gmbm_utils.datasets.digits import BENCHMARKS, source_digits
 from gmbm_utils.devices import pick_device
-from gmbm_utils.models import Classifier, normalise
+from gmbm_utils.models import normalise
 from gmbm_utils.store import Run
 
 _FLIP_IMAGES = 2000
@@ -29,19 +29,11 @@ def probe_accuracy(features: np.ndarray, targets: np.ndarray) -> float:
     return 100 * float(probe.score(features[1::2], targets[1::2]))
 
 
-def classifier(run: Run) -> Classifier:
-    """The run's backbone and head, ready for inference."""
-    model = Classifier(run.spec.network, len(run.schema.classes), pretrained=False)
-    weights = run.weights()
-    model.load_state_dict({name: weights[f"classifier.{name}"] for name in model.state_dict()})
-    return model.eval()
-
-
 @torch.no_grad()
 def flip_rates(run: Run, workspace: Workspace) -> list[float]:
     """Per attribute: how often a test digit's prediction changes when only that attribute does."""
     device = pick_device()
-    model, (paint, _) = classifier(run).to(device), BENCHMARKS[run.spec.data.name]
+    model, (paint, _) = run.classifier().to(device), BENCHMARKS[run.spec.data.name]
     biases = run["biases"][:_FLIP_IMAGES]
     digits = source_digits(run.spec.data, workspace).test_images[: len(biases)]
 

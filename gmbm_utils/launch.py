@@ -23,7 +23,7 @@ from gmbm_utils.store import Run
 from gmbm_utils.train import find, train
 
 _log = logging.getLogger(__name__)
-_MOST_WORKERS = 8  # each takes about 1 GB
+MOST_WORKERS = 8  # each takes about 1 GB
 
 
 @lru_cache(maxsize=256)
@@ -84,15 +84,11 @@ def _environments(work: dict[RunSpec, float]) -> list[dict[str, str]]:
         every = ",".join(map(str, range(torch.cuda.device_count())))
         gpus = os.environ.get("CUDA_VISIBLE_DEVICES", every).split(",")
         return [{"CUDA_VISIBLE_DEVICES": gpu} for gpu in gpus][: len(work)]
-    wanted = os.environ.get("GMBM_WORKERS", str(min(devices.cores(), _MOST_WORKERS)))
+    wanted = os.environ.get("GMBM_WORKERS", str(min(devices.cores(), MOST_WORKERS)))
     if not wanted.isdigit() or int(wanted) < 1:
         raise InputError(f"GMBM_WORKERS must be a whole number of at least 1, not {wanted!r}.")
     uses_every_core = any(spec.recipe.threads == 0 for spec in work)
     return [{}] * min(1 if uses_every_core else int(wanted), len(work))
-
-
-def worker_count(work: dict[RunSpec, float]) -> int:
-    return max(len(_environments(work)), 1)
 
 
 def train_all(

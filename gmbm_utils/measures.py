@@ -1,25 +1,37 @@
 """From a finished run to the named numbers of `results.csv`. Changing one retrains nothing."""
 
 import math
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from gmbm_utils.metrics import Outcomes
+from gmbm_utils.auditing import Audit
+from gmbm_utils.metrics import MOST_SUBSETS, Outcomes
 from gmbm_utils.store import Run
 
 _GEOMETRY = ("norm", "cosine", "attention")
 
 
-def outcomes(run: Run, rows: np.ndarray | slice = slice(None)) -> Outcomes:
+def outcomes(run: Run, rows: np.ndarray | None = None, max_order: int | None = None) -> Outcomes:
     """The run's saved test predictions, or some rows of them, ready to score."""
-    test = (run[name][rows] for name in ("labels", "predictions", "biases"))
-    labels, predictions, biases = test
-    classes = len(run.schema.classes)
-    return Outcomes(labels, predictions, biases, classes, run["train_labels"], run["train_biases"])
+    labels, predictions, biases = (
+        run[name] if rows is None else run[name][rows]
+        for name in ("labels", "predictions", "biases")
+    )
+    training = run["train_labels"], run["train_biases"]
+    return Outcomes(labels, predictions, biases, len(run.schema.classes), *training, max_order)
 
 
-def stages(run: Run) -> list[Run]:
-    return [*(stages(run.parent) if run.parent else []), run]
+def audit_runs(runs: Mapping[str, Run], notes: Sequence[str] = ()) -> Audit:
+    """Compare runs that share a test set, as `gmbm audit` would."""
+    schema = next(iter(runs.values())).schema
+    max_order = None if 2 ** len(schema.attributes) - 1 <= MOST_SUBSETS else 1
+    models = {name: outcomes(run, max_order=max_order) for name, run in runs.items()}
+    return Audit(schema, models, tuple(notes))
+
+
+def _stages(run: Run) -> list[Run]:
+    return [*(_stages(run.parent) if run.parent else []), run]
 
 
 def measure(run: Run, brief: bool = False) -> dict[str, float]:
@@ -34,7 +46,7 @@ def measure(run: Run, brief: bool = False) -> dict[str, float]:
                 f"maba_{convention}_{name}": x for name, x in scored.maba(convention).items()
             }
         for clock in ("seconds", "core_seconds"):
-            values[clock] = sum(stage.history[clock].sum() for stage in stages(run))
+            values[clock] = sum(stage.history[clock].sum() for stage in _stages(run))
     if run.spec.method == "abil":
         # Table S5: the mean and variance, over epochs, of each epoch's training mean.
         for name, series in run.history.items():

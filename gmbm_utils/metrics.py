@@ -62,7 +62,7 @@ def attribute_subsets(k: int, max_order: int | None = None) -> list[tuple[int, .
 
 @dataclass(frozen=True)
 class Outcomes:
-    """A model's predictions beside the truth, as integer codes, and optionally its training labels."""
+    """Predictions beside the truth, as integer codes; optionally the training labels too."""
 
     labels: np.ndarray
     predictions: np.ndarray
@@ -123,14 +123,15 @@ class Outcomes:
 
     @cached_property
     def pairs(self) -> pd.DataFrame:
-        """Counts of the (class g, member m) pairs. Pairs whose every count is 0 are left out.
+        """Counts of the (class g, member m) pairs, but for those whose every count is 0.
 
         `n` and `n_train` are the member's totals, and `leads` marks one pair of each member.
         """
         rows, test, train = self._rows
         if len(self.subsets) * len(rows) > MOST_WORK:
             raise InputError(
-                f"{len(self.subsets):,} subsets of attributes over {len(rows):,} distinct rows pass "
+                f"{len(self.subsets):,} subsets of attributes over {len(rows):,} distinct "
+                "rows pass "
                 f"the limit of {MOST_WORK:,}. Name fewer attributes or set a lower --max-order."
             )
         tables, none = [], np.zeros_like(test)
@@ -202,7 +203,7 @@ class Outcomes:
     def attribute(self, j: int) -> dict[str, float]:
         """Unbiased, conflicting and worst-group accuracy for attribute `j`, with intervals."""
         cells = self.cells([j])
-        scores = {}
+        scores: dict[str, float] = {}
         for name, part in (("unbiased", cells), ("conflicting", cells[cells["conflicting"]])):
             names = (name, f"{name}_low", f"{name}_high")
             scores |= dict(zip(names, mean_with_interval(part), strict=True))

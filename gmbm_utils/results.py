@@ -18,7 +18,8 @@ _log = logging.getLogger(__name__)
 FORMAT_VERSION = 1
 DATA_ONLY = "data"  # the `method` of values that describe a dataset and need no model
 COLUMNS = [
-    "dataset", "q", "method", "seed", "metric", "value", "n_train", "n_test", "run", "format_version",
+    "dataset", "q", "method", "seed", "metric", "value", "n_train", "n_test",
+    "run", "format_version",
 ]  # fmt: skip
 
 
@@ -29,7 +30,8 @@ class Key(NamedTuple):
     seed: int
 
     def __str__(self) -> str:
-        return f"{self.dataset}{f' q={self.q}' if self.q is not None else ''} {self.method} seed {self.seed}"
+        q = "" if self.q is None else f" q={self.q}"
+        return f"{self.dataset}{q} {self.method} seed {self.seed}"
 
 
 @dataclass(frozen=True)
@@ -75,7 +77,7 @@ class Results:
 
     @cached_property
     def _comparable(self) -> pd.DataFrame:
-        """Per dataset, only runs on the most data, so that no table mixes a sample with the whole."""
+        """Per dataset, the runs on the most data: no table mixes a sample with the whole."""
         rows = self.rows
         trained = rows["method"] != DATA_ONLY
         most = rows["n_train"].where(trained).groupby(rows["dataset"]).transform("max")
@@ -153,5 +155,5 @@ def merge(folder: Path, entries: list[Entry]) -> None:
         )
         write_text(
             folder / "results.csv",
-            rows.to_csv(index=False, float_format="%.6g", lineterminator="\n"),
+            rows.to_csv(index=False, float_format="%.9g", lineterminator="\n"),
         )

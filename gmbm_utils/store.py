@@ -18,7 +18,7 @@ from gmbm_utils.data import Schema
 from gmbm_utils.errors import InputError
 from gmbm_utils.files import digest, file_digest, write_json
 from gmbm_utils.methods import METHODS
-from gmbm_utils.models import weights_file
+from gmbm_utils.models import Classifier, weights_file
 
 FORMAT_VERSION = 1
 RECORD, WEIGHTS, OUTPUTS = "run.json", "weights.safetensors", "outputs.npz"
@@ -80,6 +80,13 @@ class Run:
 
     def weights(self) -> dict[str, Tensor]:
         return load_file(self.folder / WEIGHTS)
+
+    def classifier(self) -> Classifier:
+        """The backbone and head, ready for inference. Above a frozen trunk, it reads its output."""
+        model = Classifier(self.spec.network, len(self.schema.classes), pretrained=False)
+        weights = self.weights()
+        model.load_state_dict({name: weights[f"classifier.{name}"] for name in model.state_dict()})
+        return model.eval()
 
     def __getitem__(self, name: str) -> np.ndarray:
         """An array of `outputs.npz`; docs/formats.md lists them."""

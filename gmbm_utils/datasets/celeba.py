@@ -1,6 +1,5 @@
 """CelebA in its official, torchvision and Kaggle layouts."""
 
-import os
 from functools import lru_cache
 from pathlib import Path
 
@@ -67,7 +66,7 @@ def load(spec: DataSpec, workspace: Workspace) -> Dataset:
     if unknown := [name for name in columns if name not in table]:
         raise InputError(f"CelebA has no attribute {unknown[0]}. Choose from {', '.join(table)}.")
     folder = _locate(workspace.data, _FOLDERS)
-    used = table.index.isin(os.listdir(folder))
+    used = table.index.isin([path.name for path in folder.iterdir()])
     if not used.any():
         raise MissingDataError(
             f"{folder} holds no CelebA image. Unpack img_align_celeba.zip there."

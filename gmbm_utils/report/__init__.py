@@ -1,0 +1,1 @@
+"""From results to tables, figures and verdicts. Nothing here trains."""

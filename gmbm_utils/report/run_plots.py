@@ -1,0 +1,76 @@
+"""Plots that need a run's own files: its history, predictions or features."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import pandas as pd
+import seaborn as sns
+from sklearn.manifold import TSNE
+
+from gmbm_utils.measures import outcomes
+from gmbm_utils.report.style import MARKERS, PALETTE, Plot, label, panels
+from gmbm_utils.store import Run
+
+
+def curves(histories: Mapping[str, Mapping[str, pd.Series]], note: str = "") -> Plot:
+    """One panel per title, one line per name, against the epoch."""
+    figure, axes = panels(1, len(histories), (max(5, 2.7 * len(histories)), 3), note)
+    for axis, (title, lines) in zip(axes, histories.items(), strict=True):
+        for (name, series), colour, marker in zip(lines.items(), PALETTE, MARKERS, strict=False):
+            axis.plot(series, color=colour, marker=marker, markersize=4, label=name)
+        axis.xaxis.get_major_locator().set_params(integer=True, min_n_ticks=1)
+        label(axis, title, "epoch", legend=True)
+    return figure
+
+
+def abil_dynamics(history: pd.DataFrame, attributes: tuple[str, ...], note: str = "") -> Plot:
+    """Attention weights, cosines with h and feature norms over ABIL's epochs."""
+
+    def lines(prefix: str) -> dict[str, pd.Series]:
+        return {name: history[f"{prefix}_{j}"] for j, name in enumerate(attributes, 1)}
+
+    norms = lines("norm") | {"image feature h": history["norm"]}
+    figure = curves(
+        {"Attention α": lines("attention"), "Cosine with h": lines("cosine"), "Norm": norms}, note
+    )
+    for axis in figure.axes:
+        axis.set_ylim(0, None if axis is figure.axes[2] else 1)
+    return figure
+
+
+def accuracy_by_cell(runs: Mapping[str, Run], note: str = "") -> Plot:
+    """Test accuracy in each (label, value) cell: a column per run, a row per attribute."""
+    schema = next(iter(runs.values())).schema
+    k = len(schema.attributes)
+    figure, axes = panels(k, len(runs), (2.4 * len(runs) + 0.8, 2.5 * k), note)
+    for column, (title, run) in enumerate(runs.items()):
+        scored = outcomes(run)
+        for j, attribute in enumerate(schema.attributes):
+            axis = axes[j * len(runs) + column]
+            cells = scored.cells([j]).pivot(index="label", columns=f"value_{j}", values="accuracy")
+            sns.heatmap(cells, ax=axis, vmin=0, vmax=100, cmap="cividis", cbar=False, square=True)
+            axis.tick_params(labelrotation=0, length=0)
+            label(axis, "" if j else title, attribute, "" if column else schema.target)
+    figure.colorbar(axes[0].collections[0], ax=list(axes), label="accuracy (%)", shrink=0.7)
+    return figure
+
+
+def embedding(runs: Mapping[str, Run], points: int = 1000, note: str = "") -> Plot:
+    """t-SNE of test features: a row per run, coloured by label and then by each attribute."""
+    schema = next(iter(runs.values())).schema
+    names = (schema.target, *schema.attributes)
+    figure, axes = panels(len(runs), len(names), (7.5, 2.2 * len(runs) + 0.4), note)
+    for row, (title, run) in enumerate(runs.items()):
+        features = run["features"][:points].astype(np.float32)
+        places = TSNE(max_iter=500, random_state=0).fit_transform(features)
+        codes = np.column_stack([run["labels"], run["biases"]])[:points]
+        for column, name in enumerate(names):
+            axis = axes[row * len(names) + column]
+            for value, (colour, marker) in enumerate(zip(PALETTE, MARKERS, strict=True)):
+                chosen = places[codes[:, column] == value]
+                axis.scatter(*chosen.T, s=7, c=colour, marker=marker, lw=0, label=str(value))
+            axis.set(xticks=[], yticks=[], frame_on=False)
+            label(axis, "" if row else f"by {name}", y="" if column else title)
+    legend = axes[0].get_legend_handles_labels()
+    figure.legend(*legend, loc="outside right center", frameon=False, markerscale=2.5, fontsize=8)
+    return figure

@@ -1,0 +1,354 @@
+"""The paper's Tables 1 to 9 and S1 to S10, and our own, drawn from `results.csv`."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+
+import pandas as pd
+
+from gmbm_utils import catalogue, theory
+from gmbm_utils.config import check_choice
+from gmbm_utils.experiments import BASELINES, HARDEST_Q, HEADLINE
+from gmbm_utils.models import WIDTH
+from gmbm_utils.report import published
+from gmbm_utils.report.grid import DATASET_TITLES, NOT_RUN, Line, grid
+from gmbm_utils.report.published import QS
+from gmbm_utils.results import DATA_ONLY, Key, Results
+from gmbm_utils.text import Table
+
+ATTRIBUTES = {
+    "celeba": {"Wearing_Lipstick": "Lipstick", "Heavy_Makeup": "Makeup"},
+    "coco": {"sports": "Sports", "kitchen": "Kitchen"},
+    "fb-cmnist": {"background": "Background", "foreground": "Foreground"},
+}
+_MAIN = ("erm", "badd", "gmbm")
+_ALL = ("erm", *BASELINES, "badd", "gmbm", "group-dro", "logit-adjustment", "gmbm-plus")
+_WEIGHTINGS = ("erm", "gmbm", *catalogue.WEIGHTINGS)
+_MABA = {
+    "base": "Base, mean",
+    "base_variance": "Base, variance",
+    "min_support": "Min-support, mean",
+    "min_support_variance": "Min-support, variance",
+    "weighted": "Weighted, mean",
+}
+_OURS = (
+    "GroupDRO, logit adjustment and GMBM+ are our additions. GMBM+ trains twice the "
+    "epochs on digits."
+)
+
+
+def _methods(names: Iterable[str], **address: object) -> list[Line]:
+    return [Line(catalogue.title(name), {"method": name, **address}, name) for name in names]
+
+
+def _qs(**address: object) -> list[Line]:
+    return [Line(f"q = {q:.2f}", {"q": q, **address}, q) for q in QS]
+
+
+def _attribute_columns(dataset: str) -> list[Line]:
+    return [
+        Line(f"{title} {metric}", {"dataset": dataset, "metric": f"{metric}:{attribute}"})
+        for attribute, title in ATTRIBUTES[dataset].items()
+        for metric in ("unbiased", "conflicting")
+    ]
+
+
+def _paper(
+    name: str, caption: str, corner: str, rows: Sequence[Line], columns: Sequence[Line], *notes: str
+) -> Callable[[Results], Table]:
+    caption = f"Table {name.upper()}. {caption}"
+    return lambda results: grid(
+        results, caption, corner, rows, columns, published.TABLES[name], notes
+    )
+
+
+def _ours(
+    caption: str, rows: Sequence[Line], columns: Sequence[Line], *notes: str
+) -> Callable[[Results], Table]:
+    return lambda results: grid(results, caption, "Method", rows, columns, None, notes)
+
+
+def _maba(name: str, dataset: str, qs: Sequence[float | None]) -> Callable[[Results], Table]:
+    rows = [
+        Line(
+            title if q is None else f"q = {q:.2f}: {title}",
+            {"dataset": dataset, "q": q, "metric": f"maba_release_{variant}", "style": ".2f"},
+            (q, variant),
+        )
+        for q in qs
+        for variant, title in _MABA.items()
+    ]
+    caption = f"MABA on {DATASET_TITLES[dataset]}, in the release's convention."
+    note = "results.csv also holds the convention printed in the paper."
+    return _paper(name, caption, "Variant", rows, _methods(_MAIN), note)
+
+
+def _sweep(name: str, penalty: str, caption: str) -> Callable[[Results], Table]:
+    weights = catalogue.SWEEP_WEIGHTS[penalty]
+    rows = [
+        Line(f"q = {q:.2f}, β = {beta:g}", {"q": q, "beta": beta}, (q, beta))
+        for q in QS
+        for beta in weights
+    ]
+    address = {"method": penalty + "-{alpha:g}-{beta:g}", "metric": "unbiased", "style": ".2f"}
+    columns = [Line(f"α = {alpha:g}", address | {"alpha": alpha}) for alpha in weights]
+    return _paper(
+        name, caption, "Weights", rows, columns, "α weights the background, β the foreground."
+    )
+
+
+def _hyperparameters(results: Results) -> Table:
+    used = {}
+    if record := results.records.get(str(Key("fb-cmnist", HARDEST_Q, "gmbm", 0))):
+        second, first = record["spec"], record["spec"]["parent"]
+        used = {"T1": first["recipe"]["epochs"], "T2": second["recipe"]["epochs"], "d": WIDTH}
+        used |= {"beta": first["options"]["beta"], "lambda": second["options"]["weight"]}
+    meanings = {
+        "T1": "ABIL epochs",
+        "T2": "GSFT epochs",
+        "beta": "Weight of the bias loss, β",
+        "lambda": "Weight of the gradient penalty, λ",
+        "d": "Feature width",
+    }
+    rows = [
+        (meaning, str(used.get(key, NOT_RUN)), str(published.TABLES["1"][key][0]))
+        for key, meaning in meanings.items()
+    ]
+    note = (
+        f"Read from the FB-CMNIST run of the {results.profile} profile. The paper's text "
+        "has 80 + 10 epochs."
+    )
+    return Table(
+        "Table 1. Hyperparameters.",
+        pd.DataFrame(rows, columns=["Setting", "Used", "Published"]),
+        (note,),
+    )
+
+
+def _metric_properties(results: Results) -> Table:
+    shift = theory.metrics_under_shift()
+    perfect = shift[shift["classifier"] == "perfect"].set_index("test q")
+    rare = theory.rare_group_effect()
+    rows = [
+        (title, *published.METRIC_PROPERTIES[name])
+        + tuple(f"{x:.2f}" for x in (rare[name], perfect[name].iloc[0], perfect[name].iloc[-1]))
+        for name, title in theory.METRIC_TITLES.items()
+    ]
+    header = ["Metric", "Handles imbalance, published", "Robust to shift, published"]
+    header += ["Uses training labels, published", "One rare group wrong, simulated"]
+    header += ["Perfect model, no shift, simulated", "Perfect model, shifted, simulated"]
+    note = (
+        "Simulated labels, one seed, the release's MABA; a metric with the property scores near 0. "
+        "Rare group: 2 of 2,000 images are wrong. Shift: 60,000 training labels at q = 0.99, and "
+        "10,000 test labels at q = 0.99, then 0.1."
+    )
+    return Table("Table S2. MABA's variants and SBA.", pd.DataFrame(rows, columns=header), (note,))
+
+
+def _geometry_rows() -> list[Line]:
+    titles = {
+        "norm_1": "Norm of bias 1", "norm_2": "Norm of bias 2", "norm": "Norm of h",
+        "cosine_1": "Cosine of h and bias 1", "cosine_2": "Cosine of h and bias 2",
+        "cosine_1_2": "Cosine of bias 1 and 2",
+    }  # fmt: skip
+    return [
+        Line(f"{title}, {statistic}", {"metric": name + suffix, "style": style}, name + suffix)
+        for name, title in titles.items()
+        for statistic, suffix, style in (("mean", "", ".2f"), ("variance", "_variance", ".4f"))
+    ]
+
+
+def _shift_statistics(results: Results) -> Table:
+    titles = {
+        "chi2": "χ²",
+        "p": "p-value",
+        "kl_train_test": "KL, train → test",
+        "kl_test_train": "KL, test → train",
+    }
+    rows = [Line(title, {"metric": name + ":{test}"}, name) for name, title in titles.items()]
+    address = {"dataset": "celeba", "method": DATA_ONLY}
+    columns = [
+        Line("Random split", address | {"test": "original", "style": ".5g"}),
+        Line("Custom test set", address | {"test": "custom", "style": ".4f"}),
+    ]
+    table = _paper(
+        "s9", "Shift in the (lipstick, makeup) counts of CelebA.", "Statistic", rows, columns
+    )(results)
+    record = results.records.get(str(Key("celeba", None, DATA_ONLY, 0)))
+    sizes = f": {record['n_train']:,} training and {record['n_test']:,} test rows" if record else ""
+    note = (
+        f"From the attribute table alone{sizes}. As in the paper, the custom set is drawn from the "
+        "whole table, so most of it is training data."
+    )
+    return replace(table, notes=(note,))
+
+
+_SHIFT_ROWS = [
+    Line(key.replace("-", ", "), {"metric": "delta_{test}:" + key}, key)
+    for key in ("0-0-0", "0-0-any", "0-any-0", "1-0-0", "1-0-any")
+] + [
+    Line("Base MABA", {"metric": "shift_maba:{test}"}, "maba"),
+    Line("SBA", {"metric": "shift_sba:{test}"}),
+    Line("Test images", {"metric": "shift_n:{test}", "style": ".0f"}),
+]
+_SHIFT_COLUMNS = [
+    Line(title, {"dataset": "celeba", "method": "erm", "test": test, "style": ".2f"})
+    for test, title in (("original", "Random split"), ("custom", "Custom test set"))
+]
+_SBA_ROWS = [
+    replace(row, title=f"FB-CMNIST, {row.title}", key=("fb-cmnist", row.key)) for row in _qs()
+] + [Line(DATASET_TITLES[name], {"dataset": name}, (name, None)) for name in ("celeba", "coco")]
+_ABLATION_COLUMNS = [
+    *_qs(metric="unbiased"),
+    *(column for name in ("celeba", "coco") for column in _attribute_columns(name)[:2]),
+    Line("SBA at q = 0.95", {"q": 0.95, "metric": "sba", "style": ".2f"}),
+]
+_SCORES = [
+    Line("Unbiased", {"metric": "unbiased"}),
+    Line("Conflicting", {"metric": "conflicting"}),
+    Line("SBA", {"metric": "sba", "style": ".2f"}),
+    Line("Mean gap", {"metric": "mean_gap", "style": ".2f"}),
+    Line("Core-seconds", {"metric": "core_seconds", "style": ".0f"}),
+]
+_LEAKS = [Line("Probe: digit", {"metric": "probe:label"})] + [
+    Line(f"{title}: {attribute}", {"metric": f"{metric}:{attribute}"})
+    for metric, title in (("probe", "Probe"), ("flips", "Flips"))
+    for attribute in ATTRIBUTES["fb-cmnist"]
+]
+_ACCURACY = "Unbiased and bias-conflicting accuracy (%)"
+
+TABLES: dict[str, Callable[[Results], Table]] = {
+    "1": _hyperparameters,
+    "2": _paper(
+        "2",
+        "Variance of SBA's signed terms on FB-CMNIST.",
+        "Method",
+        _methods(_MAIN),
+        _qs(metric="sba_variance", style=".3f"),
+    ),
+    "3": _paper(
+        "3",
+        "Unbiased accuracy (%) on FB-CMNIST.",
+        "Method",
+        _methods(_ALL),
+        _qs(metric="unbiased"),
+        _OURS,
+    ),
+    "4": _paper(
+        "4",
+        f"{_ACCURACY} on CelebA.",
+        "Method",
+        _methods(_ALL),
+        _attribute_columns("celeba"),
+        _OURS,
+    ),
+    "5": _paper(
+        "5", f"{_ACCURACY} on COCO.", "Method", _methods(_ALL), _attribute_columns("coco"), _OURS
+    ),
+    "6": _maba("6", "fb-cmnist", QS),
+    "7": _maba("7", "celeba", [None]),
+    "8": _maba("8", "coco", [None]),
+    "9": _paper(
+        "9",
+        "SBA, in points. Lower is better.",
+        "Dataset",
+        _SBA_ROWS,
+        _methods(_MAIN, metric="sba", style=".2f"),
+        "SBA shrinks as the test set grows, so compare it only between equal test sets.",
+    ),
+    "s1": _paper(
+        "s1",
+        "Ablation: accuracy (%) on FB-CMNIST, CelebA (lipstick) and COCO (sports).",
+        "Method",
+        _methods(["erm", "abil", *catalogue.WEIGHTINGS, "gmbm"]),
+        _ABLATION_COLUMNS,
+    ),
+    "s2": _metric_properties,
+    "s3": _paper(
+        "s3",
+        "Weighting schemes: unbiased accuracy (%) on FB-CMNIST.",
+        "Method",
+        _methods(_WEIGHTINGS),
+        _qs(metric="unbiased"),
+    ),
+    "s4": _paper(
+        "s4",
+        "Weighting schemes: accuracy (%) on CelebA.",
+        "Method",
+        _methods(_WEIGHTINGS),
+        _attribute_columns("celeba"),
+    ),
+    "s5": _paper(
+        "s5",
+        "Norms and cosines during ABIL on FB-CMNIST.",
+        "Statistic",
+        _geometry_rows(),
+        _qs(method="abil"),
+        "Mean and variance over the epochs' training means. Bias 1 is the background.",
+    ),
+    "s6": _paper(
+        "s6",
+        "Mean cosine between test features whose foreground colours differ.",
+        "Bias ratio",
+        _qs(),
+        _methods(["erm", "abil", "gmbm"], metric="inter_group_cosine:foreground", style=".2f"),
+    ),
+    "s7": _sweep(
+        "s7", "similarity", "Fine-tuning with the similarity penalty: unbiased accuracy (%)."
+    ),
+    "s8": _sweep(
+        "s8", "alternative", "Fine-tuning with the other gradient penalty: unbiased accuracy (%)."
+    ),
+    "s9": _shift_statistics,
+    "s10": _paper(
+        "s10",
+        "ERM's MABA terms Δ on two CelebA test sets.",
+        "Male, lipstick, makeup",
+        _SHIFT_ROWS,
+        _SHIFT_COLUMNS,
+        "Our custom set is drawn from the test split alone.",
+    ),
+    "headline": _ours(
+        "Unbiased accuracy (%) on FB-CMNIST.", _methods(HEADLINE), _qs(metric="unbiased")
+    ),
+    "controls": _ours(
+        "Controls that the paper lacks: FB-CMNIST at q = 0.99.",
+        _methods(["erm", "abil", "gmbm", *catalogue.CONTROLS], q=HARDEST_Q),
+        _SCORES,
+        "The recipe is the sampler, the augmentation and the one-cycle learning rate.",
+    ),
+    "plus": _ours(
+        "GMBM+, its parts and its rivals: FB-CMNIST at q = 0.99.",
+        _methods(
+            ["gmbm", "group-dro", "logit-adjustment", "gmbm-plus", *catalogue.PLUS_STUDY],
+            q=HARDEST_Q,
+        ),
+        _SCORES,
+    ),
+    "tmp_mnist": _ours(
+        "Three shortcuts that are not colours: TMP-MNIST at q = 0.99.",
+        _methods(
+            ["erm", "gmbm", "logit-adjustment", "gmbm-plus"], dataset="tmp-mnist", q=HARDEST_Q
+        ),
+        _SCORES,
+    ),
+    "leaks": _ours(
+        "What still reaches the features and the predictions (%): FB-CMNIST at q = 0.99.",
+        _methods(["erm", "abil", "gmbm", "gmbm-all-layers", "gmbm-plus"], q=HARDEST_Q),
+        _LEAKS,
+        "Probes are linear, fitted on half of the test features and scored on the rest; "
+        "chance is 10. Flips: predictions that change when one colour does, on 2,000 test digits.",
+    ),
+    "tuned_trunk": _ours(
+        "CelebA with the trunk frozen, and with its last stage tuned (%).",
+        _methods(["erm", "gmbm", *catalogue.TUNED_TRUNK], dataset="celeba"),
+        [Line("Accuracy", {"metric": "accuracy"}), *_attribute_columns("celeba")],
+        "The tuned pair uses images of at most 96 pixels, and two epochs in its first stage.",
+    ),
+}
+
+
+def table(name: str | int, results: Results) -> Table:
+    """A table by the paper's number, such as 3 or "s1", or one of ours, such as "controls"."""
+    name = str(name).lower()
+    check_choice("table", name, TABLES)
+    return TABLES[name](results)

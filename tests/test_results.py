@@ -1,0 +1,172 @@
+import re
+import tomllib
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import yaml
+
+from gmbm_utils import Study, experiments, search
+from gmbm_utils.bench import bench
+from gmbm_utils.cli import main
+from gmbm_utils.config import OPTIONS, PROFILES
+from gmbm_utils.errors import InputError
+from gmbm_utils.report import verdicts
+from gmbm_utils.report.claims import claims_page
+from gmbm_utils.report.grid import cell
+from gmbm_utils.report.tables import TABLES, table
+from gmbm_utils.results import Entry, Key, Results, merge
+from gmbm_utils.study import _share
+
+ROOT = Path(__file__).parents[1]
+FULL = ROOT / "figures" / "full"
+
+
+def entry(value, seed=0, n_train=100, run="a", method="erm", metric="unbiased"):
+    record = {"run": run, "n_train": n_train, "n_test": 10, "note": ""}
+    return Entry(Key("celeba", None, method, seed), {metric: value}, record)
+
+
+def shown(folder, method="erm", metric="unbiased"):
+    return cell(Results(folder), "celeba", None, method, metric)
+
+
+def test_results_merge_run_by_run(tmp_path):
+    assert shown(tmp_path) == "not run"
+    merge(tmp_path, [entry(70)])
+    assert shown(tmp_path) == "70.0 (1 seed)"
+    merge(tmp_path, [entry(74, seed=1), entry(5, metric="probe")])
+    assert (shown(tmp_path), shown(tmp_path, metric="probe")) == (
+        "72.0 ± 2.8 (2 seeds)",
+        "5.0 (1 seed)",
+    )
+    merge(tmp_path, [entry(74, run="retrained")])
+    assert (shown(tmp_path), shown(tmp_path, metric="probe")) == ("74.0 ± 0.0 (2 seeds)", "not run")
+
+
+def test_less_data_neither_replaces_nor_joins_more(tmp_path, caplog):
+    merge(tmp_path, [entry(70), entry(60, method="gmbm")])
+    merge(tmp_path, [entry(99, n_train=5, run="b")])
+    assert shown(tmp_path) == "70.0 (1 seed)" and "less data" in caplog.text
+    merge(tmp_path, [entry(80, n_train=1000, run="c")])
+    assert (shown(tmp_path), shown(tmp_path, "gmbm")) == ("80.0 (1 seed)", "not run")
+    assert len(Results(tmp_path).rows) == 2
+
+
+def test_damaged_results_are_never_written_over(tmp_path):
+    (tmp_path / "results.csv").write_text("<<<<<<< HEAD")
+    with pytest.raises(InputError, match="results.csv is damaged"):
+        merge(tmp_path, [entry(70)])
+    assert (tmp_path / "results.csv").read_text() == "<<<<<<< HEAD"
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "by", "verdict"),
+    [
+        ([81, 79, 80], [78, 77, 77.5], 0, "holds"),
+        ([81, 79, 80], [78, 77, 77.5], 5, "does not hold"),
+        ([81, 76, 80], [78, 77, 80], 0, "inconclusive"),
+        ([81, 79, 80], [78.5], 0, "inconclusive"),
+        ([50], [80], 0, "does not hold"),
+        ([80], [], 0, "not run"),
+    ],
+)
+def test_the_verdict_rule(ours, theirs, by, verdict):
+    assert (
+        verdicts.exceeds("", pd.Series(ours), pd.Series(theirs, dtype=float), by).verdict == verdict
+    )
+
+
+def test_committed_tables_and_claims_come_from_the_committed_results():
+    results = Results(FULL)
+    for name in TABLES:
+        assert table(name, results).to_markdown() == (FULL / f"table_{name}.md").read_text(
+            encoding="utf-8"
+        )
+    # The last sections hold simulations, whose final digits depend on the machine.
+    ours, stored = claims_page(results), (FULL / "claims.md").read_text(encoding="utf-8")
+    assert ours.split("**Mathematics")[0] == stored.split("**Mathematics")[0]
+    assert all(
+        record["code"] and record["spec"]
+        for name, record in results.records.items()
+        if " data " not in name
+    )
+
+
+def test_the_readme_repeats_the_headline_table():
+    rows = [
+        line
+        for line in table("headline", Results(FULL)).to_markdown().splitlines()
+        if line.startswith("|")
+    ]
+    assert "\n".join(rows) in (ROOT / "README.md").read_text(encoding="utf-8")
+
+
+def test_default_weights_are_the_searchs_winners():
+    assert search.chosen_weights(FULL) == {m: OPTIONS[m]["weight"] for m in experiments.BASELINES}
+    assert all(
+        stage.data.development
+        for s in experiments.search_plan(PROFILES["full"]).values()
+        for stage in s.stages()
+    )
+
+
+def test_a_search_is_stored_and_used():
+    study = Study("tiny")
+    study.search()
+    assert study.spec("flac").options == {"weight": search.chosen_weights(study.folder)["flac"]}
+    assert len(search.stored(study.folder)) == sum(map(len, experiments.SEARCH_GRID.values()))
+
+
+def test_shards_cover_every_run_once_and_keep_families_together():
+    runs = experiments.plan(PROFILES["full"], {})["ablations"]
+    shards = [_share(runs, index, 3) for index in (1, 2, 3)]
+    assert sorted(str(run.key) for shard in shards for run in shard) == sorted(
+        str(run.key) for run in runs
+    )
+    roots = [{run.spec.stages()[0] for run in shard} for shard in shards]
+    assert sum(map(len, roots)) == len(set().union(*roots))
+
+
+def test_reproduce_in_shards_then_nothing_trains(workspace, capsys):
+    command = ["reproduce", "--profile", "tiny", "--only", "abil", "gsft", "celeba"]
+    assert [main([*command, "--shard", f"{index}/2"]) for index in (0, 1)] == [0, 0]
+    stamps = {path: path.stat().st_mtime_ns for path in workspace.runs.glob("*/*")}
+    assert main(command) == 0 and "Unbiased accuracy" in capsys.readouterr().out
+    assert stamps == {path: path.stat().st_mtime_ns for path in workspace.runs.glob("*/*")}
+    results = Results(workspace.figures / "tiny")
+    assert set(results.rows["method"]) == {"erm", "abil", "gmbm"}
+    assert set(table(4, results).frame["Lipstick unbiased, measured"]) == {"not run"}
+
+
+def test_the_paper_profile_asks_first_on_a_cpu(monkeypatch, capsys):
+    monkeypatch.setattr(Study, "estimate", lambda *_: {"abil": 360_000})
+    monkeypatch.setattr("builtins.input", lambda _: "n")
+    assert main(["reproduce", "--profile", "paper"]) == 2
+    assert "100.0 h" in capsys.readouterr().out
+
+
+def test_bench_reports_every_ratio():
+    report = bench(scale=0.02)
+    names = (
+        "share_of_bare_step",
+        "speedup_over_dataloader",
+        "gmbm_step_over_erm_step",
+        "speedup_over_release_extrapolated",
+    )
+    assert all(0 < report[name] < float("inf") for name in names)
+
+
+def test_conda_and_pip_ask_for_the_same_packages():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    pip = project["dependencies"] + sum(project["optional-dependencies"].values(), [])
+    conda = [
+        d
+        for d in yaml.safe_load((ROOT / "environment.yml").read_text())["dependencies"]
+        if isinstance(d, str)
+    ]
+    assert {re.sub("^pytorch", "torch", d) for d in conda} == {
+        *pip,
+        "pip",
+        f"python{project['requires-python']}",
+    }

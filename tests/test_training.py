@@ -1,0 +1,304 @@
+import errno
+import json
+import shutil
+import signal
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from torch.testing import assert_close
+
+from gmbm_utils import catalogue, checkpoints, launch, store
+from gmbm_utils.batches import Feed
+from gmbm_utils.config import DataSpec, Network, Recipe, RunSpec
+from gmbm_utils.datasets import load_dataset
+from gmbm_utils.errors import InputError, TrainingError
+from gmbm_utils.models import weights_file
+from gmbm_utils.store import Run
+from gmbm_utils.train import Trainer, find, train
+
+# Trains a run. With a method's name as its second argument, it dies in that stage's second epoch.
+SCRIPT = """
+import json, os, signal, sys
+from gmbm_utils import config, datasets, devices, train
+spec, workspace = config.RunSpec.from_dict(json.loads(sys.argv[1])), config.Workspace.locate()
+step = train.Trainer.step
+def deadly_step(self, index):
+    if [self.spec.method] == sys.argv[2:] and self.scheduler.last_epoch == self.steps + 2:
+        os.kill(os.getpid(), signal.SIGKILL)
+    return step(self, index)
+train.Trainer.step = deadly_step
+with devices.torchrun_group():
+    dataset = datasets.load_dataset(spec.data, workspace)
+    train.train(spec, dataset, workspace, lambda s, e: print(s.method, e["epoch"], flush=True))
+"""
+
+
+@pytest.fixture
+def elsewhere(workspace, tmp_path):
+    return replace(workspace, store=tmp_path / "elsewhere")
+
+
+def start(spec, *arguments):
+    command = [sys.executable, "-c", SCRIPT, json.dumps(spec.to_dict()), *arguments]
+    return subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
+
+
+def assert_same(first, second):
+    assert_close(first.weights(), second.weights(), rtol=0, atol=0)
+    assert (first["logits"] == second["logits"]).all()
+
+
+def changed(before, after):
+    before, after = before.weights(), after.weights()
+    return {name for name in after if name in before and not torch.equal(before[name], after[name])}
+
+
+class Interrupted(Exception):
+    pass
+
+
+def interrupt(spec, epoch):
+    raise Interrupted
+
+
+@pytest.mark.parametrize("method", catalogue.METHODS)
+def test_each_method_learns_three_attributes_and_resumes_exactly(
+    method, tiny, workspace, elsewhere
+):
+    data = replace(tiny.base.data, name="tmp-mnist")
+    spec, dataset = (
+        catalogue.build(method, replace(tiny, base=replace(tiny.base, data=data))),
+        load_dataset(data, workspace),
+    )
+    whole = train(spec, dataset, workspace)
+    losses = whole.history["loss"] if whole.spec.method != "gsft" else whole.parent.history["loss"]
+    assert losses.iloc[-1] < losses.iloc[0]
+    assert whole["predictions"].shape == (256,) and whole["features"].shape == (256, 128)
+    for _ in range(sum(stage.recipe.epochs for stage in spec.stages())):
+        with pytest.raises(Interrupted):
+            train(spec, dataset, elsewhere, interrupt)
+    assert_same(train(spec, dataset, elsewhere), whole)
+
+
+def test_the_run_record(tiny, dataset, workspace):
+    run = train(tiny.gmbm(), dataset, workspace)
+    assert run.spec == tiny.gmbm() and run.schema == dataset.schema
+    history = run.parent.history
+    assert {"loss", "bias_loss", "norm", "norm_2", "cosine_1", "cosine_1_2", "seed"} <= set(history)
+    assert (history["attention_1"] + history["attention_2"]).tolist() == pytest.approx([1, 1])
+    # The saved classifier alone, from images alone, gives the saved predictions.
+    feed = Feed(dataset, Network(), workspace.cache, torch.device("cpu"))
+    logits = torch.cat([run.classifier()(inputs) for inputs in feed.in_order(dataset.test)])
+    assert_close(logits, torch.from_numpy(run["logits"]), atol=1e-4, rtol=1e-4)
+
+
+def test_the_seed_decides_and_test_labels_do_not(tiny, dataset, workspace):
+    state = torch.get_rng_state()
+    run = train(tiny.gmbm(), dataset, workspace)
+    assert torch.equal(state, torch.get_rng_state())
+    permuted = replace(
+        dataset.test, labels=np.random.default_rng(0).permutation(dataset.test.labels)
+    )
+    again = train(tiny.gmbm(), replace(dataset, test=permuted), workspace)
+    assert again.folder != run.folder
+    assert_same(again, run)
+    assert changed(run.parent, train(replace(tiny.abil(), seed=1), dataset, workspace))
+
+
+def test_lambda_changes_the_weights_and_scope_limits_which(tiny, dataset, workspace):
+    def tuned(**options):
+        return train(tiny.gmbm(**options), dataset, workspace)
+
+    parent, head = tuned().parent, {"classifier.head.weight", "classifier.head.bias"}
+    assert head <= changed(tuned(weight=0.0), tuned())
+    assert changed(tuned(), tuned(second_weight=1.0))
+    assert changed(parent, tuned(scope="head")) == head
+    assert changed(parent, tuned()) - head == {
+        "classifier.backbone.16.weight",
+        "classifier.backbone.16.bias",
+    }
+    everything = changed(parent, tuned(scope="all"))
+    assert "classifier.backbone.0.weight" in everything and not any(
+        "encoders" in n for n in everything
+    )
+    assert len(list(workspace.cache.glob("activations*.bin"))) == 1
+
+
+def test_cached_activations_give_the_live_features(tiny, dataset, workspace):
+    parent, spec = train(tiny.abil(), dataset, workspace), tiny.gmbm().with_recipe(augment="none")
+    cached, live = (
+        Trainer(spec, dataset, workspace.cache, torch.device("cpu"), parent) for _ in "12"
+    )
+    live.method._cut = None
+    assert_close(cached.step(torch.arange(64)), live.step(torch.arange(64)), atol=1e-2, rtol=1e-2)
+
+
+def test_badd_adds_the_mean_of_frozen_encoders(tiny, dataset, workspace):
+    first = train(catalogue.build("badd", tiny), dataset, workspace).parent
+    assert not any("encoders" in name for name in changed(first.parent, first))
+    assert first.history["attention_1"].tolist() == [0.5, 0.5]
+
+
+def test_keys_follow_settings_and_only_the_methods_own_code(tiny, tmp_path, monkeypatch):
+    specs = [
+        tiny.base,
+        tiny.abil(),
+        tiny.abil(beta=0.3),
+        tiny.gmbm(),
+        tiny.with_recipe(sampler=False).gmbm(),
+    ]
+    keys = {
+        store.run_key(s, *rest)
+        for s in specs
+        for rest in (("a", "cpu", 1), ("b", "cpu", 1), ("a", "cuda", 1), ("a", "cpu", 2))
+    }
+    assert len(keys) == 20
+
+    package = shutil.copytree(store._PACKAGE, tmp_path / "copy")
+    monkeypatch.setattr(store, "_PACKAGE", package)
+
+    def retrained_by(file, addition):
+        methods, digest = ("erm", "gsft", "flac"), store.code_digest.__wrapped__
+        before = [digest(method) for method in methods]
+        with (package / file).open("a") as stream:
+            stream.write(addition)
+        return [m for m, old in zip(methods, before, strict=True) if digest(m) != old]
+
+    assert retrained_by("metrics.py", "x = 1\n") == retrained_by("train.py", "# a comment\n") == []
+    assert retrained_by("methods/abil.py", "x = 1\n") == ["gsft"]
+    assert retrained_by("batches.py", "x = 1\n") == ["erm", "gsft", "flac"]
+
+
+def test_killed_in_either_stage_a_run_resumes_to_the_same_predictions(
+    tiny, dataset, workspace, elsewhere
+):
+    for stage, trained in (("abil", "abil 1\n"), ("gsft", "abil 2\ngsft 1\n")):
+        process = start(tiny.gmbm(), stage)
+        assert process.communicate()[0] == trained and process.returncode == -signal.SIGKILL
+    epochs = []
+    resumed = train(tiny.gmbm(), dataset, workspace, lambda _, epoch: epochs.append(epoch["epoch"]))
+    assert epochs == [2]
+    assert_same(resumed, train(tiny.gmbm(), dataset, elsewhere))
+
+
+def test_two_processes_train_one_run_once(tiny, dataset, workspace):
+    spec = tiny.with_recipe(epochs=15).base
+    processes = [start(spec), start(spec)]
+    assert sorted(len(process.communicate()[0].splitlines()) for process in processes) == [0, 15]
+    assert [process.returncode for process in processes] == [0, 0]
+    assert find(spec, dataset.fingerprint, workspace).is_finished()
+
+
+def test_two_ddp_processes_against_one(tiny, dataset, workspace, elsewhere, tmp_path):
+    spec, script = tiny.with_recipe(augment="none").gmbm(), tmp_path / "script.py"
+    script.write_text(SCRIPT)
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
+    loopback = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+    subprocess.run(
+        [*torchrun, *loopback, script, json.dumps(spec.to_dict())], check=True, timeout=240
+    )
+    two = Run(workspace.runs / store.run_key(spec, dataset.fingerprint, "cpu", 2))
+    assert two.is_finished() and two.record["processes"] == 2
+
+    # Stage 1 differs a little, because each process has its own batch-norm statistics.
+    one = train(spec.parent, dataset, elsewhere)
+    assert two.parent.history["loss"].tolist() == pytest.approx(
+        one.history["loss"].tolist(), rel=0.15
+    )
+    # Stage 2 has none, so from the same parent it must agree.
+    alone = Trainer(spec, dataset, elsewhere.cache, torch.device("cpu"), two.parent)
+    losses = [alone.epoch(number)["loss"] for number in (1, 2)]
+    assert two.history["loss"].tolist() == pytest.approx(losses, rel=1e-5)
+    assert_close(
+        two.classifier().head.weight, alone.method.classifier.head.weight, atol=1e-5, rtol=0
+    )
+
+
+@pytest.mark.parametrize("name", ["run.json", "weights.safetensors", "outputs.npz"])
+def test_a_damaged_run_is_rebuilt(name, tiny, dataset, workspace):
+    run = train(tiny.base, dataset, workspace)
+    logits, content = run["logits"], bytearray((run.folder / name).read_bytes())
+    content[len(content) // 2] ^= 1
+    (run.folder / name).write_bytes(content)
+    assert not run.is_finished()
+    assert (train(tiny.base, dataset, workspace)["logits"] == logits).all() and run.is_finished()
+
+
+def test_a_damaged_checkpoint_starts_its_run_again(tiny, dataset, workspace, elsewhere):
+    with pytest.raises(Interrupted):
+        train(tiny.base, dataset, workspace, interrupt)
+    (checkpoint,) = workspace.runs.glob("*/checkpoint")
+    checkpoint.write_bytes(checkpoint.read_bytes()[:-9])
+    assert_same(train(tiny.base, dataset, workspace), train(tiny.base, dataset, elsewhere))
+
+
+def test_a_full_disk_and_a_wild_loss_keep_what_was_finished(tiny, dataset, workspace, monkeypatch):
+    parent = train(tiny.abil(), dataset, workspace)
+    with pytest.raises(TrainingError, match="not finite in epoch 1"):
+        train(tiny.gmbm(weight=float("inf")), dataset, workspace)
+
+    def full_disk(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(checkpoints, "write_bytes", full_disk)
+    with pytest.raises(TrainingError, match="No space left.*Free some space"):
+        train(tiny.gmbm(), dataset, workspace)
+    assert parent.is_finished()
+
+
+def test_workers_give_the_same_runs_and_report_failure(
+    tiny, dataset, workspace, elsewhere, monkeypatch
+):
+    monkeypatch.setenv("GMBM_WORKERS", "2")
+    monkeypatch.setattr(launch.costs, "training_seconds", lambda *_: 100)
+    specs, finished = {"erm": tiny.base, "gmbm": tiny.gmbm()}, []
+    launch.train_all(specs, workspace, finished.append)
+    assert set(finished) == {tiny.base, tiny.abil(), tiny.gmbm()}
+    assert launch.missing_work(list(specs.values()), workspace) == {}
+    assert_same(launch.locate(tiny.gmbm(), workspace), train(tiny.gmbm(), dataset, elsewhere))
+    with pytest.raises(TrainingError, match="not finite"):
+        launch.train_all(
+            {"wild": tiny.gmbm(weight=1e300 * 1e300), "fine": tiny.gmbm(weight=0.0)}, workspace
+        )
+
+
+@pytest.mark.parametrize(
+    ("stages", "moves"), [(0, "1.weight"), (1, "0.stage.0.conv1.weight"), (5, "0.conv1.weight")]
+)
+def test_tuning_none_one_or_all_of_a_resnet(
+    stages, moves, tmp_path, make_celeba, resnet_weights, workspace
+):
+    data, network = DataSpec("celeba", size=32), Network("resnet18", resnet_weights, stages)
+    dataset = load_dataset(data, replace(workspace, data=make_celeba(tmp_path / "celeba")))
+    setup = catalogue.Setup(
+        RunSpec(data, "erm", network, Recipe(1, 1e-3, "constant", augment="mirror")), 1
+    )
+    run = train(setup.gmbm(), dataset, workspace)
+    initial = Trainer(
+        setup.abil(), dataset, workspace.cache, torch.device("cpu")
+    ).method.state_dict()
+    name = f"classifier.backbone.{moves}"
+    assert not torch.equal(initial[name], run.weights()[name])
+    assert len(changed(run.parent, run)) == 4  # the head and the last batch norm
+    assert run["features"].shape[1] == (512 if stages == 5 else 128)
+
+
+def test_bad_weights_never_become_random_ones(tmp_path, tiny, dataset, workspace):
+    (tmp_path / "page.safetensors").write_text("<html>")
+    spec = replace(tiny.base, network=Network("resnet18", str(tmp_path / "page.safetensors")))
+    with pytest.raises(InputError, match="does not hold resnet18 weights"):
+        train(spec, dataset, workspace)
+    with pytest.raises(InputError, match="does not exist"):
+        weights_file(str(tmp_path / "gone.pth"))
+    with pytest.raises(InputError, match="could not be fetched"):
+        weights_file("not/a/hub/name")
+
+
+@pytest.mark.parametrize("options", [{"fusoin": "mean"}, {"fusion": "max"}, {"beta": "1e-3"}])
+def test_mistyped_options_are_refused(tiny, options):
+    with pytest.raises(InputError, match="cannot be"):
+        tiny.abil(**options)
