@@ -183,7 +183,7 @@ class Profile:
     tuning_epochs: int = 3
     photo_weights: str = ""  # empty: the hub model
     photo_stages: int = 0
-    photo_recipe: Recipe = Recipe(learning_rate=1e-3, augment="mirror")
+    photo_recipe: Recipe = Recipe(12, 1e-3, weight_decay=1e-3, augment="mirror")
     photo_size: int = 128
     photo_limit: int | None = None
 

@@ -41,6 +41,8 @@ def setup(profile: Profile, dataset: str, q: float | None, seed: int) -> Setup:
         recipe = profile.photo_recipe
         if dataset == "coco" and not network.has_frozen_trunk:
             recipe = replace(recipe, learning_rate=1e-4)  # as in the release
+        elif dataset == "coco":
+            recipe = replace(recipe, batch_size=32)  # val2017 alone would give too few steps
     return Setup(RunSpec(data, "erm", network, recipe, seed), profile.tuning_epochs)
 
 

@@ -200,7 +200,7 @@ def test_absent_photographs_say_what_to_download(tmp_path, name):
 def test_caption_rules():
     cases = (["A MAN's hat"], ["A woman."], ["A snowman"], ["A boy", "A girl"], ["A lady", "A dog"])
     assert [coco.caption_gender(c) for c in cases] == [1, 0, None, None, 0]
-    assert [coco.caption_gender(c, strict=True) for c in cases] == [1, 0, None, None, None]
+    assert [coco.caption_gender(c, strict=True) for c in cases] == [1, 0, None, 0, None]
 
 
 @pytest.mark.parametrize(("year", "below"), [(2017, ""), (2017, "images"), (2014, "")])

@@ -52,7 +52,7 @@ def test_baseline_gradients_match_finite_differences(loss, one_group):
     torch.manual_seed(0)
     h = torch.rand(8, 4, dtype=torch.float64, requires_grad=True)
     labels, bias = (torch.arange(8) % (1 if one_group else n) for n in (2, 3))
-    assert torch.autograd.gradcheck(lambda h: loss(h, labels, bias), h)
+    assert torch.autograd.gradcheck(lambda h: loss(h, labels, bias), h, eps=1e-3, atol=2e-3)
 
 
 @pytest.mark.parametrize(

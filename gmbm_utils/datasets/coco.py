@@ -32,13 +32,15 @@ OBJECTS = {
 def caption_gender(captions: Iterable[str], strict: bool = False) -> int | None:
     """1 for male words alone, 0 for female words alone, else None.
 
-    `strict` is the release's rule, which also drops an image if any caption has no such word.
+    `strict` is the release's rule: every caption must have words of exactly one list, and the
+    majority decides. A tie counts as 0.
     """
     words = [set(re.findall(r"\w+", caption.lower())) for caption in captions]
     male, female = ([bool(w & listed) for w in words] for listed in (MALE_WORDS, FEMALE_WORDS))
-    if any(male) == any(female) or (strict and not (all(male) or all(female))):
-        return None
-    return int(any(male))
+    if strict:
+        decided = words and all(m != f for m, f in zip(male, female, strict=True))
+        return int(sum(male) > sum(female)) if decided else None
+    return None if any(male) == any(female) else int(any(male))
 
 
 def _read(path: Path) -> Any:
