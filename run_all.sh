@@ -55,6 +55,6 @@ if [[ ${1:-} == test ]]; then
   "$python" -m ruff check
   "$python" -m ruff format --check
   "$python" -m mypy
-  exec "$python" -m pytest --numprocesses=2 "$@"
+  exec "$python" -m pytest --numprocesses=2 --dist=worksteal "$@"
 fi
 exec "$python" -P -m gmbm_utils._run_all "$@"

@@ -13,7 +13,7 @@ DIGITS, PHOTOS = ("fb-cmnist", "tmp-mnist"), ("celeba", "coco")
 HEADLINE = ("erm", "badd", "gmbm", "gmbm-plus")
 BASELINES = ("bc-bb", "end", "flac", "fairkl")
 PARTS = ("abil", "gsft", "baselines", "ablations", "plus", "celeba", "coco", "latent")
-# Each baseline's loss weight, from about its authors' setting until past the best value.
+# Each baseline's loss weight, from about its authors' setting until the score levels off.
 SEARCH_GRID = {
     "bc-bb": (0.01, 0.1, 1.0, 10.0, 100.0),
     "end": (0.1, 1.0, 10.0, 100.0),
