@@ -179,7 +179,7 @@ class Audit:
 
     def summary(self) -> Table:
         rows = {name: _summary_column(scores) for name, scores in self._scores.items()}
-        frame = pd.DataFrame({f"{name} ": column for name, column in rows.items()})
+        frame = pd.DataFrame(rows)
         for name, attributes in self.changes().items():
             change = {
                 f"{a}: {m.replace('_', ' ')}": _show(x, "+.1f")
@@ -191,7 +191,7 @@ class Audit:
         caption = (
             f"'{self.schema.target}' on N = {n:,} rows, in percent or points, with 95% intervals"
         )
-        return Table(caption, frame.rename_axis("Metric").reset_index())
+        return Table(caption, frame.rename_axis("Metric").reset_index(allow_duplicates=True))
 
     def groups(
         self, model: str, attributes: Sequence[int] | None = None, most: int = _MOST_ROWS

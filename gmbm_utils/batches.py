@@ -64,9 +64,10 @@ def warp(images: Tensor) -> Tensor:
     angle, zoom, across, down = torch.rand(4, len(images), device=images.device) * 2 - 1
     angle, zoom = angle * _MAX_ROTATION, 1 + zoom * _MAX_ZOOM
     cos, sin = angle.cos() * zoom, angle.sin() * zoom
-    matrices = torch.stack([cos, sin, -sin, cos, across * 2 * _MAX_SHIFT, down * 2 * _MAX_SHIFT], 1)
+    matrices = torch.stack([cos, -sin, across * 2 * _MAX_SHIFT, sin, cos, down * 2 * _MAX_SHIFT], 1)
     size = images.shape[-1]
-    grid = (_unit_grid(size, images.device) @ matrices.view(-1, 3, 2)).view(-1, size, size, 2)
+    grid = matrices.view(-1, 3) @ _unit_grid(size, images.device)
+    grid = grid.view(-1, 2, size, size).permute(0, 2, 3, 1)
     warped = F.grid_sample(images, grid, padding_mode="border", align_corners=False)
     return warped.contiguous(memory_format=torch.channels_last)
 
@@ -75,7 +76,7 @@ def warp(images: Tensor) -> Tensor:
 def _unit_grid(size: int, device: torch.device) -> Tensor:
     centres = (torch.arange(size, device=device) * 2 + 1) / size - 1
     y, x = torch.meshgrid(centres, centres, indexing="ij")
-    return torch.stack([x, y, torch.ones_like(x)], dim=-1).view(-1, 3)
+    return torch.stack([x, y, torch.ones_like(x)]).view(3, -1)
 
 
 class Rows:

@@ -45,8 +45,7 @@ def measure(run: Run, brief: bool = False) -> dict[str, float]:
             values |= {
                 f"maba_{convention}_{name}": x for name, x in scored.maba(convention).items()
             }
-        for clock in ("seconds", "core_seconds"):
-            values[clock] = sum(stage.history[clock].sum() for stage in _stages(run))
+        values["core_seconds"] = sum(s.history["core_seconds"].sum() for s in _stages(run))
     if run.spec.method == "abil":
         # Table S5: the mean and variance, over epochs, of each epoch's training mean.
         for name, series in run.history.items():

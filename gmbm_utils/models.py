@@ -96,13 +96,15 @@ def pixel_statistics(network: Network) -> tuple[list[float], list[float]]:
 
 def normalise(pixels: Tensor, network: Network) -> Tensor:
     """Bytes [n, h, w, 3] to floats [n, 3, h, w], stored channels-last."""
-    # Whole image rows at a time: broadcasting over three channels is several times slower.
-    mean, deviation = (
-        torch.tensor(values, device=pixels.device).repeat(pixels.shape[2]) * 255
-        for values in pixel_statistics(network)
-    )
+    mean, deviation = _row_statistics(network, pixels.shape[2], pixels.device)
     rows = pixels.flatten(2).float().sub_(mean).div_(deviation)
     return rows.view(pixels.shape).permute(0, 3, 1, 2)
+
+
+@lru_cache
+def _row_statistics(network: Network, width: int, device: torch.device) -> list[Tensor]:
+    """Repeated along an image row: broadcasting over three channels is several times slower."""
+    return [torch.tensor(x, device=device).repeat(width) * 255 for x in pixel_statistics(network)]
 
 
 def _cnn(layers: _Layers) -> nn.Sequential:

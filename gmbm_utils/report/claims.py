@@ -338,7 +338,7 @@ def _consistency() -> _Claims:
     tables = published.TABLES
     abil, badd = tables["s1"]["abil"][:3], tables["3"]["badd"]
     yield (
-        "Table S1's ABIL row is a result apart from BAdd's.",
+        "Table S1's ABIL row differs from BAdd's row in Table 3.",
         fact(abil != badd, f"published: {abil} and {badd}"),
     )
     main, supplement = tables["3"]["gmbm"][2], tables["s3"]["gmbm"][2]
