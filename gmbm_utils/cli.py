@@ -109,6 +109,7 @@ def _parser() -> Parser:
         help="abil, gsft, baselines, ablations, plus, celeba, coco, latent",
     )
     add("--shard", type=_shard, metavar="I/N", help="train one of N shares; count from 0 or from 1")
+    add("--missing", action="store_true", help="train only what has no stored result")
     add("--no-train", action="store_true", help="draw the tables and figures from what exists")
 
     fit = command("fit", _fit, "train a debiased classifier on your own images")
@@ -188,6 +189,7 @@ def _reproduce(
     yes: bool,
     only: list[str] | None,
     shard: tuple[int, int] | None,
+    missing: bool,
     no_train: bool,
 ) -> None:
     from gmbm_utils import devices
@@ -208,7 +210,7 @@ def _reproduce(
                 study.confirm(parts)
             if search:
                 study.search()
-            study.train(*parts, shard=shard or (0, 1))
+            study.train(*parts, shard=shard or (0, 1), missing=missing)
         if devices.rank() > 0:
             return
     if shard:

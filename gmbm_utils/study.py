@@ -134,12 +134,18 @@ class Study:
             if answer.strip().lower() not in ("y", "yes"):
                 raise InputError("Nothing was trained. Use a GPU or --profile full, or pass --yes.")
 
-    def train(self, *parts: str, shard: tuple[int, int] = (0, 1)) -> None:
-        """Train what `parts` lack, and add each result to `results.csv` as it arrives."""
+    def train(self, *parts: str, shard: tuple[int, int] = (0, 1), missing: bool = False) -> None:
+        """Train what `parts` lack, and add each result to `results.csv` as it arrives.
+
+        `missing` skips the runs that have a stored result, even if it was made on another machine.
+        """
         for part in set(parts) & set(PHOTOS):
             if advice := self.lacks(part):
                 _log.warning("Not run: %s", advice)
         runs = _share({run.key: run for part in parts for run in self.plan(part)}.values(), *shard)
+        if missing:
+            stored = self.results.records
+            runs = [run for run in runs if str(run.key) not in stored]
 
         def record(finished: RunSpec) -> None:
             self._merge([self._entry(run) for run in runs if run.spec == finished])

@@ -1,4 +1,5 @@
 import re
+import shutil
 import tomllib
 from pathlib import Path
 
@@ -134,6 +135,8 @@ def test_reproduce_in_shards_then_nothing_trains(workspace, capsys):
     stamps = {path: path.stat().st_mtime_ns for path in workspace.runs.glob("*/*")}
     assert main(command) == 0 and "Unbiased accuracy" in capsys.readouterr().out
     assert stamps == {path: path.stat().st_mtime_ns for path in workspace.runs.glob("*/*")}
+    shutil.rmtree(workspace.runs)
+    assert main([*command, "--missing", "--shard", "0/1"]) == 0 and not workspace.runs.exists()
     results = Results(workspace.figures / "tiny")
     assert set(results.rows["method"]) == {"erm", "abil", "gmbm"}
     assert set(table(4, results).frame["Lipstick unbiased, measured"]) == {"not run"}
