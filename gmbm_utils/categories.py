@@ -46,6 +46,9 @@ def encode(title: str, columns: Sequence[pd.Series], notes: list[str]) -> Coded:
     if merged := [" = ".join(map(repr, texts)) for texts in spellings.values() if len(texts) > 1]:
         more = f" and {len(merged) - 5} more" if len(merged) > 5 else ""
         notes.append(f"Merged in '{title}': {'; '.join(merged[:5])}{more}.")
+    for key in order:
+        if isinstance(key, str) and (bare := key.rstrip(".,;:")) != key and bare in spellings:
+            notes.append(f"Warning: '{title}' has both {bare!r} and {key!r}, which are kept apart.")
     lookup = {text: code for code, key in enumerate(order) for text in spellings[key]}
     return Coded([column.map(lookup).to_numpy(np.int64) for column in columns], names)
 

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from gmbm_utils import catalogue, costs, measures, model_folder
-from gmbm_utils.auditing import Audit
+from gmbm_utils.audit_report import Audit
 from gmbm_utils.categories import Bins, column_list
 from gmbm_utils.config import (
     ALL_STAGES,

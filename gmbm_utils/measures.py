@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from gmbm_utils.auditing import Audit
+from gmbm_utils.audit_report import Audit
 from gmbm_utils.metrics import MOST_SUBSETS, Outcomes
 from gmbm_utils.store import Run
 

@@ -23,7 +23,6 @@ from gmbm_utils.data import Dataset
 from gmbm_utils.datasets import load_dataset
 from gmbm_utils.errors import InputError, MissingDataError
 from gmbm_utils.experiments import HARDEST_Q, PARTS, PHOTOS, Experiment
-from gmbm_utils.report.grid import cell
 from gmbm_utils.results import Entry, Results, merge
 from gmbm_utils.store import Run
 
@@ -156,13 +155,6 @@ class Study:
     def search(self) -> None:
         """Search the baselines' loss weights again. Later runs use the winners."""
         search.search(self.profile, self.workspace)
-
-    def announce(self, *methods: str) -> None:
-        """Log some methods' unbiased accuracy at q = 0.99, where `run_all.sh` shows it at once."""
-        results = self.results
-        for method in methods:
-            score = cell(results, "fb-cmnist", HARDEST_Q, method, "unbiased")
-            _log.info("Unbiased accuracy of %s at q = 0.99: %s", catalogue.title(method), score)
 
     def record(self, *parts: str) -> None:
         """Measure the finished runs of `parts` again. This never trains."""

@@ -41,7 +41,7 @@ def tidy(text: str) -> str:
 
 
 def fold(text: str) -> str:
-    return tidy(text).casefold()
+    return unicodedata.normalize("NFKC", tidy(text)).casefold()
 
 
 def read_table(source: Source, columns: Sequence[str], drop_blank: bool = False) -> UserTable:

@@ -87,10 +87,12 @@ def test_a_workbook_with_a_title_on_its_second_sheet(frame, tmp_path):
 
 
 def test_values_are_kept_as_written_and_merges_are_told(frame):
-    frame.loc[0, "a"] = "CAFÉ"
+    frame.loc[[0, 2], "a"] = "CAFÉ", "ｃａｆé"
     result = audit(frame, "y", "p", ["a", "b"])
     assert result.schema.values == (("café", "None"), ("1", "001"))
     assert any("'café' = 'CAFÉ'" in note for note in result.notes())
+    frame.loc[1, "a"] = "café."
+    assert "both 'café' and 'café.'" in str(audit(frame, "y", "p", "a"))
     assert any("judged from the audited rows" in note for note in result.notes())
 
 

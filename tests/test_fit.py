@@ -34,7 +34,7 @@ def checks(table, **options):
     )
 
 
-def test_the_defaults_learn_and_debias(tmp_path, workspace):
+def test_fit_learns_and_debiases(tmp_path, workspace):
     dataset = load_dataset(DataSpec("fb-cmnist", 0.9, stand_in=True), workspace)
     table = examples.write_image_table(dataset, tmp_path, 1600)
     options = {"backbone": "small", "size": 28, "epochs": 8, "split": "split", "compare": True}
@@ -136,7 +136,7 @@ def test_a_seeded_split_keeps_subjects_and_copies_together(table):
 def test_waterbirds_style_split_and_windows_paths(table):
     edit(table, lambda t: t.assign(split=[0, 0, 1, 2] * 30, file=t["file"].str.replace("/", "\\")))
     assert "60 training and 30 test images" in checks(table, split="split")
-    with pytest.raises(InputError, match="'digit' in row 2 is 'zero|row 2"):
+    with pytest.raises(InputError, match="'digit' in row 2 is"):
         checks(table, split="digit")
 
 

@@ -44,7 +44,7 @@ class _Evidence:
         metric: str = "unbiased",
     ) -> Finding:
         sizes = by if isinstance(by, Sequence) else [by] * len(qs)
-        places = 1 if metric == "unbiased" else 3
+        places = 3 if metric.startswith(("sba", "inter_group")) else 1
         return together(
             [
                 exceeds(
@@ -320,6 +320,13 @@ def _mathematics() -> _Claims:
             bounded == ["0.5"],
             f"simulated, it stays finite for {', '.join(bounded)}; {slopes.abs().idxmin():g} "
             "equalises it",
+        ),
+    )
+    rare = theory.rare_group_effect()["sba"]
+    yield (
+        "SBA is stable under rare-group noise (section 4.3); we allow one point.",
+        fact(
+            rare < 1, f"simulated: two errors in 2,000, both in one rare group, give SBA {rare:.1f}"
         ),
     )
     shift = theory.metrics_under_shift()

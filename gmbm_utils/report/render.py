@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 
 from gmbm_utils import catalogue
+from gmbm_utils.console import PREFIX
 from gmbm_utils.experiments import HARDEST_Q, PHOTOS
 from gmbm_utils.files import write_text
 from gmbm_utils.report import diagrams, result_plots, run_plots, samples
 from gmbm_utils.report.claims import claims_page
-from gmbm_utils.report.grid import DATASET_TITLES
+from gmbm_utils.report.grid import DATASET_TITLES, cell
 from gmbm_utils.report.style import Plot
 from gmbm_utils.report.tables import TABLES, table
 from gmbm_utils.results import Key, Results
@@ -120,6 +121,14 @@ def render(study: Study) -> None:
         figure.save(study.folder / name)
     if study.profile.name == "full":
         write_text(study.workspace.figures / "README.md", _gallery(results))
+
+
+def announce(study: Study, *methods: str) -> None:
+    """Show some methods' unbiased accuracy at q = 0.99, in a line that `run_all.sh` passes on."""
+    results = study.results
+    for method in methods:
+        score = cell(results, "fb-cmnist", HARDEST_Q, method, "unbiased")
+        print(f"{PREFIX}Unbiased accuracy of {catalogue.title(method)} at q = 0.99: {score}")
 
 
 def closing_words(study: Study) -> str:
