@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from gmbm_utils.config import Option, RunSpec, check_choice
+from gmbm_utils.config import OPTIONS, Option, RunSpec, check_choice
 
 PLUS_EPOCH_FACTOR = 2
 
@@ -14,6 +14,8 @@ class Setup:
 
     base: RunSpec
     tuning_epochs: int = 3
+    encoder_training: Option = OPTIONS["abil"]["encoders"]
+    penalty_weight: Option = OPTIONS["gsft"]["weight"]
 
     def with_recipe(self, **changes: object) -> "Setup":
         return replace(self, base=self.base.with_recipe(**changes))
@@ -25,7 +27,8 @@ class Setup:
         return self.base.using("bias-encoders").with_recipe(epochs=brief)
 
     def abil(self, **options: Option) -> RunSpec:
-        parent = self.encoders() if options.get("encoders") == "frozen" else None
+        options.setdefault("encoders", self.encoder_training)
+        parent = self.encoders() if options["encoders"] == "frozen" else None
         return self.base.using("abil", parent, **options)
 
     def tuned(self, parent: RunSpec, **options: Option) -> RunSpec:
@@ -34,6 +37,7 @@ class Setup:
         return stage.with_recipe(epochs=self.tuning_epochs, learning_rate=1e-4, schedule="constant")
 
     def gmbm(self, **options: Option) -> RunSpec:
+        options.setdefault("weight", self.penalty_weight)
         return self.tuned(self.abil(), **options)
 
     def longer(self, factor: float = PLUS_EPOCH_FACTOR) -> "Setup":
@@ -112,7 +116,9 @@ def _last_stage(setup: Setup) -> Setup:
     # Smaller images and two epochs keep real fine-tuning to minutes on a CPU.
     data = replace(setup.base.data, size=min(96, setup.base.data.size))
     base = replace(setup.base, data=data, network=replace(setup.base.network, tuned_stages=1))
-    return replace(setup, base=base.with_recipe(epochs=min(2, base.recipe.epochs)))
+    # Under Adam, weight decay would wear the pretrained weights down.
+    changes = {"weight_decay": 0.0, "batch_size": 64, "learning_rate": 2e-3}
+    return replace(setup, base=base.with_recipe(epochs=min(2, base.recipe.epochs), **changes))
 
 
 TUNED_TRUNK = {

@@ -144,6 +144,10 @@ def _parser() -> Parser:
     add("--size", type=int, metavar="PIXELS", help="default: 128 for a ResNet, else 32")
     add("--epochs", type=int, metavar="N", help="default: 6, or more for a small table")
     add("--augment", help="mirror (a ResNet's default), warp (the others') or none")
+    add("--encoders", help="GMBM's: frozen (the default on a frozen trunk) or joint (the paper's)")
+    add(
+        "--penalty-weight", type=float, metavar="X", help="GMBM's: 100 on a frozen trunk, else 0.01"
+    )
     add("--seed", type=int, default=0, metavar="N")
     add("--split", metavar="COL", help="holds train, val and test, or 0, 1 and 2")
     add("--subject", metavar="COL", help="keep each subject on one side of the split")

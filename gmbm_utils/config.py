@@ -176,7 +176,7 @@ class Profile:
     name: str
     qs: tuple[float, ...] = (0.9, 0.95, 0.99)
     seeds: int = 3  # for the headline methods; the rest get one
-    extras: bool = True  # our controls, the ablation of GMBM+ and the tuned trunk
+    extras: bool = True  # our controls, the study of GMBM+, TMP-MNIST and the tuned trunk
     digit_network: Network = Network()
     digit_recipe: Recipe = Recipe()
     digit_limit: int | None = None

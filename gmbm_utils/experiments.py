@@ -94,7 +94,7 @@ def plan(profile: Profile, weights: Mapping[str, float]) -> dict[str, list[Exper
         "ablations": runs([*catalogue.WEIGHTINGS, *catalogue.SWEEPS], qs=profile.qs)
         + runs(extra(catalogue.CONTROLS)),
         "plus": runs(["gmbm-plus"], qs=profile.qs)
-        + runs(["gmbm", "gmbm-plus", "erm", *extra(["logit-adjustment"])], "tmp-mnist")
+        + runs(extra(["gmbm", "gmbm-plus", "erm", "logit-adjustment"]), "tmp-mnist")
         + runs(["logit-adjustment", "group-dro", *extra(catalogue.PLUS_STUDY)]),
         "celeba": runs([*on_photos, *tuned_trunk], "celeba"),
         "coco": runs(on_photos, "coco"),

@@ -16,6 +16,7 @@ from gmbm_utils.config import (
     ALL_STAGES,
     DataSpec,
     Network,
+    Option,
     Recipe,
     RunSpec,
     Workspace,
@@ -25,6 +26,7 @@ from gmbm_utils.config import (
 from gmbm_utils.console import show_progress
 from gmbm_utils.data import Dataset
 from gmbm_utils.datasets import own_images
+from gmbm_utils.errors import InputError
 from gmbm_utils.files import refuse_existing, write_json, write_text
 from gmbm_utils.store import Run
 from gmbm_utils.text import to_csv
@@ -57,6 +59,8 @@ def fit(
     size: int | None = None,
     epochs: int | None = None,
     augment: str | None = None,
+    encoders: str | None = None,
+    penalty_weight: float | None = None,
     seed: int = 0,
     split: str | None = None,
     subject: str | None = None,
@@ -77,6 +81,7 @@ def fit(
     data = DataSpec("own", size=(128 if network.pretrained else 32) if size is None else size)
     check_choice("method", method, catalogue.METHODS)
     check_whole("seed", seed, 0)
+    gmbm_settings = _gmbm_settings(network, encoders, penalty_weight)
     _recipe(network, 1000, epochs, augment)  # refuse bad options before the images are read
     if not check_only:
         refuse_existing(out, overwrite, folder=True)
@@ -90,7 +95,9 @@ def fit(
     dataset, checks = own_images.load(rows, columns, folder, data.size, seed, workspace.cache)
 
     recipe = _recipe(network, len(dataset.train), epochs, augment)
-    setup = catalogue.Setup(RunSpec(data, "erm", network, recipe, seed), min(3, recipe.epochs))
+    setup = catalogue.Setup(
+        RunSpec(data, "erm", network, recipe, seed), min(3, recipe.epochs), **gmbm_settings
+    )
     specs = {name: catalogue.build(name, setup) for name in ["erm"] * compare + [method]}
     seconds = costs.trunk_seconds(setup.base, len(rows.frame)) + sum(
         costs.training_seconds(stage, len(dataset.train))
@@ -114,6 +121,26 @@ def fit(
     write_text(out / "report.html", audit.to_html())
     write_json(out / "metrics.json", audit.to_dict())
     return Fitted(out, checks, audit)
+
+
+def _gmbm_settings(
+    network: Network, encoders: str | None, weight: float | None
+) -> dict[str, Option]:
+    """The paper's settings, except on a frozen trunk, where they do worse than ERM.
+
+    There, joint encoders can learn the label itself, and a weak penalty lets stage 2 undo stage 1.
+    """
+    settings: dict[str, Option] = {}
+    if network.has_frozen_trunk:
+        settings = {"encoder_training": "frozen", "penalty_weight": 100.0}
+    if encoders is not None:
+        check_choice("encoders", encoders)
+        settings["encoder_training"] = encoders
+    if weight is not None:
+        if not 0 <= weight < math.inf:
+            raise InputError(f"--penalty-weight must be a number of at least 0, not {weight}.")
+        settings["penalty_weight"] = float(weight)
+    return settings
 
 
 def _recipe(network: Network, images: int, epochs: int | None, augment: str | None) -> Recipe:

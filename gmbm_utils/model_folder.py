@@ -75,6 +75,7 @@ def export(run: Run, method: str, folder: Path, scores: Table, notes: Iterable[s
         "target": schema.target,
         "biases": schema.attributes,
         "method": method,
+        "options": {stage.method: stage.options for stage in spec.stages()},
         "seed": spec.seed,
         "made_by": f"gmbm-utils {__version__}",
     }

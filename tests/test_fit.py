@@ -104,6 +104,26 @@ def test_the_docs_load_a_model_in_plain_pytorch(
     )
 
 
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [({}, ("frozen", 100)), ({"encoders": "joint", "penalty_weight": 0.01}, ("joint", 0.01))],
+)
+def test_gmbm_settings_on_a_frozen_trunk(given, expected, table, tmp_path, resnet_weights):
+    fit(
+        table,
+        "file",
+        "digit",
+        BIASES,
+        tmp_path / "m",
+        weights=resnet_weights,
+        size=32,
+        epochs=1,
+        **given,
+    )
+    options = json.loads((tmp_path / "m" / "config.json").read_text())["options"]
+    assert (options["abil"]["encoders"], options["gsft"]["weight"]) == expected
+
+
 def test_unreadable_images_are_all_listed_before_training(table, workspace, capsys):
     first, second = sorted(table.parent.glob("images/*"))[:2]
     first.unlink()

@@ -66,7 +66,7 @@ def method_bars(results: Results, methods: Iterable[str]) -> Plot:
 
 def accuracy_against_cost(results: Results) -> Plot:
     methods = ["ceiling", "gmbm-plus", "plus-short", "logit-adjustment-long", "logit-adjustment"]
-    methods += ["gmbm-long", "gmbm", "badd", "group-dro", "erm"]
+    methods += ["gmbm-long", "gmbm", "badd", "erm", "group-dro"]
     figure, (axis,) = panels(
         size=(7.5, 3.8), note=source_note(results, "q = 0.99; means over seeds.")
     )
@@ -78,7 +78,7 @@ def accuracy_against_cost(results: Results) -> Plot:
             style = METHOD_STYLES.get(method, {"color": colour, "marker": marker, "mfc": "white"})
             name = f"{catalogue.title(method)} ({len(score)} seed{'s' * (len(score) > 1)})"
             axis.plot(cost.mean(), score.mean(), ls="", ms=8, mew=1.5, label=name, **style)
-    axis.set_xlim(left=0)
+    axis.set_xlim(0, 1.05 * axis.get_xlim()[1])
     axis.grid(alpha=0.25)
     label(axis, x="training cost (core-seconds)", y="unbiased accuracy (%)")
     if axis.has_data():

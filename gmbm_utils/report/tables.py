@@ -214,6 +214,7 @@ _LEAKS = [Line("Probe: digit", {"metric": "probe:label"})] + [
     for metric, title in (("probe", "Probe"), ("flips", "Flips"))
     for attribute in ATTRIBUTES["fb-cmnist"]
 ]
+_BORROWED = "The baselines' loss weights were searched on digits, and may not suit photographs."
 _ACCURACY = "Unbiased and bias-conflicting accuracy (%)"
 
 TABLES: dict[str, Callable[[Results], Table]] = {
@@ -240,9 +241,16 @@ TABLES: dict[str, Callable[[Results], Table]] = {
         _methods(_ALL),
         _attribute_columns("celeba"),
         _OURS,
+        _BORROWED,
     ),
     "5": _paper(
-        "5", f"{_ACCURACY} on COCO.", "Method", _methods(_ALL), _attribute_columns("coco"), _OURS
+        "5",
+        f"{_ACCURACY} on COCO.",
+        "Method",
+        _methods(_ALL),
+        _attribute_columns("coco"),
+        _OURS,
+        _BORROWED,
     ),
     "6": _maba("6", "fb-cmnist", QS),
     "7": _maba("7", "celeba", [None]),
@@ -342,7 +350,8 @@ TABLES: dict[str, Callable[[Results], Table]] = {
         "CelebA with the trunk frozen, and with its last stage tuned (%).",
         _methods(["erm", "gmbm", *catalogue.TUNED_TRUNK], dataset="celeba"),
         [Line("Accuracy", {"metric": "accuracy"}), *_attribute_columns("celeba")],
-        "The tuned pair uses images of at most 96 pixels, and two epochs in its first stage.",
+        "The pairs do not share a recipe. The tuned one uses images of at most 96 pixels, "
+        "and two epochs in its first stage.",
     ),
 }
 
