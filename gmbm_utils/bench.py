@@ -154,7 +154,7 @@ def bench(scale: float = 1.0) -> dict[str, Any]:
         with devices.isolated(b.device, threads=0):
             every = b.time({"erm": b.ours(b.full.base)})["erm"]
             release_step = b.ours(b.paper.abil().with_recipe(batch_size=release_batch))
-            release = b.time({"abil": release_step}, 2, 1)["abil"] * _BATCH / release_batch
+            release = b.time({"abil": release_step}, 1, 1)["abil"] * _BATCH / release_batch
         setups = {
             (0, 1),
             (0, cores),
