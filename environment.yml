@@ -24,7 +24,6 @@ dependencies:
   - jupyterlab>=4.2
   - nbconvert>=7.16
   - papermill>=2.6
-  - fairlearn>=0.11
   - hypothesis>=6.100
   - mypy>=1.11
   - pytest>=8
@@ -32,4 +31,5 @@ dependencies:
   - ruff>=0.9
   - pip
   - pip:
+      - fairlearn>=0.11
       - --editable .

@@ -163,11 +163,8 @@ def test_bench_reports_every_ratio():
 def test_conda_and_pip_ask_for_the_same_packages():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     pip = project["dependencies"] + sum(project["optional-dependencies"].values(), [])
-    conda = [
-        d
-        for d in yaml.safe_load((ROOT / "environment.yml").read_text())["dependencies"]
-        if isinstance(d, str)
-    ]
+    *conda, through_pip = yaml.safe_load((ROOT / "environment.yml").read_text())["dependencies"]
+    conda += [name for name in through_pip["pip"] if name != "--editable ."]
     assert {re.sub("^pytorch", "torch", d) for d in conda} == {
         *pip,
         "pip",
