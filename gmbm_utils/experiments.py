@@ -71,7 +71,7 @@ def plan(profile: Profile, weights: Mapping[str, float]) -> dict[str, list[Exper
         def seeds(method: str) -> int:
             # ABIL and the λ controls share GMBM's first stage, so their seeds cost next to nothing.
             repeated = method in (*HEADLINE, "abil") or method.startswith("gmbm-lambda")
-            return profile.seeds if repeated and dataset != "tmp-mnist" else 1
+            return profile.seeds if repeated else 1
 
         return [
             experiment(profile, method, dataset, q, seed, weights)

@@ -84,7 +84,7 @@ def test_mnist_layouts(tmp_path, idx_files, server, below, style):
     ("content", "fault"),
     [
         (b"<html>404", "web page"),
-        (gzip.compress(bytes(999))[:15], "cut short"),
+        (gzip.compress(bytes(999), mtime=0)[:15], "cut short"),
         (b"x", "official sum"),
     ],
 )
