@@ -2,10 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any
 
 from gmbm_utils.config import OPTIONS, Option, RunSpec, check_choice
 
-PLUS_EPOCH_FACTOR = 2
+PLUS_EPOCH_FACTOR = 3
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,9 @@ class Setup:
 
     def with_recipe(self, **changes: object) -> "Setup":
         return replace(self, base=self.base.with_recipe(**changes))
+
+    def with_data(self, **changes: Any) -> "Setup":
+        return replace(self, base=replace(self.base, data=replace(self.base.data, **changes)))
 
     def encoders(self) -> RunSpec:
         epochs = self.base.recipe.epochs
@@ -105,10 +109,7 @@ PLUS_STUDY = {
         "Logit adjustment at GMBM+'s epochs", lambda s: s.longer().base.using("logit-adjustment")
     ),
     "gmbm-long": Variant("GMBM at GMBM+'s epochs", lambda s: s.longer().gmbm()),
-    "ceiling": Variant(
-        "ERM on unbiased data",
-        lambda s: replace(s.longer().base, data=replace(s.base.data, q=0.1)),
-    ),
+    "ceiling": Variant("ERM on unbiased data", lambda s: s.longer().with_data(q=0.1).base),
 }
 
 

@@ -12,6 +12,7 @@ HARDEST_Q = 0.99
 DIGITS, PHOTOS = ("fb-cmnist", "tmp-mnist"), ("celeba", "coco")
 HEADLINE = ("erm", "badd", "gmbm", "gmbm-plus")
 BASELINES = ("bc-bb", "end", "flac", "fairkl")
+ON_TMP_MNIST = ("erm", "logit-adjustment", "gmbm", "plus-short", "gmbm-long", "gmbm-plus")
 PARTS = ("abil", "gsft", "baselines", "ablations", "plus", "celeba", "coco", "latent")
 # Each baseline's loss weight, from about its authors' setting until the score levels off.
 SEARCH_GRID = {
@@ -20,6 +21,14 @@ SEARCH_GRID = {
     "flac": (10.0, 100.0, 1000.0, 10000.0),
     "fairkl": (0.3, 1.0, 3.0, 10.0, 30.0),
 }
+# What gets every seed at q = 0.99, beside the headline methods: GMBM's closest rivals, the controls
+# that share its first stage and, where the two are close, GMBM+ at its epochs.
+_ALSO_REPEATED = {
+    "fb-cmnist": ("bc-bb", "logit-adjustment", "gmbm-lambda-0", "gmbm-lambda-1", "gmbm-lambda-100"),
+    "tmp-mnist": ("plus-short",),
+}
+
+Weights = Mapping[tuple[str, str], float]  # loss weights, by dataset and method
 
 
 @dataclass(frozen=True)
@@ -52,32 +61,31 @@ def experiment(
     dataset: str,
     q: float | None,
     seed: int,
-    weights: Mapping[str, float],
+    weights: Weights,
 ) -> Experiment:
     """`weights` holds the loss weights that a search chose in place of the defaults."""
     q = q if dataset in DIGITS else None
     spec = catalogue.build(method, setup(profile, dataset, q, seed))
-    if method in weights:
-        spec = replace(spec, options={"weight": weights[method]})
+    if (dataset, method) in weights:
+        spec = replace(spec, options={"weight": weights[dataset, method]})
     return Experiment(Key(dataset, q, method, seed), spec)
 
 
-def plan(profile: Profile, weights: Mapping[str, float]) -> dict[str, list[Experiment]]:
+def plan(profile: Profile, weights: Weights) -> dict[str, list[Experiment]]:
     """Every experiment of the profile, by part."""
 
     def runs(
         methods: Iterable[str], dataset: str = "fb-cmnist", qs: Iterable[float] = (HARDEST_Q,)
     ) -> list[Experiment]:
-        def seeds(method: str) -> int:
-            # ABIL and the λ controls share GMBM's first stage, so their seeds cost next to nothing.
-            repeated = method in (*HEADLINE, "abil") or method.startswith("gmbm-lambda")
-            return profile.seeds if repeated else 1
+        def seeds(method: str, q: float) -> int:
+            also = _ALSO_REPEATED.get(dataset, ()) if q == HARDEST_Q else ()
+            return profile.seeds if method in (*HEADLINE, "abil", *also) else 1
 
         return [
             experiment(profile, method, dataset, q, seed, weights)
             for q in sorted(qs, reverse=True)
             for method in methods
-            for seed in range(seeds(method))
+            for seed in range(seeds(method, q))
         ]
 
     def extra(methods: Iterable[str]) -> list[str]:
@@ -94,7 +102,7 @@ def plan(profile: Profile, weights: Mapping[str, float]) -> dict[str, list[Exper
         "ablations": runs([*catalogue.WEIGHTINGS, *catalogue.SWEEPS], qs=profile.qs)
         + runs(extra(catalogue.CONTROLS)),
         "plus": runs(["gmbm-plus"], qs=profile.qs)
-        + runs(extra(["gmbm", "gmbm-plus", "erm", "logit-adjustment"]), "tmp-mnist")
+        + runs(extra(ON_TMP_MNIST), "tmp-mnist")
         + runs(["logit-adjustment", "group-dro", *extra(catalogue.PLUS_STUDY)]),
         "celeba": runs([*on_photos, *tuned_trunk], "celeba"),
         "coco": runs(on_photos, "coco"),
@@ -102,14 +110,13 @@ def plan(profile: Profile, weights: Mapping[str, float]) -> dict[str, list[Exper
     }
 
 
-def search_plan(profile: Profile) -> dict[tuple[str, float], RunSpec]:
-    """Short runs on the development split at q = 0.99, one per baseline and weight."""
-    short = setup(profile, "fb-cmnist", HARDEST_Q, 0).longer(1 / 3)
-    short = replace(
-        short, base=replace(short.base, data=replace(short.base.data, development=True))
-    )
+def search_plan(profile: Profile, dataset: str) -> dict[tuple[str, float], RunSpec]:
+    """Runs on the development split, one per baseline and weight. Digits have q = 0.99."""
+    trial = setup(profile, dataset, HARDEST_Q, 0).with_data(development=True)
+    if not trial.base.network.has_frozen_trunk:  # above one, a whole run takes seconds
+        trial = trial.longer(1 / 3)
     return {
-        (method, weight): replace(catalogue.build(method, short), options={"weight": weight})
+        (method, weight): replace(catalogue.build(method, trial), options={"weight": weight})
         for method, weights in SEARCH_GRID.items()
         for weight in weights
     }

@@ -11,7 +11,7 @@ from PIL import Image, ImageOps
 from gmbm_utils.arrays import cached_array
 from gmbm_utils.data import Images
 from gmbm_utils.errors import InputError
-from gmbm_utils.files import digest
+from gmbm_utils.files import digest, file_digest, write_text
 
 _CHUNK = 256
 _DECODER_VERSION = 1
@@ -55,15 +55,25 @@ def read_chunks(paths: Sequence[Path], size: int) -> Iterator[np.ndarray]:
 
 
 def cached_images(paths: Sequence[Path], size: int, cache: Path) -> Images:
-    """The files as `Images`. Their names, sizes and modification times key the cache."""
-
-    def stamp(path: Path) -> tuple[str, int, int] | None:
-        try:
-            status = path.stat()
-        except OSError:
-            return None  # reported, with every other bad file, when the images are decoded
-        return path.name, status.st_size, status.st_mtime_ns
-
-    fingerprint = digest(_DECODER_VERSION, size, [stamp(path) for path in paths])
+    """The files as `Images`. Their bytes key the cache, so a copied dataset keeps its runs."""
+    fingerprint = digest(_DECODER_VERSION, size, _content_digest(paths, cache))
     target = cache / f"pixels-{fingerprint}.bin"
     return Images(fingerprint, lambda: cached_array(target, lambda: read_chunks(paths, size)))
+
+
+def _content_digest(paths: Sequence[Path], cache: Path) -> str:
+    """The files are read again only if one's place, size or times have changed."""
+
+    def stamp(path: Path) -> tuple[str, int, int, int]:
+        status = path.stat()
+        return str(path.absolute()), status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+    try:
+        memo = cache / f"files-{digest([stamp(path) for path in paths])}.txt"
+        if memo.exists() and (remembered := memo.read_text(errors="replace")):
+            return remembered
+        content = digest([file_digest(path) for path in paths])
+    except OSError:
+        return "unreadable"  # every bad file is listed when the images are decoded
+    write_text(memo, content)
+    return content

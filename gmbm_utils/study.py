@@ -146,15 +146,16 @@ class Study:
             stored = self.results.records
             runs = [run for run in runs if str(run.key) not in stored]
 
-        def record(finished: RunSpec) -> None:
+        def keep(finished: RunSpec) -> None:
             self._merge([self._entry(run) for run in runs if run.spec == finished])
 
-        launch.train_all({str(run.key): run.spec for run in runs}, self.workspace, record)
-        self.record(*parts)
+        launch.train_all({str(run.key): run.spec for run in runs}, self.workspace, keep)
+        self.record(*parts)  # adds the runs that were cached, and the slower measures
 
     def search(self) -> None:
-        """Search the baselines' loss weights again. Later runs use the winners."""
-        search.search(self.profile, self.workspace)
+        """Search the baselines' loss weights again, on each dataset that is present."""
+        present = [name for name in ("fb-cmnist", *PHOTOS) if not self.lacks(name)]
+        search.search(self.profile, self.workspace, present)
 
     def record(self, *parts: str) -> None:
         """Measure the finished runs of `parts` again. This never trains."""

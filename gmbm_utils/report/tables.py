@@ -7,7 +7,7 @@ import pandas as pd
 
 from gmbm_utils import catalogue, theory
 from gmbm_utils.config import check_choice
-from gmbm_utils.experiments import BASELINES, HARDEST_Q, HEADLINE
+from gmbm_utils.experiments import BASELINES, HARDEST_Q, HEADLINE, ON_TMP_MNIST
 from gmbm_utils.models import WIDTH
 from gmbm_utils.report import published
 from gmbm_utils.report.grid import DATASET_TITLES, NOT_RUN, Line, grid
@@ -334,9 +334,7 @@ TABLES: dict[str, Callable[[Results], Table]] = {
     ),
     "tmp_mnist": _ours(
         "Three shortcuts that are not colours: TMP-MNIST at q = 0.99.",
-        _methods(
-            ["erm", "gmbm", "logit-adjustment", "gmbm-plus"], dataset="tmp-mnist", q=HARDEST_Q
-        ),
+        _methods(ON_TMP_MNIST, dataset="tmp-mnist", q=HARDEST_Q),
         _SCORES,
     ),
     "leaks": _ours(
