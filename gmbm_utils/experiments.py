@@ -51,7 +51,8 @@ def setup(profile: Profile, dataset: str, q: float | None, seed: int) -> Setup:
         if dataset == "coco" and not network.has_frozen_trunk:
             recipe = replace(recipe, learning_rate=1e-4)  # as in the release
         elif dataset == "coco":
-            recipe = replace(recipe, batch_size=32)  # val2017 alone would give too few steps
+            # val2017 alone gives few steps, too few for a head on unit features to leave chance.
+            recipe = replace(recipe, batch_size=32, learning_rate=1e-2)
     return Setup(RunSpec(data, "erm", network, recipe, seed), profile.tuning_epochs)
 
 
