@@ -76,8 +76,8 @@ class Audit:
             )
         if first.train_labels is None:
             notes.append(
-                "Conflicting cells were judged from the audited rows. Give --train to use "
-                "the training data, and for MABA."
+                "Conflicting cells were judged from the audited rows. Give --train to use the "
+                "training data, and for MABA."
             )
         if len(first.subsets[-1]) < len(self.schema.attributes):
             notes.append(
@@ -90,8 +90,7 @@ class Audit:
             if better and worse:
                 notes.append(
                     f"Warning: '{name}' raised unbiased accuracy for {', '.join(better)} but "
-                    "lowered it for "
-                    f"{', '.join(worse)}. See whether the intervals overlap."
+                    f"lowered it for {', '.join(worse)}. See whether the intervals overlap."
                 )
         return notes
 
@@ -128,13 +127,11 @@ class Audit:
             [
                 self.schema.classes[cell["label"]],
                 *(self.schema.values[j][cell[f"value_{j}"]] for j in attributes),
-            ]
-            + [
                 f"{cell['n']:,}",
                 f"{cell['accuracy']:.1f}",
                 f"[{cell['low']:.1f}, {cell['high']:.1f}]",
+                "yes" if cell["conflicting"] else "no",
             ]
-            + ["yes" if cell["conflicting"] else "no"]
             for cell in every.nsmallest(most, "accuracy").to_dict("records")
         ]
         names = [self.schema.attributes[j] for j in attributes]

@@ -53,8 +53,8 @@ def audit(
         for name, audited, trained in zip([label, *attributes], *both, strict=True):
             if not np.isin(audited, trained).any():
                 raise InputError(
-                    f"{tables[1].name}: '{name}' shares no value with the audited table. "
-                    "Write both alike."
+                    f"{tables[1].name}: '{name}' shares no value with the audited table. Write "
+                    "both alike."
                 )
     models = {
         name: Outcomes(labels[0], codes, biases[0], len(classes.names), *training, max_order)
@@ -77,9 +77,9 @@ def _check_predictions(
         )
     if len(unknown) == len(given):
         raise InputError(
-            f"{where} ({examples(given)}) shares no value with the labels "
-            f"({examples(known)}). Write both alike."
+            f"{where} ({examples(given)}) shares no value with the labels ({examples(known)}). "
+            "Write both alike."
         )
-    return [f"Warning: {where} predicts values that are never labels: {examples(unknown)}."] * bool(
-        len(unknown)
-    )
+    if len(unknown):
+        return [f"Warning: {where} predicts values that are never labels: {examples(unknown)}."]
+    return []

@@ -34,7 +34,7 @@ _DIGITS, _BATCH = 60_000, 128
 def _time(
     steps: dict[str, _Step], device: torch.device, rounds: int, repeats: int
 ) -> dict[str, float]:
-    """Median seconds a step. The contenders take turns, so that a busy moment hits them all."""
+    """Mean seconds a step. The contenders take turns, so that a busy moment hits them all."""
     samples: dict[str, list[float]] = {name: [] for name in steps}
     for _, (name, step) in itertools.product(range(rounds + 1), steps.items()):
         started = time.perf_counter()
@@ -43,7 +43,16 @@ def _time(
         if device.type == "cuda":
             torch.cuda.synchronize()
         samples[name].append((time.perf_counter() - started) / repeats)
-    return {name: statistics.median(times[1:]) for name, times in samples.items()}  # 0 warms up
+    return {name: statistics.mean(times[1:]) for name, times in samples.items()}  # 0 warms up
+
+
+def _on_threads(threads: int, step: _Step) -> _Step:
+    def threaded() -> None:
+        if torch.get_num_threads() != threads:
+            torch.set_num_threads(threads)
+        step()
+
+    return threaded
 
 
 class _PerImage(torch.utils.data.Dataset):
@@ -74,7 +83,7 @@ class _Bench:
             for setup in [experiments.setup(PROFILES[name], "fb-cmnist", 0.99, 0)]
         )
 
-    def time(self, steps: dict[str, _Step], rounds: int = 9, repeats: int = 20) -> dict[str, float]:
+    def time(self, steps: dict[str, _Step], rounds: int, repeats: int) -> dict[str, float]:
         return _time(
             steps, self.device, *(max(1, round(n * self.scale)) for n in (rounds, repeats))
         )
@@ -113,13 +122,12 @@ class _Bench:
             itertools.repeat((inputs, torch.arange(_BATCH, device=self.device) % 10)), True
         )
 
-    def dataloader_seconds(self, workers: int, threads: int) -> float:
+    def usual(self, workers: int) -> _Step:
         train = self.dataset.train
         weights = sampler_weights(train, 10)[np.arange(len(train)), train.labels]
         sampler = WeightedRandomSampler(weights.tolist(), 1000 * _BATCH)
         loader = DataLoader(_PerImage(self.dataset), _BATCH, sampler=sampler, num_workers=workers)
-        with devices.isolated(self.device, threads):
-            return self.time({"loader": self.plain(iter(loader), False)}, 5)["loader"]
+        return self.plain(iter(loader), False)
 
     def penalty(self, closed_form: bool) -> _Step:
         head, labels = (
@@ -141,27 +149,40 @@ class _Bench:
         return step
 
 
+def _against_dataloaders(b: _Bench) -> dict[str, float]:
+    """Ours on one core and on all, in turn with the usual pipeline at several worker counts."""
+    cores, ours = devices.cores(), b.ours(b.full.base)
+    steps = {"one": _on_threads(1, ours), "all": _on_threads(cores, ours)}
+    steps["usual"] = _on_threads(1, b.usual(0))
+    workers = {str(w): w for w in sorted({0, 1, cores // 2, min(cores, 8)})}
+    steps |= {name: _on_threads(max(cores - w, 1), b.usual(w)) for name, w in workers.items()}
+    with devices.isolated(b.device, threads=1):
+        seconds = b.time(steps, rounds=4, repeats=30)
+    best = min(workers, key=seconds.__getitem__)
+    fastest_usual = min(seconds[best], seconds["usual"])
+    return {
+        "images_per_second_all_cores": _BATCH / seconds["all"],
+        "speedup_over_dataloader": fastest_usual / min(seconds["one"], seconds["all"]),
+        "speedup_over_dataloader_one_core": seconds["usual"] / seconds["one"],
+        "dataloader_best_workers": workers[best],
+    }
+
+
 def bench(scale: float = 1.0) -> dict[str, Any]:
     """`scale` multiplies the number of timed steps."""
-    cores = devices.cores()
     with tempfile.TemporaryDirectory() as scratch:
         b = _Bench(Path(scratch), scale)
         with devices.isolated(b.device, threads=1):
             specs = {"erm": b.full.base, "abil": b.full.abil(), "gsft": b.full.gmbm()}
-            one = b.time({"bare": b.bare()} | {name: b.ours(spec) for name, spec in specs.items()})
-            penalty = b.time({"closed": b.penalty(True), "double": b.penalty(False)}, repeats=100)
+            contenders = {"bare": b.bare()} | {name: b.ours(spec) for name, spec in specs.items()}
+            one = b.time(contenders, rounds=40, repeats=4)
+            penalty = b.time({"closed": b.penalty(True), "double": b.penalty(False)}, 20, 50)
         release_batch = max(2, round(_BATCH * min(scale, 1)))
         with devices.isolated(b.device, threads=0):
-            every = b.time({"erm": b.ours(b.full.base)})["erm"]
             release_step = b.ours(b.paper.abil().with_recipe(batch_size=release_batch))
             release = b.time({"abil": release_step}, 1, 1)["abil"] * _BATCH / release_batch
-        setups = {
-            (0, 1),
-            (0, cores),
-            *((w, max(cores - w, 1)) for w in {1, cores // 2, min(cores, 8)} if w),
-        }
-        loaders = {setup: b.dataloader_seconds(*setup) for setup in sorted(setups)}
-    best = min(loaders, key=lambda setup: loaders[setup])
+        loaders = _against_dataloaders(b)
+    on_gpu = b.device.type == "cuda"
     steps = _DIGITS // _BATCH
     # Caching the activations costs less than one more ABIL epoch, which is what we charge for it.
     ours = steps * (
@@ -169,17 +190,12 @@ def bench(scale: float = 1.0) -> dict[str, Any]:
     )
     theirs = steps * b.paper.base.recipe.epochs * release  # their second stage is left out
     return {
-        "device": torch.cuda.get_device_name(b.device)
-        if b.device.type == "cuda"
-        else platform.machine(),
-        "cores": cores,
+        "device": torch.cuda.get_device_name(b.device) if on_gpu else platform.machine(),
+        "cores": devices.cores(),
         "torch": str(torch.__version__),
         "images_per_second_one_core": _BATCH / one["erm"],
-        "images_per_second_all_cores": _BATCH / every,
         "share_of_bare_step": one["bare"] / one["erm"],
-        "speedup_over_dataloader": loaders[best] / min(every, one["erm"]),
-        "speedup_over_dataloader_one_core": loaders[0, 1] / one["erm"],
-        "dataloader_best_workers": best[0],
+        **loaders,
         "gmbm_step_over_erm_step": one["abil"] / one["erm"],
         "closed_form_speedup_over_double_backward": penalty["double"] / penalty["closed"],
         "gmbm_run_seconds_extrapolated": ours,

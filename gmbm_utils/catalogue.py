@@ -7,6 +7,8 @@ from typing import Any
 from gmbm_utils.config import OPTIONS, Option, RunSpec, check_choice
 
 PLUS_EPOCH_FACTOR = 3
+# CelebA's winners in figures/full/searches.csv. The digits' winners are in `config.OPTIONS`.
+_PRETRAINED_LOSS_WEIGHTS = {"bc-bb": 0.1, "end": 0.1, "flac": 1000.0, "fairkl": 0.3}
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,12 @@ class Setup:
         # Colours are learnt at once; attributes of photographs need the whole schedule.
         brief = epochs if self.base.data.q is None else max(1, epochs // 6)
         return self.base.using("bias-encoders").with_recipe(epochs=brief)
+
+    def baseline(self, method: str, parent: RunSpec | None = None) -> RunSpec:
+        """BC+BB, EnD, FLAC or FairKL, with the loss weight that suits this kind of network."""
+        if self.base.network.pretrained:
+            return self.base.using(method, parent, weight=_PRETRAINED_LOSS_WEIGHTS[method])
+        return self.base.using(method, parent)
 
     def abil(self, **options: Option) -> RunSpec:
         options.setdefault("encoders", self.encoder_training)
@@ -68,10 +76,10 @@ class Variant:
 # Methods that users can choose by name.
 METHODS = {
     "erm": Variant("ERM", lambda s: s.base),
-    "bc-bb": Variant("BC+BB", lambda s: s.base.using("bc-bb")),
-    "end": Variant("EnD", lambda s: s.base.using("end")),
-    "flac": Variant("FLAC", lambda s: s.base.using("flac", s.encoders())),
-    "fairkl": Variant("FairKL", lambda s: s.base.using("fairkl")),
+    "bc-bb": Variant("BC+BB", lambda s: s.baseline("bc-bb")),
+    "end": Variant("EnD", lambda s: s.baseline("end")),
+    "flac": Variant("FLAC", lambda s: s.baseline("flac", s.encoders())),
+    "fairkl": Variant("FairKL", lambda s: s.baseline("fairkl")),
     "badd": Variant("BAdd", lambda s: s.tuned(s.base.using("badd", s.encoders()), weight=0.0)),
     "abil": Variant("ABIL only", lambda s: s.abil()),
     "gmbm": Variant("GMBM", lambda s: s.gmbm()),

@@ -63,8 +63,8 @@ def _unite_binary_codings(
         kept, other = (minus, zero) if minus in used[0] else (zero, minus)
         keys.update({text: kept for text, key in keys.items() if key == other})
         notes.append(
-            f"'{title}' is written as -1/1 in one place and 0/1 in another; {other} was read "
-            f"as {kept}."
+            f"'{title}' is written as -1/1 in one place and 0/1 in another; {other} was read as "
+            f"{kept}."
         )
 
 
@@ -89,9 +89,9 @@ def encode_attributes(
         if len(distinct) > MOST_NUMERIC_CATEGORIES and name not in categorical:
             raise InputError(
                 f"{tables[0].name}: '{name}' has over {MOST_NUMERIC_CATEGORIES} different "
-                "numbers, so it "
-                f"looks continuous. Pass --bin {name}=4 for four equal groups, --bin {name}=30,50 "
-                f"for your own edges, or --categorical {name} if the numbers are names."
+                f"numbers, so it looks continuous. Pass --bin {name}=4 for four equal groups, "
+                f"--bin {name}=30,50 for your own edges, or --categorical {name} if the numbers "
+                "are names."
             )
         coded.append(encode(name, columns, notes))
     biases = [np.column_stack(codes) for codes in zip(*(c.codes for c in coded), strict=True)]
@@ -99,17 +99,8 @@ def encode_attributes(
 
 
 def _binned(name: str, tables: Sequence[UserTable], bins: int | Sequence[float]) -> Coded:
-    columns = []
-    for table in tables:
-        texts = table.frame[name]
-        values = texts.map({text: number(text) for text in texts.unique()})
-        if values.isna().any():
-            row = values.isna().idxmax()
-            raise InputError(
-                f"{table.name}: '{name}' in row {row} is '{texts[row]}', which cannot be binned. "
-                "Write it as a plain number, such as 1234.5."
-            )
-        columns.append(values.to_numpy(float))
+    remedy = "That cannot be binned: write it as a plain number, such as 1234.5."
+    columns = [table.parsed(name, number, remedy).to_numpy(float) for table in tables]
     if isinstance(bins, int):
         if not 2 <= bins <= 100:
             raise InputError(f"'{name}' needs from 2 to 100 bins, not {bins}.")

@@ -10,7 +10,7 @@ from gmbm_utils.errors import InputError
 Option = str | int | float | bool
 
 # Each method's options and their defaults. The loss weights of bc-bb, end, flac and fairkl
-# are the winners of the search in figures/full/searches.csv.
+# are the winners on digits in figures/full/searches.csv.
 OPTIONS: dict[str, dict[str, Option]] = {
     "erm": {},
     "bias-encoders": {},

@@ -107,7 +107,7 @@ def plan(profile: Profile, weights: Weights) -> dict[str, list[Experiment]]:
         + runs(["logit-adjustment", "group-dro", *extra(catalogue.PLUS_STUDY)]),
         "celeba": runs([*on_photos, *tuned_trunk], "celeba"),
         "coco": runs(on_photos, "coco"),
-        "latent": [run for run in latent if run.key.seed == 0],
+        "latent": latent,
     }
 
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from gmbm_utils.audit_report import Audit
-from gmbm_utils.metrics import MOST_SUBSETS, Outcomes
+from gmbm_utils.metrics import MOST_ATTRIBUTES, Outcomes
 from gmbm_utils.store import Run
 
 _GEOMETRY = ("norm", "cosine", "attention")
@@ -25,7 +25,7 @@ def outcomes(run: Run, rows: np.ndarray | None = None, max_order: int | None = N
 def audit_runs(runs: Mapping[str, Run], notes: Sequence[str] = ()) -> Audit:
     """Compare runs that share a test set, as `gmbm audit` would."""
     schema = next(iter(runs.values())).schema
-    max_order = None if 2 ** len(schema.attributes) - 1 <= MOST_SUBSETS else 1
+    max_order = None if len(schema.attributes) <= MOST_ATTRIBUTES else 1
     models = {name: outcomes(run, max_order=max_order) for name, run in runs.items()}
     return Audit(schema, models, tuple(notes))
 

@@ -17,7 +17,8 @@ from gmbm_utils.data import group_ids, refine_groups
 from gmbm_utils.errors import InputError
 
 MIN_SUPPORT = 5
-MOST_SUBSETS = 1023
+MOST_ATTRIBUTES = 10  # whose every subset is scored
+MOST_SUBSETS = 2**MOST_ATTRIBUTES - 1
 MOST_WORK = 20_000_000  # subsets of attributes times distinct rows
 _Z = 1.959964  # 95%
 
@@ -54,8 +55,8 @@ def attribute_subsets(k: int, max_order: int | None = None) -> list[tuple[int, .
     orders = range(1, min(k, max_order or k) + 1)
     if sum(math.comb(k, order) for order in orders) > MOST_SUBSETS:
         raise InputError(
-            f"{k} attributes make more than the limit of {MOST_SUBSETS:,} subsets. "
-            "Name fewer, or set a lower --max-order, such as 2."
+            f"{k} attributes make more than the limit of {MOST_SUBSETS:,} subsets. Name fewer, or "
+            "set a lower --max-order, such as 2."
         )
     return [subset for order in orders for subset in itertools.combinations(range(k), order)]
 
@@ -130,9 +131,9 @@ class Outcomes:
         rows, test, train = self._rows
         if len(self.subsets) * len(rows) > MOST_WORK:
             raise InputError(
-                f"{len(self.subsets):,} subsets of attributes over {len(rows):,} distinct "
-                "rows pass "
-                f"the limit of {MOST_WORK:,}. Name fewer attributes or set a lower --max-order."
+                f"{len(self.subsets):,} subsets of attributes over {len(rows):,} distinct rows "
+                f"pass the limit of {MOST_WORK:,}. Name fewer attributes or set a lower "
+                "--max-order."
             )
         tables, none = [], np.zeros_like(test)
         for number, subset in enumerate(self.subsets):

@@ -24,17 +24,8 @@ from gmbm_utils.text import Table, markdown, to_csv
 FORMAT_VERSION = 1
 WEIGHTS, CONFIG, CARD = "model.safetensors", "config.json", "README.md"
 _IMAGE_SUFFIXES = {
-    ".jpg",
-    ".jpeg",
-    ".png",
-    ".bmp",
-    ".gif",
-    ".tif",
-    ".tiff",
-    ".webp",
-    ".ppm",
-    ".pgm",
-}
+    ".jpg", ".jpeg", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm",
+}  # fmt: skip
 
 
 class Model(nn.Module):
@@ -79,6 +70,14 @@ def export(run: Run, method: str, folder: Path, scores: Table, notes: Iterable[s
         "seed": spec.seed,
         "made_by": f"gmbm-utils {__version__}",
     }
+    tensors = {name: value.contiguous() for name, value in model.state_dict().items()}
+    write_bytes(folder / WEIGHTS, save(tensors))
+    write_text(folder / CARD, _card(run, method, scores, notes))
+    write_json(folder / CONFIG, config)
+
+
+def _card(run: Run, method: str, scores: Table, notes: Iterable[str]) -> str:
+    spec, schema = run.spec, run.schema
     start = (
         f"pretrained weights {Path(spec.network.weights).name}"
         if spec.network.pretrained
@@ -86,12 +85,10 @@ def export(run: Run, method: str, folder: Path, scores: Table, notes: Iterable[s
     )
     epochs = " + ".join(str(stage.recipe.epochs) for stage in spec.stages())
     about = (
-        f"Predicts '{schema.target}' ({', '.join(schema.classes)}) from an image alone. It "
-        "was trained with "
-        f"{catalogue.title(method)}, with {', '.join(schema.attributes)} named as biases. The "
-        "backbone is "
-        f"{spec.network.name} at {spec.data.size} pixels, from {start}; {epochs} epochs, seed "
-        f"{spec.seed}."
+        f"Predicts '{schema.target}' ({', '.join(schema.classes)}) from an image alone. It was "
+        f"trained with {catalogue.title(method)}, with {', '.join(schema.attributes)} named as "
+        f"biases. The backbone is {spec.network.name} at {spec.data.size} pixels, from {start}; "
+        f"{epochs} epochs, seed {spec.seed}."
     )
     card = [
         "# Model card",
@@ -100,15 +97,9 @@ def export(run: Run, method: str, folder: Path, scores: Table, notes: Iterable[s
         "## Data\n\n" + "\n".join(f"- {markdown(note)}" for note in notes),
         "## Scores on the held-out images\n\n" + scores.to_markdown().strip(),
         "## Limits\n\nOnly the named biases were treated, and none is removed for certain. "
-        "The scores come "
-        "from one seed, and hold only for images like the held-out ones.",
+        "The scores come from one seed, and hold only for images like the held-out ones.",
     ]
-    write_bytes(
-        folder / WEIGHTS,
-        save({name: value.contiguous() for name, value in model.state_dict().items()}),
-    )
-    write_text(folder / CARD, "\n\n".join(card) + "\n")
-    write_json(folder / CONFIG, config)
+    return "\n\n".join(card) + "\n"
 
 
 def load_model(folder: str | Path) -> Model:

@@ -6,7 +6,7 @@ import io
 import itertools
 import unicodedata
 import zipfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeAlias
@@ -31,6 +31,15 @@ class UserTable:
     name: str
     frame: pd.DataFrame
     notes: list[str]
+
+    def parsed(self, column: str, parse: Callable[[str], object], remedy: str) -> pd.Series:
+        """The column through `parse`. The first cell for which that gives None is an error."""
+        texts = self.frame[column]
+        values = texts.map({text: parse(text) for text in texts.unique()})
+        if values.isna().any():
+            row = values.isna().idxmax()
+            raise InputError(f"{self.name}: '{column}' in row {row} is '{texts[row]}'. {remedy}")
+        return values
 
 
 def tidy(text: str) -> str:

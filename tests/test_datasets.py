@@ -21,7 +21,7 @@ from gmbm_utils.arrays import cached_array
 from gmbm_utils.config import DataSpec, Workspace
 from gmbm_utils.datasets import celeba, coco, digits, load_dataset, mnist
 from gmbm_utils.errors import InputError, MissingDataError
-from gmbm_utils.images import read_chunks, read_image
+from gmbm_utils.images import cached_images, read_chunks, read_image
 from gmbm_utils.metrics import Outcomes
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (6, 28, 28), dtype=np.uint8)
@@ -87,6 +87,7 @@ def test_mnist_layouts(tmp_path, idx_files, server, below, style):
         (gzip.compress(bytes(999), mtime=0)[:15], "cut short"),
         (b"x", "official sum"),
     ],
+    ids=["page", "truncated", "other"],
 )
 def test_damaged_mnist_is_named(tmp_path, idx_files, content, fault):
     for name, whole in (idx_files | {"t10k-images-idx3-ubyte": content}).items():
@@ -310,3 +311,18 @@ def test_real_mnist_gives_a_perfect_classifier_a_large_maba(real_data):
             d.test.labels, d.test.labels, d.test.biases, 10, d.train.labels, d.train.biases
         )
         assert perfect.maba("release")["base"] == approx(expected, abs=0.1)
+
+
+def test_the_image_cache_follows_bytes_and_not_names_or_dates(tmp_path):
+    def pixels(folder, shade, date):
+        path = tmp_path / folder / "1.bmp"
+        path.parent.mkdir(exist_ok=True)
+        Image.new("L", (4, 4), shade).save(path)
+        os.utime(path, (date, date))
+        images = cached_images([path], 4, tmp_path / "cache")
+        return images.fingerprint, images.array[np.arange(1)].max()
+
+    first = pixels("first", 10, date=0)
+    assert pixels("copy", 10, date=99) == first
+    assert pixels("same name, size and date", 20, date=0)[1] == 20
+    assert pixels("first", 30, date=1)[1] == 30

@@ -10,7 +10,7 @@ import yaml
 from gmbm_utils import Study, experiments, search
 from gmbm_utils.bench import bench
 from gmbm_utils.cli import main
-from gmbm_utils.config import OPTIONS, PROFILES
+from gmbm_utils.config import PROFILES, RunSpec
 from gmbm_utils.errors import InputError
 from gmbm_utils.report import verdicts
 from gmbm_utils.report.claims import claims_page
@@ -103,20 +103,44 @@ def test_the_readme_repeats_the_headline_table():
     assert "\n".join(rows) in (ROOT / "README.md").read_text(encoding="utf-8")
 
 
-def test_default_weights_are_the_searchs_winners():
-    assert search.chosen_weights(FULL) == {m: OPTIONS[m]["weight"] for m in experiments.BASELINES}
-    assert all(
-        stage.data.development
-        for s in experiments.search_plan(PROFILES["full"]).values()
-        for stage in s.stages()
-    )
+@pytest.mark.parametrize("dataset", ["fb-cmnist", "celeba"])
+def test_default_weights_are_the_searchs_winners(dataset):
+    winners, quick = search.chosen_weights(FULL), Study("quick")
+    for method in experiments.BASELINES:
+        assert quick.spec(method, dataset).options["weight"] == winners[dataset, method]
 
 
-def test_a_search_is_stored_and_used():
+@pytest.mark.parametrize("dataset", ["fb-cmnist", "celeba", "coco"])
+def test_a_search_sees_no_test_image(dataset):
+    trials = experiments.search_plan(PROFILES["full"], dataset).values()
+    assert all(stage.data.development for spec in trials for stage in spec.stages())
+
+
+def test_a_search_is_stored_and_used_and_keeps_absent_datasets(monkeypatch):
+    monkeypatch.setattr(experiments, "SEARCH_GRID", {"end": (0.25, 0.5)})
     study = Study("tiny")
+    study.folder.mkdir(parents=True)
+    shutil.copy(FULL / search.FILE, study.folder)
     study.search()
-    assert study.spec("flac").options == {"weight": search.chosen_weights(study.folder)["flac"]}
-    assert len(search.stored(study.folder)) == sum(map(len, experiments.SEARCH_GRID.values()))
+    winners = search.chosen_weights(study.folder)
+    assert study.spec("end").options["weight"] == winners["fb-cmnist", "end"] in (0.25, 0.5)
+    assert winners["coco", "end"] == search.chosen_weights(FULL)["coco", "end"]
+
+
+@pytest.mark.parametrize(
+    ("content", "fault"), [("<<<<<<< HEAD", "damaged"), ("format_version\n2", "later release")]
+)
+def test_an_unreadable_search_is_named(tmp_path, content, fault):
+    (tmp_path / search.FILE).write_text(content)
+    with pytest.raises(InputError, match=f"searches.csv .*{fault}"):
+        search.chosen_weights(tmp_path)
+
+
+def test_the_committed_profile_is_complete():
+    results = Results(FULL)
+    plan = experiments.plan(PROFILES["full"], search.chosen_weights(FULL))
+    for run in (run for part in plan.values() for run in part):
+        assert RunSpec.from_dict(results.records[str(run.key)]["spec"]) == run.spec
 
 
 def test_shards_cover_every_run_once_and_keep_families_together():

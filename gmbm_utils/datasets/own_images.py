@@ -110,14 +110,7 @@ def _given_split(table: UserTable, column: str, notes: list[str]) -> tuple[np.nd
         value = number(text)
         return _SPLIT_WORDS.get(fold(text) if value is None else f"{float(value):g}")
 
-    texts = table.frame[column]
-    parts = texts.map({text: part(text) for text in texts.unique()})
-    if parts.isna().any():
-        row = parts.isna().idxmax()
-        raise InputError(
-            f"{table.name}: '{column}' in row {row} is '{texts[row]}'. Use train, val and "
-            "test, or 0, 1 and 2."
-        )
+    parts = table.parsed(column, part, "Use train, val and test, or 0, 1 and 2.")
     train, validation, test = ((parts == code).to_numpy() for code in (_TRAIN, _VALIDATION, _TEST))
     if not test.any():
         notes.append(f"'{column}' has no test rows, so its validation rows are scored.")
@@ -144,14 +137,14 @@ def _describe(dataset: Dataset) -> list[str]:
     schema, train = dataset.schema, dataset.train
     entropy = conditional_entropy(train.labels, np.zeros_like(train.labels))
     lines = [
-        f"{len(train):,} training and {len(dataset.test):,} test images, in "
-        f"{len(schema.classes)} classes."
+        f"{len(train):,} training and {len(dataset.test):,} test images, in {len(schema.classes)} "
+        "classes."
     ]
     for j, attribute in enumerate(schema.attributes):
         left = conditional_entropy(train.labels, train.biases[:, j])
         lines.append(
-            f"'{attribute}' gives away {1 - left / entropy:.0%} of the label: "
-            f"H(Y|B) = {left:.2f} of {entropy:.2f} bits."
+            f"'{attribute}' gives away {1 - left / entropy:.0%} of the label: H(Y|B) = {left:.2f} "
+            f"of {entropy:.2f} bits."
         )
         for name, split in (("training", train), ("test", dataset.test)):
             counts = cross_counts(
@@ -163,8 +156,8 @@ def _describe(dataset: Dataset) -> list[str]:
                     for y, b in tiny[:4]
                 )
                 lines.append(
-                    f"Warning: {len(tiny)} of {counts.size} groups of '{attribute}' have "
-                    f"under {TINY_GROUP} "
-                    f"{name} images, and {(counts == 0).sum()} have none ({examples})."
+                    f"Warning: {len(tiny)} of {counts.size} groups of '{attribute}' have under "
+                    f"{TINY_GROUP} {name} images, and {(counts == 0).sum()} have none "
+                    f"({examples})."
                 )
     return lines

@@ -27,8 +27,8 @@ def photo_dataset(
         notes = [*notes, f"a random {spec.limit:,} images used"]
     if is_train.sum() < 2 or is_train.all():
         raise InputError(
-            f"{spec.name} has {is_train.sum()} training and {(~is_train).sum()} test images "
-            "on disk. Add images to both splits."
+            f"{spec.name} has {is_train.sum()} training and {(~is_train).sum()} test images on "
+            "disk. Add images to both splits."
         )
     codes = annotations.astype(np.int64)
     everything = Split(np.arange(len(paths)), codes[:, 0], codes[:, 1:])

@@ -88,14 +88,12 @@ def _gallery(results: Results) -> str:
     parts = [
         "# Gallery",
         "Every table and figure of *Multi-Attribute Bias Mitigation via Representation Learning*, "
-        "measured again, with the published value beside each of ours. "
-        "**[The verdict on each claim](full/claims.md)** is computed from the same results, "
-        "and says "
-        "where our setup differs from the authors'.",
+        "measured again, with the published value beside each of ours. **[The verdict on each "
+        "claim](full/claims.md)** is computed from the same results, and says where our setup "
+        "differs from the authors'.",
         "`gmbm reproduce --profile full --no-train` writes this page from "
-        "[full/results.csv](full/results.csv). In [full/](full/), each table is also a "
-        "`.csv` and a "
-        "`.tex` file, and each figure a `.pdf`.",
+        "[full/results.csv](full/results.csv). In [full/](full/), each table is also a `.csv` and "
+        "a `.tex` file, and each figure a `.pdf`.",
     ]
     for heading, (words, names) in _GALLERY.items():
         parts += [f"## {heading}", words]

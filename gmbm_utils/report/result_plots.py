@@ -89,8 +89,8 @@ def accuracy_against_cost(results: Results) -> Plot:
 def attribute_shift(results: Results) -> Plot:
     """Figure S2."""
     note = (
-        "From CelebA's attribute table. The custom set is drawn from the whole table, as "
-        "in the paper."
+        "From CelebA's attribute table. The custom set is drawn from the whole table, as in the "
+        "paper."
     )
     figure, axes = panels(1, 2, note=note, sharey=True)
     tests = {"original": "(a) Random 70/30 split", "custom": "(b) Custom test set"}

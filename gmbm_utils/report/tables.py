@@ -30,10 +30,8 @@ _MABA = {
     "min_support_variance": "Min-support, variance",
     "weighted": "Weighted, mean",
 }
-_OURS = (
-    "GroupDRO, logit adjustment and GMBM+ are our additions. GMBM+ trains twice the "
-    "epochs on digits."
-)
+_ADDED = "GroupDRO, logit adjustment and GMBM+ are our additions."
+_LONGER = f"GMBM+ trains for {catalogue.PLUS_EPOCH_FACTOR} times the epochs of the others."
 
 
 def _methods(names: Iterable[str], **address: object) -> list[Line]:
@@ -114,8 +112,8 @@ def _hyperparameters(results: Results) -> Table:
         for key, meaning in meanings.items()
     ]
     note = (
-        f"Read from the FB-CMNIST run of the {results.profile} profile. The paper's text "
-        "has 80 + 10 epochs."
+        f"Read from the FB-CMNIST run of the {results.profile} profile. The paper's text has 80 + "
+        "10 epochs."
     )
     return Table(
         "Table 1. Hyperparameters.",
@@ -137,9 +135,9 @@ def _metric_properties(results: Results) -> Table:
     header += ["Uses training labels, published", "One rare group wrong, simulated"]
     header += ["Perfect model, no shift, simulated", "Perfect model, shifted, simulated"]
     note = (
-        "Simulated labels, one seed, the release's MABA; a metric with the property scores near 0. "
-        "Rare group: 2 of 2,000 images are wrong. Shift: 60,000 training labels at q = 0.99, and "
-        "10,000 test labels at q = 0.99, then 0.1."
+        "Simulated labels, one seed, the release's MABA; a metric with the property scores near "
+        "0. Rare group: 2 of 2,000 images are wrong. Shift: 60,000 training labels at q = 0.99, "
+        "and 10,000 test labels at q = 0.99, then 0.1."
     )
     return Table("Table S2. MABA's variants and SBA.", pd.DataFrame(rows, columns=header), (note,))
 
@@ -176,8 +174,8 @@ def _shift_statistics(results: Results) -> Table:
     record = results.records.get(str(Key("celeba", None, DATA_ONLY, 0)))
     sizes = f": {record['n_train']:,} training and {record['n_test']:,} test rows" if record else ""
     note = (
-        f"From the attribute table alone{sizes}. As in the paper, the custom set is drawn from the "
-        "whole table, so most of it is training data."
+        f"From the attribute table alone{sizes}. As in the paper, the custom set is drawn from "
+        "the whole table, so most of it is training data."
     )
     return replace(table, notes=(note,))
 
@@ -214,7 +212,6 @@ _LEAKS = [Line("Probe: digit", {"metric": "probe:label"})] + [
     for metric, title in (("probe", "Probe"), ("flips", "Flips"))
     for attribute in ATTRIBUTES["fb-cmnist"]
 ]
-_BORROWED = "The baselines' loss weights were searched on digits, and may not suit photographs."
 _ACCURACY = "Unbiased and bias-conflicting accuracy (%)"
 
 TABLES: dict[str, Callable[[Results], Table]] = {
@@ -232,7 +229,7 @@ TABLES: dict[str, Callable[[Results], Table]] = {
         "Method",
         _methods(_ALL),
         _qs(metric="unbiased"),
-        _OURS,
+        f"{_ADDED} {_LONGER}",
     ),
     "4": _paper(
         "4",
@@ -240,8 +237,7 @@ TABLES: dict[str, Callable[[Results], Table]] = {
         "Method",
         _methods(_ALL),
         _attribute_columns("celeba"),
-        _OURS,
-        _BORROWED,
+        _ADDED,
     ),
     "5": _paper(
         "5",
@@ -249,8 +245,7 @@ TABLES: dict[str, Callable[[Results], Table]] = {
         "Method",
         _methods(_ALL),
         _attribute_columns("coco"),
-        _OURS,
-        _BORROWED,
+        _ADDED,
     ),
     "6": _maba("6", "fb-cmnist", QS),
     "7": _maba("7", "celeba", [None]),
@@ -316,7 +311,7 @@ TABLES: dict[str, Callable[[Results], Table]] = {
         "Our custom set is drawn from the test split alone.",
     ),
     "headline": _ours(
-        "Unbiased accuracy (%) on FB-CMNIST.", _methods(HEADLINE), _qs(metric="unbiased")
+        "Unbiased accuracy (%) on FB-CMNIST.", _methods(HEADLINE), _qs(metric="unbiased"), _LONGER
     ),
     "controls": _ours(
         "Controls that the paper lacks: FB-CMNIST at q = 0.99.",
@@ -336,20 +331,21 @@ TABLES: dict[str, Callable[[Results], Table]] = {
         "Three shortcuts that are not colours: TMP-MNIST at q = 0.99.",
         _methods(ON_TMP_MNIST, dataset="tmp-mnist", q=HARDEST_Q),
         _SCORES,
+        _LONGER,
     ),
     "leaks": _ours(
         "What still reaches the features and the predictions (%): FB-CMNIST at q = 0.99.",
         _methods(["erm", "abil", "gmbm", "gmbm-all-layers", "gmbm-plus"], q=HARDEST_Q),
         _LEAKS,
-        "Probes are linear, fitted on half of the test features and scored on the rest; "
-        "chance is 10. Flips: predictions that change when one colour does, on 2,000 test digits.",
+        "Probes are linear, fitted on half of the test features and scored on the rest; chance is "
+        "10. Flips: predictions that change when one colour does, on 2,000 test digits.",
     ),
     "tuned_trunk": _ours(
         "CelebA with the trunk frozen, and with its last stage tuned (%).",
         _methods(["erm", "gmbm", *catalogue.TUNED_TRUNK], dataset="celeba"),
         [Line("Accuracy", {"metric": "accuracy"}), *_attribute_columns("celeba")],
-        "The pairs do not share a recipe. The tuned one uses images of at most 96 pixels, "
-        "and two epochs in its first stage.",
+        "The pairs do not share a recipe. The tuned one uses images of at most 96 pixels, and two "
+        "epochs in its first stage.",
     ),
 }
 
