@@ -2,7 +2,6 @@
 
 import itertools
 import platform
-import statistics
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -35,15 +34,21 @@ def _time(
     steps: dict[str, _Step], device: torch.device, rounds: int, repeats: int
 ) -> dict[str, float]:
     """Mean seconds a step. The contenders take turns, so that a busy moment hits them all."""
-    samples: dict[str, list[float]] = {name: [] for name in steps}
-    for _, (name, step) in itertools.product(range(rounds + 1), steps.items()):
+
+    def seconds(step: _Step, times: int) -> float:
         started = time.perf_counter()
-        for _ in range(repeats):
+        for _ in range(times):
             step()
         if device.type == "cuda":
             torch.cuda.synchronize()
-        samples[name].append((time.perf_counter() - started) / repeats)
-    return {name: statistics.mean(times[1:]) for name, times in samples.items()}  # 0 warms up
+        return time.perf_counter() - started
+
+    for step in steps.values():
+        seconds(step, min(repeats, 5))  # a warm-up
+    totals = dict.fromkeys(steps, 0.0)
+    for _, name in itertools.product(range(rounds), steps):
+        totals[name] += seconds(steps[name], repeats)
+    return {name: total / (rounds * repeats) for name, total in totals.items()}
 
 
 def _on_threads(threads: int, step: _Step) -> _Step:
@@ -157,7 +162,7 @@ def _against_dataloaders(b: _Bench) -> dict[str, float]:
     workers = {str(w): w for w in sorted({0, 1, cores // 2, min(cores, 8)})}
     steps |= {name: _on_threads(max(cores - w, 1), b.usual(w)) for name, w in workers.items()}
     with devices.isolated(b.device, threads=1):
-        seconds = b.time(steps, rounds=4, repeats=30)
+        seconds = b.time(steps, rounds=3, repeats=25)
     best = min(workers, key=seconds.__getitem__)
     fastest_usual = min(seconds[best], seconds["usual"])
     return {
@@ -175,7 +180,7 @@ def bench(scale: float = 1.0) -> dict[str, Any]:
         with devices.isolated(b.device, threads=1):
             specs = {"erm": b.full.base, "abil": b.full.abil(), "gsft": b.full.gmbm()}
             contenders = {"bare": b.bare()} | {name: b.ours(spec) for name, spec in specs.items()}
-            one = b.time(contenders, rounds=40, repeats=4)
+            one = b.time(contenders, rounds=50, repeats=3)
             penalty = b.time({"closed": b.penalty(True), "double": b.penalty(False)}, 20, 50)
         release_batch = max(2, round(_BATCH * min(scale, 1)))
         with devices.isolated(b.device, threads=0):
