@@ -20,7 +20,7 @@ from gmbm_utils.console import PREFIX
 from gmbm_utils.errors import InputError, TrainingError
 
 _NOTEBOOKS = Path(__file__).parents[1] / "notebooks"
-_SECONDS_BESIDE_TRAINING = 15
+_SECONDS_BESIDE_TRAINING = 25
 
 
 class _ProgressOnly(io.TextIOBase):

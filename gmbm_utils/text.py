@@ -94,4 +94,5 @@ class Table:
     def _repr_html_(self) -> str:
         notes = "".join(f"<p><small>{html.escape(note)}</small></p>" for note in self.notes)
         table = self.frame.to_html(index=False, border=0)
+        table = re.sub("<(td|th)>", r'<\1 style="text-align: left">', table)
         return f"<p><b>{html.escape(self.caption)}</b></p>{table}{notes}"
