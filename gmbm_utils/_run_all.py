@@ -70,7 +70,7 @@ def _execute(notebook: Path, report: Path, parameters: dict[str, object]) -> Non
             cwd=notebook.parent,
             progress_bar=False,
             stdout_file=_ProgressOnly(),
-            extra_arguments=["--log-level=ERROR"],
+            extra_arguments=["--log-level=CRITICAL"],  # a normal shutdown can log an error
         )
     except (papermill.PapermillExecutionError, DeadKernelError) as error:
         died = isinstance(error, DeadKernelError)
