@@ -43,6 +43,25 @@ class Entry:
     record: dict[str, Any]
 
 
+def read_stored_csv(
+    path: Path, version: int, types: Mapping[str, type], columns: list[str] | None = None
+) -> pd.DataFrame:
+    """Read one of our CSV files. It is refused if damaged, or in a format after `version`."""
+    try:
+        rows = pd.read_csv(path, dtype=types)
+        rows = rows if columns is None else rows[columns]
+        is_later = (rows["format_version"] > version).any()
+    except (ValueError, KeyError) as error:
+        raise _damaged(path, error) from None
+    if is_later:
+        raise InputError(f"{path} was written by a later release. Upgrade gmbm-utils.")
+    return rows
+
+
+def _damaged(path: Path, error: Exception) -> InputError:
+    return InputError(f"{path} is damaged ({error}). Restore it from git, or remove it.")
+
+
 class Results:
     """A profile's results as they stood when first read."""
 
@@ -55,15 +74,7 @@ class Results:
         path = self.folder / "results.csv"
         if not path.exists():
             return pd.DataFrame(columns=COLUMNS)
-        try:
-            rows = pd.read_csv(path, dtype={"run": str, "value": float})[COLUMNS]
-        except (ValueError, KeyError) as error:
-            raise InputError(
-                f"{path} is damaged ({error}). Restore it from git, or remove it."
-            ) from None
-        if (rows["format_version"] > FORMAT_VERSION).any():
-            raise InputError(f"{path} was written by a later release. Upgrade gmbm-utils.")
-        return rows
+        return read_stored_csv(path, FORMAT_VERSION, {"run": str, "value": float}, COLUMNS)
 
     @cached_property
     def records(self) -> dict[str, dict[str, Any]]:
@@ -71,9 +82,7 @@ class Results:
         try:
             return json.loads(path.read_text(encoding="utf-8"))["runs"] if path.exists() else {}
         except (ValueError, KeyError) as error:
-            raise InputError(
-                f"{path} is damaged ({error}). Restore it from git, or remove it."
-            ) from None
+            raise _damaged(path, error) from None
 
     @cached_property
     def _comparable(self) -> pd.DataFrame:

@@ -7,8 +7,8 @@ import pandas as pd
 
 from gmbm_utils import experiments, launch, measures
 from gmbm_utils.config import Profile, Workspace
-from gmbm_utils.errors import InputError
 from gmbm_utils.files import write_text
+from gmbm_utils.results import read_stored_csv
 
 FORMAT_VERSION = 1
 FILE = "searches.csv"
@@ -19,16 +19,7 @@ def stored(folder: Path) -> pd.DataFrame | None:
     path = folder / FILE
     if not path.exists():
         return None
-    try:
-        trials = pd.read_csv(path, dtype={"weight": float, "code": str})
-        is_later = (trials["format_version"] > FORMAT_VERSION).any()
-    except (ValueError, KeyError) as error:
-        raise InputError(
-            f"{path} is damaged ({error}). Restore it from git, or remove it."
-        ) from None
-    if is_later:
-        raise InputError(f"{path} was written by a later release. Upgrade gmbm-utils.")
-    return trials
+    return read_stored_csv(path, FORMAT_VERSION, {"weight": float, "code": str})
 
 
 def chosen_weights(folder: Path) -> experiments.Weights:
