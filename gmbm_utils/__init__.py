@@ -3,20 +3,48 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-if TYPE_CHECKING:
-    from gmbm_utils.auditing import audit
-    from gmbm_utils.fitting import fit
-    from gmbm_utils.model_folder import predict
-    from gmbm_utils.study import Study
+from gmbm_utils import _moved
 
-__all__ = ["Study", "audit", "fit", "predict"]
-__version__ = "0.1.0"
+if TYPE_CHECKING:
+    from gmbm_utils.core.dataset import Dataset
+    from gmbm_utils.datasets import register_dataset
+    from gmbm_utils.methods import Method, register_method
+    from gmbm_utils.models import Preprocessing, register_backbone
+    from gmbm_utils.own_data.auditing import audit
+    from gmbm_utils.own_data.discovery import discover
+    from gmbm_utils.own_data.embedding import embed
+    from gmbm_utils.own_data.fitting import fit
+    from gmbm_utils.own_data.predicting import predict
+    from gmbm_utils.paper.study import Study
+
+__all__ = [
+    "Dataset", "Method", "Preprocessing", "Study", "audit", "discover", "embed", "fit", "predict",
+    "register_backbone", "register_dataset", "register_method",
+]  # fmt: skip
+__version__ = "0.2.0"
 
 # Imported on first use, so that an audit never pays for PyTorch.
-_HOMES = {"audit": "auditing", "fit": "fitting", "predict": "model_folder", "Study": "study"}
+_HOMES = {
+    "Dataset": "core.dataset",
+    "Method": "methods",
+    "Preprocessing": "models",
+    "Study": "paper.study",
+    "audit": "own_data.auditing",
+    "discover": "own_data.discovery",
+    "embed": "own_data.embedding",
+    "fit": "own_data.fitting",
+    "predict": "own_data.predicting",
+    "register_backbone": "models",
+    "register_dataset": "datasets",
+    "register_method": "methods",
+}
+
+_moved.install()
 
 
 def __getattr__(name: str) -> Any:
     if name in _HOMES:
         return getattr(import_module(f"gmbm_utils.{_HOMES[name]}"), name)
+    if name in _moved.MOVED:
+        return import_module(f"gmbm_utils.{name}")
     raise AttributeError(f"module 'gmbm_utils' has no attribute {name!r}")

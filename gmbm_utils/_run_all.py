@@ -13,11 +13,10 @@ import tempfile
 import time
 from pathlib import Path
 
-from gmbm_utils import costs
 from gmbm_utils.cli import Parser, add_study_options, guarded
-from gmbm_utils.config import Workspace
-from gmbm_utils.console import PREFIX
-from gmbm_utils.errors import InputError, TrainingError
+from gmbm_utils.core.console import PREFIX, duration
+from gmbm_utils.core.errors import InputError, TrainingError
+from gmbm_utils.core.workspace import Workspace
 
 _NOTEBOOKS = Path(__file__).parents[1] / "notebooks"
 _SECONDS_BESIDE_TRAINING = 25
@@ -88,8 +87,8 @@ def _run(options: argparse.Namespace) -> None:
     workspace = Workspace.locate(options.data)
     if options.check:
         return
+    from gmbm_utils.paper.study import Study
     from gmbm_utils.report.render import closing_words
-    from gmbm_utils.study import Study
 
     # The kernels start in another folder, so they need absolute paths.
     os.environ["GMBM_HOME"] = str(workspace.figures.parent)
@@ -121,14 +120,14 @@ def _run(options: argparse.Namespace) -> None:
         for done, notebook in enumerate(notebooks):
             # The guesses are scaled by how this machine has compared with them so far.
             pace = (time.monotonic() - started + 60) / (sum(guesses[:done]) + 60)
-            left = costs.duration(pace * sum(guesses[done:]))
+            left = duration(pace * sum(guesses[done:]))
             print(
                 f"[{done + 1}/{len(notebooks)}] {notebook.stem} (about {left} left in all)",
                 flush=True,
             )
             _execute(notebook, report, {"profile": options.profile, "seeds": options.seeds})
     print(f"\n{closing_words(study)}\nExecuted notebooks and their HTML: {report}")
-    print(f"Done in {costs.duration(time.monotonic() - started)}.")
+    print(f"Done in {duration(time.monotonic() - started)}.")
 
 
 def _main() -> int:

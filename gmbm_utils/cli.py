@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from gmbm_utils import __version__
-from gmbm_utils.config import PROFILES, check_choice
-from gmbm_utils.console import show_progress
-from gmbm_utils.errors import InputError, TrainingError
+from gmbm_utils.core.console import show_progress
+from gmbm_utils.core.errors import InputError, TrainingError
+from gmbm_utils.core.settings import check_choice
+from gmbm_utils.paper.profiles import PROFILES
 
 
 class Parser(argparse.ArgumentParser):
@@ -196,10 +197,10 @@ def _reproduce(
     missing: bool,
     no_train: bool,
 ) -> None:
-    from gmbm_utils import devices
-    from gmbm_utils.experiments import PARTS
+    from gmbm_utils.models import devices
+    from gmbm_utils.paper.plan import PARTS
+    from gmbm_utils.paper.study import Study
     from gmbm_utils.report.render import closing_words, render
-    from gmbm_utils.study import Study
 
     for part in only or ():
         check_choice("--only", part, PARTS)
@@ -227,7 +228,7 @@ def _reproduce(
 
 
 def _fit(bins: list[tuple[str, Any]], **options: Any) -> None:
-    from gmbm_utils.fitting import fit
+    from gmbm_utils.own_data.fitting import fit
 
     fitted = fit(bins=dict(bins), **options)
     if fitted.audit:
@@ -238,7 +239,7 @@ def _fit(bins: list[tuple[str, Any]], **options: Any) -> None:
 
 
 def _predict(**options: Any) -> None:
-    from gmbm_utils.model_folder import predict
+    from gmbm_utils.own_data.predicting import predict
 
     print(f"Wrote {len(predict(**options)):,} predictions to {options['out']}.")
 
@@ -246,8 +247,8 @@ def _predict(**options: Any) -> None:
 def _audit(
     bins: list[tuple[str, Any]], as_json: bool, html: str | None, overwrite: bool, **options: Any
 ) -> None:
-    from gmbm_utils.auditing import audit
-    from gmbm_utils.files import refuse_existing, write_text
+    from gmbm_utils.core.files import refuse_existing, write_text
+    from gmbm_utils.own_data.auditing import audit
 
     if html:
         refuse_existing(Path(html), overwrite)
@@ -258,7 +259,7 @@ def _audit(
 
 
 def _bench(as_json: bool) -> None:
-    from gmbm_utils.bench import bench
+    from gmbm_utils.paper.bench import bench
 
     results = bench()
     lines = (

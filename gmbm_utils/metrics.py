@@ -8,13 +8,15 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from gmbm_utils.data import group_ids, refine_groups
-from gmbm_utils.errors import InputError
+from gmbm_utils.core.dataset import UNKNOWN, group_ids, refine_groups
+from gmbm_utils.core.errors import InputError
+from gmbm_utils.core.settings import check_choice
 
 MIN_SUPPORT = 5
 MOST_ATTRIBUTES = 10  # whose every subset is scored
@@ -67,7 +69,7 @@ class Outcomes:
 
     labels: np.ndarray
     predictions: np.ndarray
-    biases: np.ndarray  # [n, k]
+    biases: np.ndarray  # [n, k]; a row is left out wherever an attribute of it is UNKNOWN
     classes: int
     train_labels: np.ndarray | None = None
     train_biases: np.ndarray | None = None
@@ -80,12 +82,19 @@ class Outcomes:
         if self.train_labels is not None:
             train = np.column_stack([self.train_labels, self.train_labels, self.train_biases])  # type: ignore[list-item]
             rows = np.concatenate([rows, train])
-        ids, n = group_ids(rows), len(self.labels)
+        ids = group_ids(rows - UNKNOWN)
+        n = len(self.labels)
         size = ids.max() + 1
         test_counts, train_counts = (
             np.bincount(part, minlength=size) for part in (ids[:n], ids[n:])
         )
         return rows[_representatives(ids)], test_counts, train_counts
+
+    def _rows_knowing(self, attributes: Sequence[int]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """`_rows`, with no count for those in which one of `attributes` is unknown."""
+        rows, test, train = self._rows
+        known = (rows[:, 2:][:, list(attributes)] != UNKNOWN).all(1)
+        return rows, test * known, train * known
 
     def cells(self, attributes: Sequence[int]) -> pd.DataFrame:
         """Accuracy in each non-empty (label, values of `attributes`) cell.
@@ -93,9 +102,10 @@ class Outcomes:
         A cell is conflicting unless its values are more common within its label than overall, in
         the training data or, without those, in these rows.
         """
-        rows, test, train = self._rows
+        rows, test, train = self._rows_knowing(attributes)
         values = rows[:, 2:][:, list(attributes)]
-        value_ids, labels = group_ids(values), rows[:, 0]
+        value_ids = group_ids(values - UNKNOWN)
+        labels = rows[:, 0]
         ids = refine_groups(labels, value_ids)
         first = _representatives(ids)
         reference = test if self.train_labels is None else train
@@ -128,17 +138,19 @@ class Outcomes:
 
         `n` and `n_train` are the member's totals, and `leads` marks one pair of each member.
         """
-        rows, test, train = self._rows
+        rows = self._rows[0]
         if len(self.subsets) * len(rows) > MOST_WORK:
             raise InputError(
                 f"{len(self.subsets):,} subsets of attributes over {len(rows):,} distinct rows "
                 f"pass the limit of {MOST_WORK:,}. Name fewer attributes or set a lower "
                 "--max-order."
             )
-        tables, none = [], np.zeros_like(test)
+        tables = []
+        none = np.zeros(len(rows))
         for number, subset in enumerate(self.subsets):
+            _, test, train = self._rows_knowing(subset)
             # Each distinct row counts twice: under its label, then under its prediction.
-            members = np.tile(group_ids(rows[:, 2:][:, subset]), 2)
+            members = np.tile(group_ids(rows[:, 2:][:, subset] - UNKNOWN), 2)
             classes = np.concatenate([rows[:, 0], rows[:, 1]])
             ids = refine_groups(members, classes)
             first = _representatives(ids)
@@ -164,12 +176,14 @@ class Outcomes:
 
     def sba(self) -> dict[str, float]:
         """SBA, the variance of its signed terms, and the mean gap, which does not shrink with N."""
+        if not self.biases.shape[1]:
+            return dict.fromkeys(("sba", "sba_variance", "mean_gap"), math.nan)
         pairs = self.pairs
         size = self.classes * pairs["leads"].sum()
         return {
-            "sba": pairs["scaled_gap"].abs().sum() / size,
+            "sba": _ratio(pairs["scaled_gap"].abs().sum(), size),
             "sba_variance": _variance(pairs["scaled_gap"], size),
-            "mean_gap": pairs["gap"].abs().sum() / size,
+            "mean_gap": _ratio(pairs["gap"].abs().sum(), size),
         }
 
     def maba(self, convention: str) -> dict[str, float]:
@@ -211,16 +225,79 @@ class Outcomes:
         return scores | {"worst_group": cells["accuracy"].min()}
 
     def summary(self) -> dict[str, float]:
-        """The headline numbers. Unbiased and conflicting accuracy are means over the attributes."""
+        """The headline numbers. Unbiased and conflicting accuracy are means over the attributes.
+
+        With no attribute, the groups are the classes.
+        """
         every = range(self.biases.shape[1])
-        attributes = pd.DataFrame([self.attribute(j) for j in every])
+        joint = self.cells(every)["accuracy"]
+        plain = {"unbiased": joint.mean(), "conflicting": math.nan}
+        attributes = pd.DataFrame([self.attribute(j) for j in every] or [plain])
         return {
             "accuracy": 100 * float(np.mean(self.labels == self.predictions)),
             "unbiased": attributes["unbiased"].mean(),
             "conflicting": attributes["conflicting"].mean(),
-            "worst_group": self.cells(every)["accuracy"].min(),
+            "worst_group": joint.min(),
+            "group_mean": joint.mean(),
             **self.sba(),
         }
+
+
+def sba(labels: ArrayLike, predictions: ArrayLike, biases: ArrayLike) -> float:
+    """Scaled Bias Amplification, in points, of arrays, lists or tensors.
+
+    `biases` is [n] for one attribute, or [n, k]. Values may be numbers or text.
+    """
+    return float(_outcomes(labels, predictions, biases).sba()["sba"])
+
+
+def maba(
+    labels: ArrayLike,
+    predictions: ArrayLike,
+    biases: ArrayLike,
+    train_labels: ArrayLike,
+    train_biases: ArrayLike,
+    *,
+    variant: str = "base",
+    convention: str = "release",
+) -> float:
+    """Multi-attribute bias amplification against the training data, in points."""
+    variants = _outcomes(labels, predictions, biases, (train_labels, train_biases)).maba(convention)
+    check_choice("variant", variant, variants)
+    return variants[variant]
+
+
+def _outcomes(
+    labels: ArrayLike, predictions: ArrayLike, biases: ArrayLike, training: Sequence[ArrayLike] = ()
+) -> Outcomes:
+    def table(name: str, values: Any) -> pd.DataFrame:
+        # A tensor's `tolist` works on any device, and with a gradient.
+        frame = pd.DataFrame(values.tolist() if hasattr(values, "detach") else values)
+        if frame.empty or frame.isna().any(axis=None):
+            raise InputError(f"{name} is empty, or has missing values. Drop those rows.")
+        return frame.set_axis(range(frame.shape[1]), axis=1)
+
+    ys = [table("labels", labels), table("predictions", predictions)]
+    bs = [table("biases", biases)]
+    if training:
+        ys.append(table("train_labels", training[0]))
+        bs.append(table("train_biases", training[1]))
+    if any(y.shape[1] > 1 for y in ys):
+        raise InputError("Give one class a row. For logits or probabilities, take the argmax.")
+    n = len(ys[0])
+    fits = len(ys[1]) == len(bs[0]) == n and bs[-1].shape == (len(ys[-1]), bs[0].shape[1])
+    if not fits:
+        raise InputError(
+            f"The shapes do not fit: labels {[len(y) for y in ys]}, biases {[b.shape for b in bs]}."
+        )
+    y, classes = pd.factorize(pd.concat(ys)[0])
+    if len(classes) == len(set(y[:n])) + len(set(y[n : 2 * n])) > 2:
+        raise InputError(
+            "The predictions share no value with the labels. Give classes, not scores."
+        )
+    b = np.column_stack([pd.factorize(column)[0] for _, column in pd.concat(bs).items()])
+    train: tuple[Any, Any] = (y[2 * n :], b[n:]) if training else (None, None)
+    return Outcomes(y[:n], y[n : 2 * n], b[:n], len(classes), *train)
 
 
 def _representatives(ids: np.ndarray) -> np.ndarray:

@@ -10,9 +10,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pytest import approx
 
-from gmbm_utils import audit, text, user_table
+from gmbm_utils import audit
 from gmbm_utils.cli import main
-from gmbm_utils.errors import InputError
+from gmbm_utils.core import table
+from gmbm_utils.core.errors import InputError
+from gmbm_utils.own_data import reader
 
 OPTIONS = ["--label", "y", "--prediction", "p", "--bias", "a", "--bias", "b"]
 
@@ -188,13 +190,13 @@ def test_labels_stay_text_in_every_format(tmp_path):
     assert all(s in (tmp_path / "t.md").read_text() for s in ("&lt;b&gt;", r"a\|b", r"50%\_x"))
     assert all(s in (tmp_path / "t.tex").read_text() for s in (r"\textless{}b", r"50\%\_x"))
     assert "'=1+1" in (tmp_path / "t.csv").read_text()
-    assert set(user_table.read_table(tmp_path / "t.csv", ["y"]).frame["y"]) == set(labels)
+    assert set(reader.read_table(tmp_path / "t.csv", ["y"]).frame["y"]) == set(labels)
 
 
 @given(st.text("=+-@1.ab "))
 def test_spreadsheet_quoting_can_be_undone(label):
-    assert text.from_spreadsheet(text.spreadsheet(label)) == label
-    assert not text.spreadsheet(label).startswith(("=", "@"))
+    assert table.from_spreadsheet(table.spreadsheet(label)) == label
+    assert not table.spreadsheet(label).startswith(("=", "@"))
 
 
 def test_a_report_is_not_overwritten_unasked(frame, tmp_path):

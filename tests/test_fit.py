@@ -7,11 +7,12 @@ import pandas as pd
 import pytest
 from pytest import approx
 
-from gmbm_utils import audit, examples, fit, predict
+from gmbm_utils import audit, fit, predict
 from gmbm_utils.cli import main
-from gmbm_utils.config import DataSpec
+from gmbm_utils.core.errors import InputError
+from gmbm_utils.core.settings import DataSpec
 from gmbm_utils.datasets import load_dataset
-from gmbm_utils.errors import InputError
+from gmbm_utils.own_data import examples
 
 BIASES = ["background", "foreground"]
 COLUMNS = ["--image", "file", "--label", "digit", "--bias", "background", "--bias", "foreground"]

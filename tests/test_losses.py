@@ -9,18 +9,21 @@ from hypothesis import strategies as st
 from pytest import approx
 from torch.testing import assert_close
 
-from gmbm_utils import theory
-from gmbm_utils.batches import log_prior, sampler_weights, warp
-from gmbm_utils.data import Split
-from gmbm_utils.latent import inter_group_cosine, probe_accuracy
+from gmbm_utils.core.dataset import Split
+from gmbm_utils.losses import (
+    adjusted_cross_entropy,
+    bias_contrastive,
+    end_terms,
+    fairkl,
+    flac,
+    reweight,
+    swap_statistics,
+)
 from gmbm_utils.methods import abil, gsft
-from gmbm_utils.methods.bc_bb import bias_contrastive
-from gmbm_utils.methods.end import end_terms
-from gmbm_utils.methods.fairkl import fairkl
-from gmbm_utils.methods.flac import flac
-from gmbm_utils.methods.group_dro import reweight
-from gmbm_utils.methods.logit_adjustment import adjusted_cross_entropy
-from gmbm_utils.methods.plus import single_shortcut_prior, swap_statistics
+from gmbm_utils.methods.priors import log_prior, sampler_weights, single_shortcut_prior
+from gmbm_utils.models.feed import warp
+from gmbm_utils.paper import theory
+from gmbm_utils.paper.latent import inter_group_cosine, probe_accuracy
 
 seeds = st.integers(0, 10_000)
 U = torch.tensor([[1.0, 0.0], [0.0, 1.0], [1.0, 0.0]])

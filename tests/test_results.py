@@ -7,17 +7,19 @@ import pandas as pd
 import pytest
 import yaml
 
-from gmbm_utils import Study, experiments, search
-from gmbm_utils.bench import bench
+from gmbm_utils import Study
 from gmbm_utils.cli import main
-from gmbm_utils.config import PROFILES, RunSpec
-from gmbm_utils.errors import InputError
+from gmbm_utils.core.errors import InputError
+from gmbm_utils.methods.spec import RunSpec
+from gmbm_utils.paper import plan, search
+from gmbm_utils.paper.bench import bench
+from gmbm_utils.paper.profiles import PROFILES
+from gmbm_utils.paper.results import Entry, Key, Results, merge
+from gmbm_utils.paper.study import _share
 from gmbm_utils.report import verdicts
 from gmbm_utils.report.claims import claims_page
 from gmbm_utils.report.grid import cell
 from gmbm_utils.report.tables import TABLES, table
-from gmbm_utils.results import Entry, Key, Results, merge
-from gmbm_utils.study import _share
 
 ROOT = Path(__file__).parents[1]
 FULL = ROOT / "figures" / "full"
@@ -106,13 +108,13 @@ def test_the_readme_repeats_the_headline_table():
 @pytest.mark.parametrize("dataset", ["fb-cmnist", "celeba"])
 def test_default_weights_are_the_searchs_winners(dataset):
     winners, quick = search.chosen_weights(FULL), Study("quick")
-    for method in experiments.BASELINES:
+    for method in plan.BASELINES:
         assert quick.spec(method, dataset).options["weight"] == winners[dataset, method]
 
 
 @pytest.mark.parametrize("dataset", ["fb-cmnist", "celeba", "coco"])
 def test_a_search_sees_no_test_image(dataset):
-    trials = experiments.search_plan(PROFILES["full"], dataset).values()
+    trials = plan.search_plan(PROFILES["full"], dataset).values()
     assert all(stage.data.development for spec in trials for stage in spec.stages())
 
 
@@ -138,13 +140,13 @@ def test_an_unreadable_search_is_named(tmp_path, content, fault):
 
 def test_the_committed_profile_is_complete():
     results = Results(FULL)
-    plan = experiments.plan(PROFILES["full"], search.chosen_weights(FULL))
+    plan = plan.plan(PROFILES["full"], search.chosen_weights(FULL))
     for run in (run for part in plan.values() for run in part):
         assert RunSpec.from_dict(results.records[str(run.key)]["spec"]) == run.spec
 
 
 def test_shards_cover_every_run_once_and_keep_families_together():
-    runs = experiments.plan(PROFILES["full"], {})["ablations"]
+    runs = plan.plan(PROFILES["full"], {})["ablations"]
     shards = [_share(runs, index, 3) for index in (1, 2, 3)]
     assert sorted(str(run.key) for shard in shards for run in shard) == sorted(
         str(run.key) for run in runs

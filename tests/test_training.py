@@ -11,29 +11,40 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from gmbm_utils import catalogue, checkpoints, launch, store
-from gmbm_utils.batches import Feed
-from gmbm_utils.config import DataSpec, Network, Recipe, RunSpec
+from gmbm_utils.core.errors import InputError, TrainingError
+from gmbm_utils.core.settings import DataSpec, Network, Recipe
 from gmbm_utils.datasets import load_dataset
-from gmbm_utils.errors import InputError, TrainingError
+from gmbm_utils.methods.pipelines import Setup
+from gmbm_utils.methods.spec import RunSpec
 from gmbm_utils.models import weights_file
-from gmbm_utils.store import Run
-from gmbm_utils.train import Trainer, find, train
+from gmbm_utils.models.feed import Feed
+from gmbm_utils.paper import variants
+from gmbm_utils.training import checkpoints, pool, runs
+from gmbm_utils.training.cache import find, train
+from gmbm_utils.training.keys import code_digest, run_key
+from gmbm_utils.training.loop import Trainer
+from gmbm_utils.training.runs import Run
 
 # Trains a run. With a method's name as its second argument, it dies in that stage's second epoch.
 SCRIPT = """
 import json, os, signal, sys
-from gmbm_utils import config, datasets, devices, train
-spec, workspace = config.RunSpec.from_dict(json.loads(sys.argv[1])), config.Workspace.locate()
-step = train.Trainer.step
+from gmbm_utils.core import settings
+from gmbm_utils.core.workspace import Workspace
+from gmbm_utils.methods.spec import RunSpec
+from gmbm_utils import datasets
+from gmbm_utils.models import devices
+from gmbm_utils.training import loop
+from gmbm_utils.training.cache import train
+spec, workspace = RunSpec.from_dict(json.loads(sys.argv[1])), Workspace.locate()
+step = loop.Trainer.step
 def deadly_step(self, index):
     if [self.spec.method] == sys.argv[2:] and self.scheduler.last_epoch == self.steps + 2:
         os.kill(os.getpid(), signal.SIGKILL)
     return step(self, index)
-train.Trainer.step = deadly_step
+loop.Trainer.step = deadly_step
 with devices.torchrun_group():
     dataset = datasets.load_dataset(spec.data, workspace)
-    train.train(spec, dataset, workspace, lambda s, e: print(s.method, e["epoch"], flush=True))
+    train(spec, dataset, workspace, lambda s, e: print(s.method, e["epoch"], flush=True))
 """
 
 
@@ -65,13 +76,13 @@ def interrupt(spec, epoch):
     raise Interrupted
 
 
-@pytest.mark.parametrize("method", catalogue.METHODS)
+@pytest.mark.parametrize("method", variants.METHODS)
 def test_each_method_trains_on_three_attributes_and_resumes_exactly(
     method, tiny, workspace, elsewhere
 ):
     data = replace(tiny.base.data, name="tmp-mnist")
     spec, dataset = (
-        catalogue.build(method, replace(tiny, base=replace(tiny.base, data=data))),
+        variants.build(method, replace(tiny, base=replace(tiny.base, data=data))),
         load_dataset(data, workspace),
     )
     whole = train(spec, dataset, workspace)
@@ -138,7 +149,7 @@ def test_cached_activations_give_the_live_features(tiny, dataset, workspace):
 
 
 def test_badd_adds_the_mean_of_frozen_encoders(tiny, dataset, workspace):
-    first = train(catalogue.build("badd", tiny), dataset, workspace).parent
+    first = train(variants.build("badd", tiny), dataset, workspace).parent
     assert not any("encoders" in name for name in changed(first.parent, first))
     assert first.history["attention_1"].tolist() == [0.5, 0.5]
 
@@ -152,17 +163,17 @@ def test_keys_follow_settings_and_only_the_methods_own_code(tiny, tmp_path, monk
         tiny.with_recipe(sampler=False).gmbm(),
     ]
     keys = {
-        store.run_key(s, *rest)
+        run_key(s, *rest)
         for s in specs
         for rest in (("a", "cpu", 1), ("b", "cpu", 1), ("a", "cuda", 1), ("a", "cpu", 2))
     }
     assert len(keys) == 20
 
-    package = shutil.copytree(store._PACKAGE, tmp_path / "copy")
+    package = shutil.copytree(runs._PACKAGE, tmp_path / "copy")
     monkeypatch.setattr(store, "_PACKAGE", package)
 
     def retrained_by(file, addition):
-        methods, digest = ("erm", "gsft", "flac"), store.code_digest.__wrapped__
+        methods, digest = ("erm", "gsft", "flac"), code_digest.__wrapped__
         before = [digest(method) for method in methods]
         with (package / file).open("a") as stream:
             stream.write(addition)
@@ -201,7 +212,7 @@ def test_two_ddp_processes_against_one(tiny, dataset, workspace, elsewhere, tmp_
     subprocess.run(
         [*torchrun, *loopback, script, json.dumps(spec.to_dict())], check=True, timeout=240
     )
-    two = Run(workspace.runs / store.run_key(spec, dataset.fingerprint, "cpu", 2))
+    two = Run(workspace.runs / run_key(spec, dataset.fingerprint, "cpu", 2))
     assert two.is_finished() and two.record["processes"] == 2
 
     # Stage 1 differs a little, because each process has its own batch-norm statistics.
@@ -254,14 +265,14 @@ def test_workers_give_the_same_runs_and_report_failure(
     tiny, dataset, workspace, elsewhere, monkeypatch
 ):
     monkeypatch.setenv("GMBM_WORKERS", "2")
-    monkeypatch.setattr(launch.costs, "training_seconds", lambda *_: 100)
+    monkeypatch.setattr(pool.costs, "training_seconds", lambda *_: 100)
     specs, finished = {"erm": tiny.base, "gmbm": tiny.gmbm()}, []
-    launch.train_all(specs, workspace, finished.append)
+    pool.train_all(specs, workspace, finished.append)
     assert set(finished) == {tiny.base, tiny.abil(), tiny.gmbm()}
-    assert launch.missing_work(list(specs.values()), workspace) == {}
-    assert_same(launch.locate(tiny.gmbm(), workspace), train(tiny.gmbm(), dataset, elsewhere))
+    assert pool.missing_work(list(specs.values()), workspace) == {}
+    assert_same(pool.locate(tiny.gmbm(), workspace), train(tiny.gmbm(), dataset, elsewhere))
     with pytest.raises(TrainingError, match="not finite"):
-        launch.train_all(
+        pool.train_all(
             {"wild": tiny.gmbm(weight=1e300 * 1e300), "fine": tiny.gmbm(weight=0.0)}, workspace
         )
 
@@ -274,9 +285,7 @@ def test_tuning_none_one_or_all_of_a_resnet(
 ):
     data, network = DataSpec("celeba", size=32), Network("resnet18", resnet_weights, stages)
     dataset = load_dataset(data, replace(workspace, data=make_celeba(tmp_path / "celeba")))
-    setup = catalogue.Setup(
-        RunSpec(data, "erm", network, Recipe(1, 1e-3, "constant", augment="mirror")), 1
-    )
+    setup = Setup(RunSpec(data, "erm", network, Recipe(1, 1e-3, "constant", augment="mirror")), 1)
     run = train(setup.gmbm(), dataset, workspace)
     initial = Trainer(
         setup.abil(), dataset, workspace.cache, torch.device("cpu")

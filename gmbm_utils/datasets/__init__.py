@@ -1,20 +1,17 @@
-"""The benchmarks by name. Each loader returns a `Dataset`."""
+"""One file a benchmark. Every file here is imported, so a new one needs no other edit."""
 
-from functools import lru_cache
+import pkgutil
+from importlib import import_module
 
-from gmbm_utils.config import DataSpec, Workspace, check_choice
-from gmbm_utils.data import Dataset
-from gmbm_utils.datasets import celeba, coco, digits
+from gmbm_utils.datasets.registry import (
+    BENCHMARKS,
+    Benchmark,
+    benchmark,
+    load_dataset,
+    register_dataset,
+)
 
-_LOADERS = {
-    "fb-cmnist": digits.load,
-    "tmp-mnist": digits.load,
-    "celeba": celeba.load,
-    "coco": coco.load,
-}
+__all__ = ["BENCHMARKS", "Benchmark", "benchmark", "load_dataset", "register_dataset"]
 
-
-@lru_cache(maxsize=2)
-def load_dataset(spec: DataSpec, workspace: Workspace) -> Dataset:
-    check_choice("dataset", spec.name, _LOADERS)
-    return _LOADERS[spec.name](spec, workspace)
+for _module in pkgutil.iter_modules(__path__):
+    import_module(f"{__name__}.{_module.name}")

@@ -1,15 +1,18 @@
 """CelebA in its official, torchvision and Kaggle layouts."""
 
+from collections.abc import Callable
 from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from gmbm_utils.config import DataSpec, Workspace
-from gmbm_utils.data import Dataset, Schema
+from gmbm_utils.core.dataset import Dataset, Schema
+from gmbm_utils.core.errors import InputError, MissingDataError
+from gmbm_utils.core.settings import DINOV2, DataSpec
+from gmbm_utils.core.workspace import Workspace
 from gmbm_utils.datasets import photos
-from gmbm_utils.errors import InputError, MissingDataError
+from gmbm_utils.datasets.registry import register_dataset
 
 TARGET = "Male"
 ATTRIBUTES = ("Wearing_Lipstick", "Heavy_Makeup")
@@ -59,10 +62,33 @@ def _official_partition(data: Path, names: pd.Index) -> np.ndarray:
     return parts.to_numpy().astype(int)
 
 
+@register_dataset("celeba", "CelebA", backbone="resnet18")
 def load(spec: DataSpec, workspace: Workspace) -> Dataset:
     """Split the whole table first, then keep the images that are on disk."""
-    table = attribute_table(workspace.data)
     columns = [spec.target or TARGET, *(spec.attributes or ATTRIBUTES)]
+    return _load(spec, workspace, columns, lambda used: photos.random_train_mask(len(used)))
+
+
+@register_dataset("celeba-blond", "CelebA blond hair", backbone=DINOV2, size=168, seeded=True)
+def load_blond(spec: DataSpec, workspace: Workspace) -> Dataset:
+    """Blond hair goes with women and with youth. A seeded quarter of the images is held out."""
+
+    def is_train(used: np.ndarray) -> np.ndarray:
+        mask = used.copy()
+        mask[used] = ~photos.seeded_share(int(used.sum()), 1 / 4, spec.seed)
+        return mask
+
+    columns = [spec.target or "Blond_Hair", *(spec.attributes or ("Male", "Young"))]
+    return _load(spec, workspace, columns, is_train)
+
+
+def _load(
+    spec: DataSpec,
+    workspace: Workspace,
+    columns: list[str],
+    train_mask: Callable[[np.ndarray], np.ndarray],
+) -> Dataset:
+    table = attribute_table(workspace.data)
     if unknown := [name for name in columns if name not in table]:
         raise InputError(f"CelebA has no attribute {unknown[0]}. Choose from {', '.join(table)}.")
     folder = _locate(workspace.data, _FOLDERS)
@@ -74,10 +100,11 @@ def load(spec: DataSpec, workspace: Workspace) -> Dataset:
     notes = [f"a sample: {used.sum():,} of {_IMAGES:,} images"] if used.sum() < _IMAGES else []
     if spec.official_partition:
         parts = _official_partition(workspace.data, table.index)
-        is_train, used = parts == 0, used & (parts != 1)
+        is_train = parts == 0
+        used &= parts != 1
         notes.append("official partition")
     else:
-        is_train = photos.random_train_mask(len(table))
+        is_train = train_mask(used)
     no_yes = ("no", "yes")
     schema = Schema(columns[0], no_yes, tuple(columns[1:]), (no_yes,) * len(columns[1:]))
     paths = [folder / name for name in table.index[used]]

@@ -4,10 +4,12 @@ from collections.abc import Callable
 
 import numpy as np
 
-from gmbm_utils.config import DataSpec, Workspace
-from gmbm_utils.data import Dataset, Images, Schema, Split, development_rows
+from gmbm_utils.core.dataset import Dataset, Images, Schema, Split, development_rows
+from gmbm_utils.core.files import digest
+from gmbm_utils.core.settings import DataSpec
+from gmbm_utils.core.workspace import Workspace
 from gmbm_utils.datasets.mnist import Digits, load_mnist, load_stand_in_digits
-from gmbm_utils.files import digest
+from gmbm_utils.datasets.registry import register_dataset
 
 UNBIASED_Q = 0.1
 # fmt: off
@@ -79,6 +81,8 @@ def source_digits(spec: DataSpec, workspace: Workspace) -> Digits:
     return load_stand_in_digits() if spec.stand_in else load_mnist(workspace.data, workspace.cache)
 
 
+@register_dataset("fb-cmnist", "FB-CMNIST", has_q=True, seeded=True)
+@register_dataset("tmp-mnist", "TMP-MNIST", has_q=True, seeded=True)
 def load(spec: DataSpec, workspace: Workspace) -> Dataset:
     """Training digits at the spec's q, and test digits whose attributes say nothing."""
     assert spec.q is not None

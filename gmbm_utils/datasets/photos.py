@@ -5,10 +5,11 @@ from pathlib import Path
 
 import numpy as np
 
-from gmbm_utils.config import DataSpec, Workspace
-from gmbm_utils.data import Dataset, Schema, Split
-from gmbm_utils.errors import InputError
-from gmbm_utils.images import cached_images
+from gmbm_utils.core.dataset import Dataset, Schema, Split
+from gmbm_utils.core.errors import InputError
+from gmbm_utils.core.images import cached_images
+from gmbm_utils.core.settings import DataSpec
+from gmbm_utils.core.workspace import Workspace
 
 
 def photo_dataset(
@@ -45,6 +46,11 @@ def random_train_mask(n: int) -> np.ndarray:
     mask = np.zeros(n, bool)
     mask[train_test_split(np.arange(n), train_size=0.7, random_state=42)[0]] = True
     return mask
+
+
+def seeded_share(n: int, share: float, seed: int) -> np.ndarray:
+    """A mask over n rows that holds for `share` of them."""
+    return np.random.default_rng(seed).permutation(n) < round(share * n)
 
 
 def first_existing(roots: Sequence[Path], candidates: Sequence[str]) -> Path | None:

@@ -1,29 +1,12 @@
-"""The methods by name. Each file holds one method beside its loss, as pure tensor functions."""
+"""One file a method. Every file here is imported, so a new one needs no other edit."""
 
-from gmbm_utils.methods.abil import ABIL, PretrainEncoders
+import pkgutil
+from importlib import import_module
+
 from gmbm_utils.methods.base import Context, Method
-from gmbm_utils.methods.bc_bb import BCBB
-from gmbm_utils.methods.end import EnD
-from gmbm_utils.methods.fairkl import FairKL
-from gmbm_utils.methods.flac import FLAC
-from gmbm_utils.methods.group_dro import GroupDRO
-from gmbm_utils.methods.gsft import GSFT
-from gmbm_utils.methods.logit_adjustment import LogitAdjustment
-from gmbm_utils.methods.plus import GMBMPlus
+from gmbm_utils.methods.registry import METHODS, register_method
 
-__all__ = ["METHODS", "Context", "Method"]
+__all__ = ["METHODS", "Context", "Method", "register_method"]
 
-METHODS: dict[str, type[Method]] = {
-    "erm": Method,
-    "bias-encoders": PretrainEncoders,
-    "abil": ABIL,
-    "badd": ABIL,
-    "gsft": GSFT,
-    "bc-bb": BCBB,
-    "end": EnD,
-    "flac": FLAC,
-    "fairkl": FairKL,
-    "group-dro": GroupDRO,
-    "logit-adjustment": LogitAdjustment,
-    "gmbm-plus": GMBMPlus,
-}
+for _module in pkgutil.iter_modules(__path__):
+    import_module(f"{__name__}.{_module.name}")

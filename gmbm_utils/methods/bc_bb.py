@@ -1,49 +1,54 @@
 """Bias-contrastive and bias-balanced learning (Hong and Yang, NeurIPS 2021)."""
 
+from dataclasses import dataclass
+
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from gmbm_utils.batches import SAMPLER_CAP, Batch, Feed
-from gmbm_utils.data import group_ids
-from gmbm_utils.methods.base import Context, cosines, same
-from gmbm_utils.methods.logit_adjustment import LogitAdjustment, adjusted_cross_entropy
-
-
-def bias_contrastive(features: Tensor, labels: Tensor, bias: Tensor, tau: float = 0.07) -> Tensor:
-    """Pull together images that share the label but not the bias value."""
-    scores = cosines(features) / tau
-    itself = torch.eye(len(scores), dtype=torch.bool, device=scores.device)
-    log_probability = scores - scores.masked_fill(itself, -torch.inf).logsumexp(1, keepdim=True)
-    positive = same(labels) & ~same(bias)
-    return -((log_probability * positive).sum(1) / positive.sum(1).clamp(min=1)).mean()
+from gmbm_utils.losses import adjusted_cross_entropy, bias_contrastive
+from gmbm_utils.methods.base import Context, Method
+from gmbm_utils.methods.logit_adjustment import LogitAdjustment
+from gmbm_utils.methods.priors import SAMPLER_CAP
+from gmbm_utils.methods.registry import register_method
+from gmbm_utils.models.feed import Batch, Feed
 
 
+@register_method("bc-bb", "BC+BB")
 class BCBB(LogitAdjustment):
     """A batch is the usual one, then two views of half as many images from BC's own sampler."""
+
+    @dataclass(frozen=True)
+    class Options(Method.Options):
+        weight: float = 100.0  # of BB, beside BC's 1
+
+    options: Options
+    grid = (0.01, 0.1, 1.0, 10.0, 100.0, 1000.0)
+    pretrained_defaults = {"weight": 0.1}
+    relative_cost = 2.0
+    splits_over_processes = False
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         train = context.dataset.train
-        groups = group_ids(np.column_stack([train.labels, train.biases]))
+        groups = train.groups()
         rarity = np.bincount(train.labels)[train.labels] / np.bincount(groups)[groups]
-        self._cumulative = torch.from_numpy(rarity.clip(max=SAMPLER_CAP * rarity.min()).cumsum())
+        cumulative = rarity.clip(max=SAMPLER_CAP * rarity.min()).cumsum()
+        self.cumulative = nn.Buffer(torch.from_numpy(cumulative), persistent=False)
 
     def draw(self, feed: Feed, index: Tensor) -> Batch:
-        points = torch.rand(len(index) // 2, dtype=torch.float64) * self._cumulative[-1]
-        extra = torch.searchsorted(self._cumulative, points).to(index.device)
+        points = torch.rand(len(index) // 2, dtype=torch.float64, device=index.device)
+        extra = torch.searchsorted(self.cumulative, points * self.cumulative[-1])
         return super().draw(feed, torch.cat([index, extra, extra]))
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
         features = self.classifier.backbone(batch.inputs)
-        usual, views = np.s_[: (len(features) + 1) // 2], np.s_[(len(features) + 1) // 2 :]
-        logits, prior = self.classifier.head(features[usual]), self.prior[batch.index[usual]]
-        balanced = adjusted_cross_entropy(logits, prior, batch.labels[usual])
-        contrastive = torch.stack(
-            [
-                bias_contrastive(features[views], batch.labels[views], b)
-                for b in batch.biases[views].T
-            ]
-        ).mean()
-        loss = self.options["weight"] * balanced + contrastive
+        usual = slice((len(features) + 1) // 2)
+        views = slice(usual.stop, None)
+        prior = self.prior[batch.index[usual]]
+        balanced = adjusted_cross_entropy(self.logits(features[usual]), prior, batch.labels[usual])
+        labels = batch.labels[views]
+        each = [bias_contrastive(features[views], labels, bias) for bias in batch.biases[views].T]
+        contrastive = torch.stack(each).mean()
+        loss = self.options.weight * balanced + contrastive
         return {"loss": loss, "main_loss": balanced, "penalty": contrastive}

@@ -1,25 +1,27 @@
 """EnD: entangling and disentangling (Tartaglione, Barbano and Grangetto, CVPR 2021)."""
 
+from dataclasses import dataclass
+from typing import Literal
+
 import torch
 from torch import Tensor
 
-from gmbm_utils.batches import Batch
-from gmbm_utils.methods.base import cosines, masked_mean, same
+from gmbm_utils.losses import end_terms
+from gmbm_utils.methods.registry import register_method
 from gmbm_utils.methods.regularised import Regularised
+from gmbm_utils.models.feed import Batch
 
 
-def end_terms(features: Tensor, labels: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:
-    """Disentangle images that share a bias value; entangle those that share only the label."""
-    similarity = cosines(features)
-    pairs = torch.ones_like(similarity, dtype=torch.bool).tril(-1)
-    same_bias = pairs & same(bias)
-    per_image = (similarity * same_bias).sum(1)
-    per_value = per_image.new_zeros(int(bias.max()) + 1).index_add(0, bias, per_image)
-    disentangle = per_value.abs().sum() / same_bias.sum().clamp(min=1)
-    return disentangle, masked_mean((1 - similarity) / 2, pairs & same(labels) & ~same_bias)
-
-
+@register_method("end", "EnD")
 class EnD(Regularised):
+    @dataclass(frozen=True)
+    class Options(Regularised.Options):
+        weight: float = 1.0
+        activation: Literal["tanh", "relu"] = "tanh"  # Tanh lets cosines be negative
+
+    grid = (0.1, 0.3, 1.0, 3.0, 10.0)
+    pretrained_defaults = {"weight": 0.1}
+    former_defaults = {"activation": "relu"}
     unit_features = True
 
     def regularisers(self, features: Tensor, batch: Batch) -> list[Tensor]:

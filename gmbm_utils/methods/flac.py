@@ -1,34 +1,32 @@
 """FLAC: suppressing attribute-class associations (Sarridis et al., TPAMI 2025)."""
 
-import torch.nn.functional as F
+from dataclasses import dataclass, replace
+
 from torch import Tensor
 
-from gmbm_utils.batches import Batch
-from gmbm_utils.methods.base import Context, masked_mean, same
+from gmbm_utils.core.settings import Option
+from gmbm_utils.losses import flac
+from gmbm_utils.methods.base import Context
+from gmbm_utils.methods.pipelines import Setup
+from gmbm_utils.methods.registry import register_method
 from gmbm_utils.methods.regularised import Regularised
+from gmbm_utils.methods.spec import RunSpec
+from gmbm_utils.models.feed import Batch
 
 
-def _kernel(features: Tensor) -> Tensor:
-    unit = F.normalize(features, dim=1)
-    gram = unit @ unit.T
-    lengths = gram.diagonal()
-    squared_distance = (lengths[:, None] + lengths - 2 * gram).clamp(min=0)
-    return 1 / (1 + (squared_distance + 1e-6).sqrt().sqrt())
-
-
-def flac(features: Tensor, bias_features: Tensor, labels: Tensor) -> Tensor:
-    """Make feature similarity follow bias dissimilarity, on pairs where label and bias disagree."""
-    bias, model = _kernel(bias_features), _kernel(features)
-    middle = (bias.max() + bias.min()) / 2
-    pairs = (same(labels) & (bias < middle)) | (~same(labels) & (bias > middle))
-    p, q = (
-        (scores / ((scores * pairs).sum(1, keepdim=True) + 1e-7)).where(pairs, 1.0)
-        for scores in (1 - bias, model)
-    )
-    return masked_mean((p - q) * (p.log() - q.log()), pairs)
-
-
+@register_method("flac", "FLAC")
 class FLAC(Regularised):
+    @dataclass(frozen=True)
+    class Options(Regularised.Options):
+        weight: float = 100.0
+
+    grid = (1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7)  # the authors' ratio on CelebA is 2e6
+    pretrained_defaults = {"weight": 1000.0}
+
+    @classmethod
+    def stages(cls, setup: Setup, **options: Option) -> RunSpec:
+        return replace(super().stages(setup, **options), parent=setup.encoders())
+
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self.encoders = self.inherited_encoders()

@@ -1,17 +1,15 @@
 """Group logit adjustment: the prior explains the shortcuts, so the network need not."""
 
-import torch.nn.functional as F
 from torch import Tensor, nn
 
-from gmbm_utils.batches import Batch, log_prior
+from gmbm_utils.losses import adjusted_cross_entropy
 from gmbm_utils.methods.base import Context, Method
+from gmbm_utils.methods.priors import log_prior
+from gmbm_utils.methods.registry import register_method
+from gmbm_utils.models.feed import Batch
 
 
-def adjusted_cross_entropy(logits: Tensor, prior: Tensor, labels: Tensor) -> Tensor:
-    """CE(z + log P(y | b), y). Predictions use the plain z."""
-    return F.cross_entropy(logits + prior, labels)
-
-
+@register_method("logit-adjustment", "Logit adjustment")
 class LogitAdjustment(Method):
     def __init__(self, context: Context) -> None:
         super().__init__(context)

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from matplotlib.patches import FancyBboxPatch
 
-from gmbm_utils.methods.gsft import residual
+from gmbm_utils.losses import residual
 from gmbm_utils.report.style import BLUE, GREEN, GREY, ORANGE, RED, Plot, label, panels
 
 

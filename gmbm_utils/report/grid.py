@@ -6,8 +6,8 @@ from typing import Any
 
 import pandas as pd
 
-from gmbm_utils.results import DATA_ONLY, Results
-from gmbm_utils.text import Table
+from gmbm_utils.core.table import Table
+from gmbm_utils.paper.results import DATA_ONLY, Results
 
 NOT_RUN = "not run"
 DATASET_TITLES = {

@@ -2,17 +2,17 @@
 
 from collections.abc import Iterator
 
-from gmbm_utils import catalogue
-from gmbm_utils.console import PREFIX
-from gmbm_utils.experiments import HARDEST_Q, PHOTOS
-from gmbm_utils.files import write_text
+from gmbm_utils.core.console import PREFIX
+from gmbm_utils.core.files import write_text
+from gmbm_utils.paper import variants
+from gmbm_utils.paper.plan import HARDEST_Q, PHOTOS
+from gmbm_utils.paper.results import Key, Results
+from gmbm_utils.paper.study import Study
 from gmbm_utils.report import diagrams, result_plots, run_plots, samples
 from gmbm_utils.report.claims import claims_page
 from gmbm_utils.report.grid import DATASET_TITLES, cell
 from gmbm_utils.report.style import Plot
 from gmbm_utils.report.tables import TABLES, table
-from gmbm_utils.results import Key, Results
-from gmbm_utils.study import Study
 
 # The gallery: each section's words, then its tables by name and its figures by file.
 _GALLERY = {
@@ -58,7 +58,7 @@ def _figures(study: Study, results: Results) -> Iterator[tuple[str, Plot]]:
     yield "accuracy_by_q", result_plots.accuracy_by_q(results)
     yield (
         "controls_bars",
-        result_plots.method_bars(results, ["erm", "abil", "gmbm", *catalogue.CONTROLS]),
+        result_plots.method_bars(results, ["erm", "abil", "gmbm", *variants.CONTROLS]),
     )
     yield "accuracy_against_cost", result_plots.accuracy_against_cost(results)
     yield "metrics_under_shift", result_plots.metrics_under_shift()
@@ -69,7 +69,7 @@ def _figures(study: Study, results: Results) -> Iterator[tuple[str, Plot]]:
         yield "abil_dynamics", run_plots.abil_dynamics(history, ("background", "foreground"), note)
 
     # The rest need this machine's runs and data. Without them, the stored files stay as they are.
-    found = {catalogue.title(name): study.cached_run(name) for name in ("erm", "gmbm", "gmbm-plus")}
+    found = {variants.title(name): study.cached_run(name) for name in ("erm", "gmbm", "gmbm-plus")}
     runs = {title: run for title, run in found.items() if run}
     if not runs:
         return
@@ -126,7 +126,7 @@ def announce(study: Study, *methods: str) -> None:
     results = study.results
     for method in methods:
         score = cell(results, "fb-cmnist", HARDEST_Q, method, "unbiased")
-        print(f"{PREFIX}Unbiased accuracy of {catalogue.title(method)} at q = 0.99: {score}")
+        print(f"{PREFIX}Unbiased accuracy of {variants.title(method)} at q = 0.99: {score}")
 
 
 def closing_words(study: Study) -> str:

@@ -4,8 +4,9 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from gmbm_utils import catalogue, theory
-from gmbm_utils.experiments import HARDEST_Q, HEADLINE
+from gmbm_utils.paper import theory, variants
+from gmbm_utils.paper.plan import HARDEST_Q, HEADLINE
+from gmbm_utils.paper.results import DATA_ONLY, Results
 from gmbm_utils.report import published
 from gmbm_utils.report.grid import provenance
 from gmbm_utils.report.style import (
@@ -19,7 +20,6 @@ from gmbm_utils.report.style import (
     label,
     panels,
 )
-from gmbm_utils.results import DATA_ONLY, Results
 
 
 def source_note(results: Results, detail: str) -> str:
@@ -31,7 +31,7 @@ def accuracy_by_q(results: Results) -> Plot:
     note = source_note(results, "Each small dot is one seed.")
     figure, (ours, theirs) = panels(1, 2, note=note, sharey=True, sharex=True)
     for method in HEADLINE:
-        style = METHOD_STYLES[method] | {"label": catalogue.title(method)}
+        style = METHOD_STYLES[method] | {"label": variants.title(method)}
         seeds = [results.values("fb-cmnist", q, method, "unbiased") for q in published.QS]
         if any(len(values) for values in seeds):
             ours.plot([values.mean() for values in seeds], **style)
@@ -58,7 +58,7 @@ def method_bars(results: Results, methods: Iterable[str]) -> Plot:
         axis.barh(y, values.mean(), color=METHOD_STYLES.get(name, {"color": "#BBBBBB"})["color"])
         axis.scatter(values, [y] * len(values), s=8, color="black", zorder=3)
         axis.text(values.max() + 1.5, y, f"{values.mean():.1f}", va="center", size=8)
-    axis.set_yticks(range(len(scores)), [catalogue.title(name) for name in scores])
+    axis.set_yticks(range(len(scores)), [variants.title(name) for name in scores])
     axis.set(xlim=(0, 105), ylim=(len(scores) - 0.4, -0.6))
     label(axis, x="unbiased accuracy (%)")
     return figure
@@ -76,7 +76,7 @@ def accuracy_against_cost(results: Results) -> Plot:
         )
         if len(score):
             style = METHOD_STYLES.get(method, {"color": colour, "marker": marker, "mfc": "white"})
-            name = f"{catalogue.title(method)} ({len(score)} seed{'s' * (len(score) > 1)})"
+            name = f"{variants.title(method)} ({len(score)} seed{'s' * (len(score) > 1)})"
             axis.plot(cost.mean(), score.mean(), ls="", ms=8, mew=1.5, label=name, **style)
     axis.set_xlim(0, 1.05 * axis.get_xlim()[1])
     axis.grid(alpha=0.25)

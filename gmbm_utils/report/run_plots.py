@@ -7,9 +7,9 @@ import pandas as pd
 import seaborn as sns
 from sklearn.manifold import TSNE
 
-from gmbm_utils.measures import outcomes
 from gmbm_utils.report.style import MARKERS, PALETTE, Plot, label, panels
-from gmbm_utils.store import Run
+from gmbm_utils.training.runs import Run
+from gmbm_utils.training.scores import outcomes
 
 
 def curves(histories: Mapping[str, Mapping[str, pd.Series]], note: str = "") -> Plot:

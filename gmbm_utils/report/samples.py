@@ -8,7 +8,7 @@ import pandas as pd
 import seaborn as sns
 from matplotlib.colors import LogNorm
 
-from gmbm_utils.data import Dataset, Split, cross_counts, group_ids
+from gmbm_utils.core.dataset import Dataset, Split, cross_counts, group_ids
 from gmbm_utils.metrics import conditional_entropy
 from gmbm_utils.report.style import Plot, label, panels
 

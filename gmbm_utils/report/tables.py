@@ -5,15 +5,16 @@ from dataclasses import replace
 
 import pandas as pd
 
-from gmbm_utils import catalogue, theory
-from gmbm_utils.config import check_choice
-from gmbm_utils.experiments import BASELINES, HARDEST_Q, HEADLINE, ON_TMP_MNIST
+from gmbm_utils.core.settings import check_choice
+from gmbm_utils.core.table import Table
+from gmbm_utils.methods.pipelines import PLUS_EPOCH_FACTOR
 from gmbm_utils.models import WIDTH
+from gmbm_utils.paper import theory, variants
+from gmbm_utils.paper.plan import BASELINES, HARDEST_Q, HEADLINE, ON_TMP_MNIST
+from gmbm_utils.paper.results import DATA_ONLY, Key, Results
 from gmbm_utils.report import published
 from gmbm_utils.report.grid import DATASET_TITLES, NOT_RUN, Line, grid
 from gmbm_utils.report.published import QS
-from gmbm_utils.results import DATA_ONLY, Key, Results
-from gmbm_utils.text import Table
 
 ATTRIBUTES = {
     "celeba": {"Wearing_Lipstick": "Lipstick", "Heavy_Makeup": "Makeup"},
@@ -22,7 +23,7 @@ ATTRIBUTES = {
 }
 _MAIN = ("erm", "badd", "gmbm")
 _ALL = ("erm", *BASELINES, "badd", "gmbm", "group-dro", "logit-adjustment", "gmbm-plus")
-_WEIGHTINGS = ("erm", "gmbm", *catalogue.WEIGHTINGS)
+_WEIGHTINGS = ("erm", "gmbm", *variants.WEIGHTINGS)
 _MABA = {
     "base": "Base, mean",
     "base_variance": "Base, variance",
@@ -31,11 +32,11 @@ _MABA = {
     "weighted": "Weighted, mean",
 }
 _ADDED = "GroupDRO, logit adjustment and GMBM+ are our additions."
-_LONGER = f"GMBM+ trains for {catalogue.PLUS_EPOCH_FACTOR} times the epochs of the others."
+_LONGER = f"GMBM+ trains for {PLUS_EPOCH_FACTOR} times the epochs of the others."
 
 
 def _methods(names: Iterable[str], **address: object) -> list[Line]:
-    return [Line(catalogue.title(name), {"method": name, **address}, name) for name in names]
+    return [Line(variants.title(name), {"method": name, **address}, name) for name in names]
 
 
 def _qs(**address: object) -> list[Line]:
@@ -81,7 +82,7 @@ def _maba(name: str, dataset: str, qs: Sequence[float | None]) -> Callable[[Resu
 
 
 def _sweep(name: str, penalty: str, caption: str) -> Callable[[Results], Table]:
-    weights = catalogue.SWEEP_WEIGHTS[penalty]
+    weights = variants.SWEEP_WEIGHTS[penalty]
     rows = [
         Line(f"q = {q:.2f}, β = {beta:g}", {"q": q, "beta": beta}, (q, beta))
         for q in QS
@@ -262,7 +263,7 @@ TABLES: dict[str, Callable[[Results], Table]] = {
         "s1",
         "Ablation: accuracy (%) on FB-CMNIST, CelebA (lipstick) and COCO (sports).",
         "Method",
-        _methods(["erm", "abil", *catalogue.WEIGHTINGS, "gmbm"]),
+        _methods(["erm", "abil", *variants.WEIGHTINGS, "gmbm"]),
         _ABLATION_COLUMNS,
     ),
     "s2": _metric_properties,
@@ -315,14 +316,14 @@ TABLES: dict[str, Callable[[Results], Table]] = {
     ),
     "controls": _ours(
         "Controls that the paper lacks: FB-CMNIST at q = 0.99.",
-        _methods(["erm", "abil", "gmbm", *catalogue.CONTROLS], q=HARDEST_Q),
+        _methods(["erm", "abil", "gmbm", *variants.CONTROLS], q=HARDEST_Q),
         _SCORES,
         "The recipe is the sampler, the augmentation and the one-cycle learning rate.",
     ),
     "plus": _ours(
         "GMBM+, its parts and its rivals: FB-CMNIST at q = 0.99.",
         _methods(
-            ["gmbm", "group-dro", "logit-adjustment", "gmbm-plus", *catalogue.PLUS_STUDY],
+            ["gmbm", "group-dro", "logit-adjustment", "gmbm-plus", *variants.PLUS_STUDY],
             q=HARDEST_Q,
         ),
         _SCORES,
@@ -342,7 +343,7 @@ TABLES: dict[str, Callable[[Results], Table]] = {
     ),
     "tuned_trunk": _ours(
         "CelebA with the trunk frozen, and with its last stage tuned (%).",
-        _methods(["erm", "gmbm", *catalogue.TUNED_TRUNK], dataset="celeba"),
+        _methods(["erm", "gmbm", *variants.TUNED_TRUNK], dataset="celeba"),
         [Line("Accuracy", {"metric": "accuracy"}), *_attribute_columns("celeba")],
         "The pairs do not share a recipe. The tuned one uses images of at most 96 pixels, and two "
         "epochs in its first stage.",

@@ -2,13 +2,13 @@
 
 import pandas as pd
 
-from gmbm_utils.experiments import PHOTOS
+from gmbm_utils.core.table import Table
+from gmbm_utils.paper.plan import PHOTOS
+from gmbm_utils.paper.results import Results
 from gmbm_utils.report import verdicts
 from gmbm_utils.report.claims import digits, photos, reasoning
 from gmbm_utils.report.claims.evidence import Claims, Evidence
 from gmbm_utils.report.grid import provenance
-from gmbm_utils.results import Results
-from gmbm_utils.text import Table
 
 _DIFFERENCES = """\
 A verdict describes our setup, and is not a finding that the authors' numbers are wrong. Outside the

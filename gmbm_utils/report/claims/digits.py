@@ -2,8 +2,8 @@
 
 import pandas as pd
 
-from gmbm_utils import catalogue
-from gmbm_utils.experiments import BASELINES, HARDEST_Q
+from gmbm_utils.paper import variants
+from gmbm_utils.paper.plan import BASELINES, HARDEST_Q
 from gmbm_utils.report import published, verdicts
 from gmbm_utils.report.claims.evidence import Claims, Evidence
 from gmbm_utils.report.published import QS
@@ -81,7 +81,7 @@ def stages(e: Evidence) -> Claims:
 
 def _lead_over_sweep(e: Evidence, penalty: str, q: float) -> Finding:
     """The runs share seed 0's first stage, so the spread between seeds does not apply."""
-    cells = [e.digits(name, q).get(0) for name in catalogue.SWEEPS if name.startswith(penalty)]
+    cells = [e.digits(name, q).get(0) for name in variants.SWEEPS if name.startswith(penalty)]
     ours = e.digits("gmbm", q).get(0)
     if ours is None or None in cells:
         return MISSING

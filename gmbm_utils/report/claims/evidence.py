@@ -7,11 +7,11 @@ from typing import TypeAlias
 
 import pandas as pd
 
-from gmbm_utils import catalogue
-from gmbm_utils.experiments import HARDEST_Q
+from gmbm_utils.paper import variants
+from gmbm_utils.paper.plan import HARDEST_Q
+from gmbm_utils.paper.results import Results
 from gmbm_utils.report.published import QS
 from gmbm_utils.report.verdicts import INCONCLUSIVE, MISSING, NOT_RUN, Finding, exceeds, together
-from gmbm_utils.results import Results
 
 Claims: TypeAlias = Iterator[tuple[str, Finding]]
 
@@ -46,7 +46,7 @@ class Evidence:
         if any(values.empty for values in scores.values()):
             return MISSING
         best = max(scores, key=lambda name: scores[name].mean())
-        name = f"q = {q}, over {catalogue.title(best)}"
+        name = f"q = {q}, over {variants.title(best)}"
         return exceeds(name, self.digits("gmbm", q), scores[best])
 
     def rises_with_q(self, method: str, metric: str) -> Finding:
@@ -60,7 +60,7 @@ class Evidence:
         def score(method: str) -> pd.Series:
             return sign * self.results.values(dataset, None, method, metric)
 
-        leads = [exceeds(catalogue.title(r), score("gmbm"), score(r), digits=2) for r in rivals]
+        leads = [exceeds(variants.title(r), score("gmbm"), score(r), digits=2) for r in rivals]
         return self.capped(dataset, together(leads))
 
     def capped(self, dataset: str, finding: Finding) -> Finding:

@@ -1,11 +1,11 @@
 """The claims about CelebA and COCO."""
 
-from gmbm_utils.experiments import BASELINES
+from gmbm_utils.paper.plan import BASELINES
+from gmbm_utils.paper.results import DATA_ONLY
 from gmbm_utils.report import published
 from gmbm_utils.report.claims.evidence import Claims, Evidence
 from gmbm_utils.report.grid import DATASET_TITLES
 from gmbm_utils.report.verdicts import MISSING, exceeds, fact, together
-from gmbm_utils.results import DATA_ONLY
 
 
 def photographs(e: Evidence) -> Claims:

@@ -1,6 +1,6 @@
 """The claims that need no training: derivations, and the paper's agreement with itself."""
 
-from gmbm_utils import theory
+from gmbm_utils.paper import theory
 from gmbm_utils.report import published
 from gmbm_utils.report.claims.evidence import Claims
 from gmbm_utils.report.verdicts import fact

@@ -1,0 +1,202 @@
+"""The one image reader: any picture that Pillow decodes, as upright RGB bytes."""
+
+import json
+import warnings
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+from typing import TypeAlias, TypeVar
+
+import numpy as np
+from PIL import ExifTags, Image, PngImagePlugin, UnidentifiedImageError
+
+from gmbm_utils.core.dataset import Files, Images
+from gmbm_utils.core.disk_array import cached_array
+from gmbm_utils.core.errors import InputError
+from gmbm_utils.core.files import digest, file_digest
+from gmbm_utils.core.machine import cores
+from gmbm_utils.core.memo import open_memo
+
+MOST_PIXELS = 178_956_970  # where Pillow stops, too
+SIXTEEN_BITS = (0.0, 65535.0)
+_CHUNK = 256
+_DECODER_VERSION = 1
+_FAULTS_SHOWN = 10
+_TWELVE_BITS = 4096
+_UPRIGHT = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT, 3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM, 5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270, 7: Image.Transpose.TRANSVERSE, 8: Image.Transpose.ROTATE_90,
+}  # fmt: skip
+# Scanners and editors write more than Pillow's megabyte of compressed metadata.
+PngImagePlugin.MAX_TEXT_CHUNK = PngImagePlugin.MAX_TEXT_MEMORY
+
+Window: TypeAlias = tuple[float, float] | None  # black and white, in pictures of over 8 bits
+_Result = TypeVar("_Result")
+
+
+class _Unreadable(InputError):
+    """A picture that is whole, but that we cannot show faithfully."""
+
+
+def open_upright(path: Path, draft: int | None = None) -> Image.Image:
+    """`draft` lets a large JPEG decode at a fraction of its size, but no less than twice this."""
+    with Image.open(path) as image:
+        if image.width * image.height > MOST_PIXELS:
+            raise Image.DecompressionBombError
+        if draft:
+            image.draft(None, (2 * draft, 2 * draft))
+        image.load()
+        # Pillow's own exif_transpose writes the tags back, which fails if one is mistyped.
+        turn = _UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+        return image if turn is None else image.transpose(turn)
+
+
+def is_deep(image: Image.Image) -> bool:
+    """Whether its pixels have more than 8 bits, which Pillow's conversion would clip."""
+    return image.mode == "F" or image.mode.startswith("I")
+
+
+def to_rgb(image: Image.Image, window: Window = None) -> Image.Image:
+    if is_deep(image):
+        image = _to_eight_bits(np.asarray(image), window)
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image.convert("RGB")
+
+
+def _to_eight_bits(values: np.ndarray, window: Window) -> Image.Image:
+    if not np.isfinite(values).all():
+        raise _Unreadable("has pixels that are not numbers; fill them in")
+    low, high = float(values.min()), float(values.max())
+    if window is None and not (
+        values.dtype.kind != "f" and low >= 0 and _TWELVE_BITS <= high < 2**16
+    ):
+        raise _Unreadable(
+            f"has pixels from {low:g} to {high:g}, and no scale for them is known; save it with 8 bits"
+        )
+    black, white = window or SIXTEEN_BITS
+    scaled = ((values.astype(np.float64) - black) / ((white - black) / 255)).round().clip(0, 255)
+    if low < high and scaled.min() == scaled.max():
+        raise _Unreadable(
+            f"has pixels from {low:g} to {high:g}, which are blank on the scale from {black:g} to {white:g}"
+        )
+    return Image.fromarray(scaled.astype(np.uint8))
+
+
+def read_image(
+    path: Path, size: int, window: Window = None, resample: str = "bilinear", draft: bool = False
+) -> np.ndarray:
+    """Upright RGB bytes [size, size, 3]. The whole picture is resized; nothing is cropped."""
+    image = to_rgb(open_upright(path, size if draft else None), window)
+    return np.asarray(image.resize((size, size), Image.Resampling[resample.upper()]))
+
+
+def attempt(read: Callable[[Path], _Result], path: Path) -> _Result | str:
+    """What `read` gives, or a line that names the file and its fault."""
+    try:
+        return read(path)
+    except FileNotFoundError:
+        fault = "missing"
+    except _Unreadable as error:
+        fault = str(error)
+    except Image.DecompressionBombError:
+        fault = f"too large: the limit is {MOST_PIXELS:,} pixels; shrink it"
+    except (IsADirectoryError, PermissionError) as error:
+        fault = str(error.strerror).lower()
+    except UnidentifiedImageError:
+        fault = "cut short or not an image" if path.stat().st_size else "empty"
+        if path.suffix.lower() in (".heic", ".heif", ".dcm"):
+            fault = f"{path.suffix[1:].upper()} is not supported; convert it to PNG or JPEG"
+    except (OSError, ValueError, SyntaxError, EOFError) as error:
+        fault = f"cut short or not an image ({error})"
+        if "MAX_TEXT" in str(error):
+            fault = "its metadata is over the limit of 64 MB; save it without"
+    return f"{path}: {fault}"
+
+
+def attempt_in_chunks(
+    read: Callable[[Path], _Result], paths: Sequence[Path], chunk: int = _CHUNK
+) -> Iterator[list[_Result | str]]:
+    """`attempt` on every core. The next chunk is read while the caller works on this one."""
+    warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+    pending: deque[list[Future[_Result | str]]] = deque()
+    with ThreadPoolExecutor(cores()) as pool:
+        for start in range(0, len(paths), chunk):
+            pending.append(
+                [pool.submit(attempt, read, path) for path in paths[start : start + chunk]]
+            )
+            if len(pending) > 1:
+                yield [job.result() for job in pending.popleft()]
+        for jobs in pending:
+            yield [job.result() for job in jobs]
+
+
+def unreadable(
+    faults: Sequence[str], total: int, remedy: str = "Replace or remove them"
+) -> InputError:
+    return InputError(
+        f"{len(faults):,} of {total:,} images cannot be read. {remedy}:{listed(faults)}"
+    )
+
+
+def listed(faults: Sequence[str]) -> str:
+    lines = list(faults[:_FAULTS_SHOWN])
+    if len(faults) > len(lines):
+        lines.append(f"and {len(faults) - len(lines):,} more")
+    return "".join(f"\n  {line}" for line in lines)
+
+
+def read_chunks(paths: Sequence[Path], size: int, window: Window = None) -> Iterator[np.ndarray]:
+    """Decode in order, a chunk at a time. If any file is bad, raise one error that counts all."""
+    faults: list[str] = []
+    for decoded in attempt_in_chunks(partial(read_image, size=size, window=window), paths):
+        faults += [item for item in decoded if isinstance(item, str)]
+        if not faults:
+            yield np.stack(decoded)
+    if faults:
+        raise unreadable(faults, len(paths))
+
+
+def cached_images(paths: Sequence[Path], size: int, cache: Path, window: Window = None) -> Images:
+    """The files as `Images`. Their bytes key the cache, so a copied dataset keeps its runs."""
+    parts = [_DECODER_VERSION, size, digest(content_digests(paths, cache))]
+    fingerprint = digest(*parts, window) if window else digest(*parts)
+    target = cache / f"pixels-{fingerprint}.bin"
+    return Images(
+        fingerprint,
+        lambda: cached_array(target, lambda: read_chunks(paths, size, window)),
+        Files(paths, size, window),
+    )
+
+
+def content_digests(paths: Iterable[Path], cache: Path) -> list[str]:
+    """Each file's SHA-256, read again only if its size or times have changed.
+
+    It is empty for a file that cannot be opened, whose fault is named when it is decoded.
+    """
+    digests, new = [], []
+    with open_memo(cache / "digests.sqlite") as memo:
+        for path in paths:
+            try:
+                status = path.stat()
+                stamp = [
+                    str(path.absolute()),
+                    status.st_size,
+                    status.st_mtime_ns,
+                    status.st_ctime_ns,
+                ]
+                key = json.dumps(stamp)
+                if not (known := memo.get(key)):
+                    known = file_digest(path).encode()
+                    new.append((key, known))
+                digests.append(known.decode())
+            except (OSError, ValueError):
+                digests.append("")
+            if len(new) == 20 * _CHUNK:
+                memo.put(new)
+                new.clear()
+        memo.put(new)
+    return digests

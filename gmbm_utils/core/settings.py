@@ -1,0 +1,115 @@
+"""Settings: the data, the network and the recipe of a run."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from gmbm_utils.core.errors import InputError
+
+Option = str | int | float | bool
+
+RESNETS = ("resnet18", "resnet34", "resnet50")
+DINOV2 = "facebook/dinov2-small"
+GIVEN_EMBEDDINGS = "embeddings"  # the backbone of a user who has features already
+_CHOICES = {
+    "augment": ("warp", "warp-jitter", "mirror", "none"),
+    "schedule": ("one-cycle", "steps", "constant"),
+    "backbone": ("small", "release", *RESNETS, DINOV2, "timm/NAME"),
+}
+ALL_STAGES = 5  # a ResNet's stem and its four stages
+
+
+def check_choice(name: str, value: object, choices: Any = None) -> None:
+    choices = _CHOICES[name] if choices is None else choices
+    if value not in choices:
+        raise InputError(f"{name} cannot be {value!r}. Choose from {', '.join(map(str, choices))}.")
+
+
+def check_whole(name: str, value: object, least: int, most: int | None = None) -> None:
+    if (
+        isinstance(value, bool)
+        or not isinstance(value, int)
+        or not least <= value <= (most or value)
+    ):
+        span = f"from {least} to {most}" if most else f"of at least {least}"
+        raise InputError(f"{name} must be a whole number {span}, not {value!r}.")
+
+
+@dataclass(frozen=True)
+class DataSpec:
+    name: str
+    q: float | None = None  # digits: the share of each class that has its own colours
+    seed: int = 0  # digits: which samples get which colours
+    limit: int | None = None  # at most this many images
+    development: bool = False  # score on a tenth of the training data, not on the test set
+    stand_in: bool = False  # digits: scikit-learn's, for tests
+    size: int = 28
+    target: str = ""  # CelebA
+    attributes: tuple[str, ...] = ()  # CelebA
+    official_partition: bool = False  # CelebA
+    strict_captions: bool = False  # COCO
+    known_share: float = 1.0  # the share of training rows whose attributes are shown
+
+    def __post_init__(self) -> None:
+        if self.q is not None and not (isinstance(self.q, int | float) and 0 <= self.q <= 1):
+            raise InputError(f"q must be a number from 0 to 1, not {self.q!r}.")
+        check_whole("size", self.size, 28, 1024)
+
+
+@dataclass(frozen=True)
+class Network:
+    name: str = "small"
+    weights: str = ""  # pretrained networks: a model hub name or a local file
+    tuned_stages: int = 0  # ResNets: counted from the last
+    width: int = 0  # of the embeddings, where the name does not tell it
+
+    def __post_init__(self) -> None:
+        if not self.embeds:
+            check_choice("backbone", self.name)
+        check_whole("tuned stages", self.tuned_stages, 0, ALL_STAGES)
+        if not self.pretrained and (self.weights or self.tuned_stages):
+            raise InputError(
+                f"The {self.name} backbone is not pretrained. Drop that option or use a ResNet."
+            )
+        if self.embeds and self.tuned_stages:
+            raise InputError(f"{self.name} stays frozen. To tune stages, use {RESNETS[0]}.")
+        if self.name in RESNETS and not self.weights:
+            object.__setattr__(self, "weights", f"timm/{self.name}.a1_in1k")
+
+    @property
+    def embeds(self) -> bool:
+        """Whether training reads one cached vector an image, and never the pixels."""
+        return self.name in (DINOV2, GIVEN_EMBEDDINGS) or self.name.startswith(("timm/", "custom/"))
+
+    @property
+    def pretrained(self) -> bool:
+        return self.embeds or self.name in RESNETS
+
+    @property
+    def has_frozen_trunk(self) -> bool:
+        return self.pretrained and self.tuned_stages < ALL_STAGES
+
+    @property
+    def reads_vectors(self) -> bool:
+        """Whether the whole trunk is frozen, so that a linear head can stand on it."""
+        return self.pretrained and self.tuned_stages == 0
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How to optimise. Methods in one table share one recipe."""
+
+    epochs: int = 6
+    learning_rate: float = 1e-2
+    schedule: str = "one-cycle"
+    batch_size: int = 128
+    weight_decay: float = 0.0
+    sampler: bool = True
+    augment: str = "warp"
+    # The thread count changes how sums round, so it is a setting. 0 means every core.
+    threads: int = 1
+
+    def __post_init__(self) -> None:
+        check_whole("epochs", self.epochs, 1)
+        check_whole("batch size", self.batch_size, 2)
+        check_choice("schedule", self.schedule)
+        check_choice("augment", self.augment)

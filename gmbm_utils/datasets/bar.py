@@ -1,0 +1,31 @@
+"""BAR, Biased Action Recognition: six actions, each trained in one kind of place."""
+
+import numpy as np
+
+from gmbm_utils.core.dataset import Dataset, Schema
+from gmbm_utils.core.errors import MissingDataError
+from gmbm_utils.core.settings import DINOV2, DataSpec
+from gmbm_utils.core.workspace import Workspace
+from gmbm_utils.datasets import photos
+from gmbm_utils.datasets.registry import register_dataset
+
+
+@register_dataset("bar", "BAR", backbone=DINOV2, size=168)
+def load(spec: DataSpec, workspace: Workspace) -> Dataset:
+    """The official split. The places are not labelled, and every test image has an unusual one."""
+    for root in photos.search_roots(workspace.data, "bar"):
+        train, test = (sorted((root / part).glob("*_*.jpg")) for part in ("train", "test"))
+        if train and test:
+            break
+    else:
+        raise MissingDataError(
+            f"BAR is not in {workspace.data / 'bar'}. Put the train/ and test/ folders of "
+            "https://github.com/alinlab/BAR there."
+        )
+    paths = train + test
+    actions, labels = np.unique(
+        [path.stem.rpartition("_")[0] for path in paths], return_inverse=True
+    )
+    schema = Schema("action", tuple(actions.tolist()), (), ())
+    is_train = np.arange(len(paths)) < len(train)
+    return photos.photo_dataset(spec, workspace, schema, paths, labels[:, None], is_train, [])

@@ -1,0 +1,25 @@
+"""BAdd (Sarridis et al., 2024): add the plain mean of frozen encoders' features."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from gmbm_utils.core.settings import Option
+from gmbm_utils.methods.abil import ABIL
+from gmbm_utils.methods.pipelines import Setup
+from gmbm_utils.methods.registry import register_method
+from gmbm_utils.methods.spec import RunSpec
+
+
+@register_method("badd", "BAdd")
+class BAdd(ABIL):
+    @dataclass(frozen=True)
+    class Options(ABIL.Options):
+        fusion: Literal["mean"] = "mean"
+        encoders: Literal["frozen"] = "frozen"
+
+    relative_cost = 1.3
+
+    @classmethod
+    def stages(cls, setup: Setup, **options: Option) -> RunSpec:
+        """It gets GMBM's second stage, with no penalty."""
+        return setup.tuned(setup.base.using(cls.name, setup.encoders(), **options), weight=0.0)

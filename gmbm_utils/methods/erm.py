@@ -1,0 +1,9 @@
+"""Empirical risk minimisation: plain cross-entropy, under the shared recipe."""
+
+from gmbm_utils.methods.base import Method
+from gmbm_utils.methods.registry import register_method
+
+
+@register_method("erm", "ERM")
+class ERM(Method):
+    relative_cost = 1.0

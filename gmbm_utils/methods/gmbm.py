@@ -1,0 +1,28 @@
+"""GMBM, the paper's method: ABIL, then GSFT."""
+
+from dataclasses import dataclass, fields, replace
+
+from gmbm_utils.core.settings import Option
+from gmbm_utils.methods.abil import ABIL
+from gmbm_utils.methods.gsft import GSFT
+from gmbm_utils.methods.pipelines import Setup
+from gmbm_utils.methods.registry import register_method
+from gmbm_utils.methods.spec import RunSpec
+
+
+@register_method("gmbm", "GMBM")
+class GMBM(GSFT):
+    @dataclass(frozen=True)
+    class Options(GSFT.Options, ABIL.Options):
+        """Those of both stages."""
+
+    @classmethod
+    def stages(cls, setup: Setup, **options: Option) -> RunSpec:
+        names = {field.name for field in fields(ABIL.Options)}
+        first = setup.abil(**{name: x for name, x in options.items() if name in names})
+        second = {name: x for name, x in options.items() if name not in names}
+        second.setdefault("weight", setup.penalty_weight)
+        # A subclass brings a second stage of its own.
+        return replace(
+            setup.tuned(first), method="gsft" if cls is GMBM else cls.name, options=second
+        )

@@ -1,0 +1,175 @@
+"""From a dataset to batches on the device: inputs and their augmentation."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from gmbm_utils.core.dataset import Dataset, Split
+from gmbm_utils.core.disk_array import DiskArray, cached_array
+from gmbm_utils.core.files import digest
+from gmbm_utils.core.settings import Network
+from gmbm_utils.models import devices
+from gmbm_utils.models.classifier import frozen_trunk, normalise
+from gmbm_utils.models.embeddings import embeddings_of
+from gmbm_utils.models.resnet import TRUNK_VERSION
+from gmbm_utils.models.weights import weights_digest
+
+RESIDENT_BYTES = 256 << 20  # on a CPU, larger arrays are read from disk a batch at a time
+_RESIDENT_SHARE = 0.5  # of a GPU's free memory
+_MAX_ROTATION = math.radians(17)
+_MAX_ZOOM = 0.15
+_MAX_SHIFT = 2 / 28
+
+
+@dataclass(frozen=True)
+class Batch:
+    inputs: Tensor
+    labels: Tensor
+    biases: Tensor
+    index: Tensor  # positions in the training split
+
+
+def warp(images: Tensor) -> Tensor:
+    """Rotate, zoom and shift each square image at random. No colour is changed."""
+    angle, zoom, across, down = torch.rand(4, len(images), device=images.device) * 2 - 1
+    angle = angle * _MAX_ROTATION
+    zoom = 1 + zoom * _MAX_ZOOM
+    cos, sin = angle.cos() * zoom, angle.sin() * zoom
+    matrices = torch.stack([cos, -sin, across * 2 * _MAX_SHIFT, sin, cos, down * 2 * _MAX_SHIFT], 1)
+    size = images.shape[-1]
+    grid = matrices.view(-1, 3) @ _unit_grid(size, images.device)
+    grid = grid.view(-1, 2, size, size).permute(0, 2, 3, 1)
+    warped = F.grid_sample(images, grid, padding_mode="border", align_corners=False)
+    return warped.contiguous(memory_format=torch.channels_last)
+
+
+def jitter(images: Tensor) -> Tensor:
+    """Turn each image's hue by any angle, and vary its saturation, contrast and brightness.
+
+    No method gets this but a control: on coloured digits it uses knowledge of the bias.
+    """
+    turn, saturation, contrast, brightness = torch.rand(
+        4, len(images), 1, 1, 1, device=images.device
+    )
+    grey = images.mean(1, keepdim=True)
+    across = (images.roll(1, 1) - images.roll(-1, 1)) / math.sqrt(3)
+    colour = (images - grey) * (turn * math.tau).cos() + across * (turn * math.tau).sin()
+    varied = (grey + colour * (0.6 + 0.8 * saturation)) * (0.6 + 0.8 * contrast)
+    return (varied + 0.8 * brightness - 0.4).contiguous(memory_format=torch.channels_last)
+
+
+@lru_cache
+def _unit_grid(size: int, device: torch.device) -> Tensor:
+    centres = (torch.arange(size, device=device) * 2 + 1) / size - 1
+    y, x = torch.meshgrid(centres, centres, indexing="ij")
+    return torch.stack([x, y, torch.ones_like(x)]).view(3, -1)
+
+
+class Rows:
+    """An array's rows on the device: resident there if they fit, else streamed from disk."""
+
+    def __init__(self, array: np.ndarray | DiskArray, device: torch.device) -> None:
+        self._device = device
+        self._source: Tensor | np.ndarray | DiskArray = array
+        on_gpu = device.type == "cuda"
+        room = _RESIDENT_SHARE * devices.free_memory(device) if on_gpu else RESIDENT_BYTES
+        if type(array) is np.ndarray and not on_gpu:
+            self._source = torch.from_numpy(array)
+        elif array.nbytes <= room:
+            # Copied in parts, so that the host never holds what only the GPU has room for.
+            first = torch.from_numpy(array[np.arange(1)])
+            self._source = first.new_empty(array.shape, device=device)
+            for rows in torch.arange(len(array)).split(1024):
+                self._source[rows] = torch.from_numpy(array[rows.numpy()]).to(device)
+
+    def __getitem__(self, rows: Tensor) -> Tensor:
+        if not isinstance(self._source, Tensor):
+            return torch.from_numpy(self._source[rows.cpu().numpy()]).to(self._device)
+        return self._source.index_select(0, rows.to(self._device))
+
+
+class Feed:
+    """A dataset as a network reads it: normalised pixels, or its frozen trunk's cached output."""
+
+    def __init__(
+        self, dataset: Dataset, network: Network, cache: Path, device: torch.device
+    ) -> None:
+        self.dataset = dataset
+        self.network = network
+        self.cache = cache
+        self.device = device
+        self._rows: Rows | None = None
+        self._train = [torch.from_numpy(a).to(device) for a in dataset.train.columns()]
+
+    def inputs(self, rows: Tensor, augment: str = "none") -> Tensor:
+        if self._rows is None:
+            self._rows = Rows(self._source(), self.device)
+        if self.network.embeds:
+            return self._rows[rows].float()
+        if self.network.has_frozen_trunk:
+            # Only an image and its mirror are cached, so mirroring is the one augmentation.
+            views = 0 if augment == "none" else torch.randint(2, rows.shape, device=rows.device)
+            return self._rows[2 * rows + views].float()
+        images = normalise(self._rows[rows], self.network)
+        if augment == "mirror":
+            mirrored = torch.rand(len(images), 1, 1, 1, device=self.device) < 0.5
+            return torch.where(mirrored, images.flip(3), images)
+        if augment == "warp-jitter":
+            return jitter(warp(images))
+        return warp(images) if augment == "warp" else images
+
+    def batch(self, index: Tensor, augment: str, inputs: Tensor | None = None) -> Batch:
+        rows, labels, biases = (column[index] for column in self._train)
+        return Batch(
+            self.inputs(rows, augment) if inputs is None else inputs, labels, biases, index
+        )
+
+    def in_order(self, split: Split) -> Iterator[Tensor]:
+        for rows in torch.from_numpy(split.rows).split(128):
+            yield self.inputs(rows)
+
+    def vectors(self, split: Split) -> Tensor:
+        """A vector for each image, on the CPU: the frozen trunk's, or else a thumbnail's values."""
+        chunks = self.in_order(split)
+        if not self.network.reads_vectors:
+            chunks = (F.adaptive_avg_pool2d(x, 7 if x.shape[1] == 3 else 1) for x in chunks)
+        return torch.cat([chunk.flatten(1).cpu() for chunk in chunks])
+
+    def of(self, dataset: Dataset) -> "Feed":
+        """A feed of other rows or attributes of the same images, which are not loaded again."""
+        feed = Feed(dataset, self.network, self.cache, self.device)
+        feed._rows = self._rows
+        return feed
+
+    def _source(self) -> np.ndarray | DiskArray:
+        if self.network.embeds:
+            return embeddings_of(self.dataset.images, self.network, self.cache, self.device)
+        return self._trunk_output() if self.network.has_frozen_trunk else self.dataset.images.array
+
+    def _trunk_output(self) -> DiskArray:
+        @torch.no_grad()
+        def chunks() -> Iterator[np.ndarray]:
+            trunk = devices.to_device(frozen_trunk(self.network), self.device)
+            pixels = self.dataset.images.array
+            for start in range(0, len(pixels), 16):
+                chunk = pixels[np.arange(start, min(start + 16, len(pixels)))]
+                images = normalise(torch.from_numpy(chunk).to(self.device), self.network)
+                both = torch.stack([trunk(images), trunk(images.flip(3))], dim=1)
+                yield both.flatten(0, 1).half().cpu().numpy()
+
+        name = digest(
+            self.dataset.images.fingerprint,
+            self.network.tuned_stages,
+            weights_digest(self.network.weights),
+            TRUNK_VERSION,
+        )
+        # Other workers only wait for this cache, so it may take every core.
+        with devices.isolated(self.device, threads=0):
+            return cached_array(self.cache / f"trunk-{name}.bin", chunks)

@@ -1,0 +1,65 @@
+"""ResNets, cut into a frozen trunk and the stages that train."""
+
+import copy
+from collections import OrderedDict
+from functools import lru_cache
+
+import torch
+from torch import Tensor, nn
+
+from gmbm_utils.core.settings import ALL_STAGES, Network
+from gmbm_utils.models.weights import read_weights, weights_file, wrong_weights
+
+TRUNK_VERSION = 1  # raise it when the frozen trunk computes something else, to drop cached outputs
+
+
+class _PoolBothSides(nn.Module):
+    """Pool the last stage's input and its output: frozen, the two carry more than either."""
+
+    def __init__(self, stage: nn.Module) -> None:
+        super().__init__()
+        self.stage = stage
+
+    def forward(self, maps: Tensor) -> Tensor:
+        return torch.cat([maps.mean((2, 3)), self.stage(maps).mean((2, 3))], dim=1)
+
+
+def last_channels(network: Network) -> int:
+    return 2048 if network.name == "resnet50" else 512
+
+
+def frozen_stages(network: Network, pretrained: bool = True) -> list[nn.Module]:
+    return _stages(network, pretrained)[: ALL_STAGES - network.tuned_stages]
+
+
+def tuned_stages(network: Network, pretrained: bool = True) -> list[nn.Module]:
+    if not network.tuned_stages:
+        return []
+    return _stages(network, pretrained)[-network.tuned_stages :]
+
+
+def _stages(network: Network, pretrained: bool = True) -> list[nn.Module]:
+    resnet = copy.deepcopy(_resnet(network.name, network.weights if pretrained else None))
+    stem = OrderedDict(
+        (name, getattr(resnet, name)) for name in ("conv1", "bn1", "relu", "maxpool")
+    )
+    *early, last = (resnet.get_submodule(f"layer{number}") for number in range(1, 5))
+    return [nn.Sequential(stem), *early, _PoolBothSides(last) if network.has_frozen_trunk else last]
+
+
+@lru_cache(maxsize=1)
+def _resnet(name: str, weights: str | None) -> nn.Module:
+    import torchvision
+
+    # Whether this call is cached must not change the random numbers that follow it.
+    with torch.random.fork_rng(devices=[]):
+        resnet = torchvision.models.get_model(name, weights=None)
+    del resnet.fc
+    if weights is not None:
+        weights_file(weights)  # a failed download has a message of its own
+        try:
+            state = read_weights(weights)
+            resnet.load_state_dict({k: v for k, v in state.items() if not k.startswith("fc.")})
+        except Exception as error:  # each format and each mismatch has its own exception
+            raise wrong_weights(weights, name, error) from error
+    return resnet

@@ -1,0 +1,1 @@
+"""Users' own tables and images: `fit`, `predict`, `discover` and `audit`."""

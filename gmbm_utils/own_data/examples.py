@@ -1,0 +1,46 @@
+"""Example inputs for `fit` and `audit`, in the form that users bring their own."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from PIL import Image
+
+from gmbm_utils.core.dataset import Dataset, Schema, Split
+from gmbm_utils.core.files import write_text
+from gmbm_utils.core.table import to_csv
+
+_WORDS = "zero one two three four five six seven eight nine".split()
+_COLOURS = {
+    "background": "red green blue yellow magenta cyan orange pink purple grey".split(),
+    "foreground": "green blue yellow magenta cyan orange pink purple black red".split(),
+}
+
+
+def digit_table(schema: Schema, split: Split) -> pd.DataFrame:
+    """FB-CMNIST's labels and colours, in words."""
+    colours = {
+        a: np.array(_COLOURS[a])[split.biases[:, j]] for j, a in enumerate(schema.attributes)
+    }
+    return pd.DataFrame({"digit": digit_words(split.labels), **colours})
+
+
+def digit_words(codes: np.ndarray) -> np.ndarray:
+    return np.array(_WORDS)[codes]
+
+
+def write_image_table(dataset: Dataset, folder: Path, images: int = 4000) -> Path:
+    """Write some of FB-CMNIST as PNG files beside a table that lists them, and return the table."""
+    (folder / "images").mkdir(parents=True, exist_ok=True)
+    parts = []
+    for name, split in (
+        ("train", dataset.train.sample(images * 3 // 4)),
+        ("test", dataset.test.sample(images // 4)),
+    ):
+        files = [f"images/{dataset.images.fingerprint[:6]}-{row}.png" for row in split.rows]
+        for file, pixels in zip(files, dataset.images.array[split.rows], strict=True):
+            if not (folder / file).exists():  # a rewritten file would make `fit` train again
+                Image.fromarray(pixels).save(folder / file)
+        parts.append(digit_table(dataset.schema, split).assign(file=files, split=name))
+    write_text(folder / "table.csv", to_csv(pd.concat(parts)))
+    return folder / "table.csv"

@@ -1,0 +1,193 @@
+"""Which runs a profile asks for, in parts that can be trained one at a time."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+
+from gmbm_utils.core.settings import DataSpec, Network, Option
+from gmbm_utils.core.view import View
+from gmbm_utils.datasets import benchmark
+from gmbm_utils.methods import METHODS
+from gmbm_utils.methods.pipelines import Setup
+from gmbm_utils.methods.spec import RunSpec
+from gmbm_utils.paper import variants
+from gmbm_utils.paper.profiles import PROFILES, Profile
+from gmbm_utils.paper.results import Key
+
+HARDEST_Q = 0.99
+DIGITS = ("fb-cmnist", "tmp-mnist")
+PHOTOS = ("celeba", "coco")  # the paper's
+OUR_PHOTOS = ("utkface", "celeba-blond")
+HEADLINE = ("erm", "bc-bb", "badd", "gmbm", "gmbm-plus")
+BASELINES = ("bc-bb", "end", "flac", "fairkl")
+ON_TMP_MNIST = ("erm", "logit-adjustment", "gmbm", "plus-short", "gmbm-long", "gmbm-plus")
+ON_PHOTOS = (
+    "erm",
+    "erm-sampler",
+    *BASELINES,
+    "badd",
+    "abil",
+    "gmbm",
+    "group-dro",
+    "logit-adjustment",
+)
+LINEAR_HEADS = ("erm-linear", "dfr", "auto")
+WITHOUT_LABELS = ("lff", "xrm", "unlabelled")
+PARTS = (
+    "abil", "gsft", "baselines", "ablations", "plus", "celeba", "coco", "latent",
+    "photographs", "unlabelled",
+)  # fmt: skip
+SEARCH_GRID = View(lambda: {name: kind.grid for name, kind in METHODS.items() if kind.grid})
+_EMBEDDING_SIZE = 168
+_SEEDS_WHEN_CLOSE = 5
+# On FB-CMNIST at q = 0.99, these lie within a few points of GMBM.
+_CLOSE = (
+    "abil", "gmbm", "badd", "bc-bb", "logit-adjustment", *variants.WEIGHTINGS,
+    *variants.GSFT_READINGS,
+)  # fmt: skip
+
+Weights = Mapping[tuple[str, str], float]  # loss weights, by dataset and method
+
+
+@dataclass(frozen=True)
+class Experiment:
+    """A run under the name that it has in `results.csv`."""
+
+    key: Key
+    spec: RunSpec
+    title: str = ""
+
+
+def setup(
+    profile: Profile, dataset: str, q: float | None, seed: int, backbone: str | None = None
+) -> Setup:
+    source = benchmark(dataset)
+    network = Network(backbone or source.backbone)
+    # On digits the seed also redraws the colours: at q = 0.99, which few digits conflict matters.
+    data = DataSpec(dataset, q if source.has_q else None, seed if source.seeded else 0)
+    if not network.pretrained:
+        data = replace(
+            data, limit=profile.digit_limit, stand_in=profile.stand_in, size=source.size or 28
+        )
+        network = profile.digit_network
+        recipe = profile.digit_recipe
+    elif network.embeds and not profile.stand_in:
+        data = replace(data, limit=profile.photo_limit, size=source.size or _EMBEDDING_SIZE)
+        recipe = profile.embedding_recipe
+    else:
+        data = replace(data, limit=profile.photo_limit, size=profile.photo_size)
+        is_usual = network.embeds or network.name == "resnet18"
+        name, weights = ("resnet18", profile.photo_weights) if is_usual else (network.name, "")
+        network = Network(name, weights, profile.photo_stages)
+        recipe = profile.photo_recipe
+    if dataset == "coco" and not network.has_frozen_trunk:
+        recipe = replace(recipe, learning_rate=1e-4)  # as in the release
+    elif dataset == "coco":
+        # val2017 alone gives few steps, too few for a head on unit features to leave chance.
+        recipe = replace(recipe, batch_size=32, learning_rate=1e-2)
+    return Setup(RunSpec(data, "erm", network, recipe, seed), profile.tuning_epochs)
+
+
+def experiment(
+    profile: Profile,
+    method: str,
+    dataset: str,
+    q: float | None,
+    seed: int,
+    weights: Weights,
+    options: Mapping[str, Option] | None = None,
+) -> Experiment:
+    """`weights` holds the loss weights that a search chose in place of the defaults."""
+
+    def build(shared: Setup, options: Mapping[str, Option]) -> RunSpec:
+        searched = {"weight": weights[dataset, method]} if (dataset, method) in weights else {}
+        return variants.build(method, shared, **{**searched, **options})
+
+    shared = setup(profile, dataset, q, seed)
+    backbone = METHODS[build(shared, {}).method].default_backbone
+    if backbone and shared.base.network.pretrained and not shared.base.network.embeds:
+        shared = setup(profile, dataset, q, seed, backbone)
+    spec = build(shared, options or {})
+    suffix = ""
+    if options and spec != build(shared, {}):
+        suffix = f"({', '.join(f'{name}={value}' for name, value in sorted(options.items()))})"
+    title = f"{variants.title(method)} {suffix}".strip()
+    return Experiment(Key(dataset, shared.base.data.q, method + suffix, seed), spec, title)
+
+
+def plan(profile: Profile, weights: Weights) -> dict[str, list[Experiment]]:
+    """Every experiment of the profile, by part."""
+
+    def runs(
+        methods: Iterable[str], dataset: str = "fb-cmnist", qs: Iterable[float] = (HARDEST_Q,)
+    ) -> list[Experiment]:
+        def seeds(method: str, q: float) -> int:
+            if method in variants.TUNED_TRUNK:  # a demonstration, which no verdict rests on
+                return 1
+            is_close = (dataset, q) == ("fb-cmnist", HARDEST_Q) and method in _CLOSE
+            if is_close and profile.seeds >= PROFILES["full"].seeds:
+                return max(profile.seeds, _SEEDS_WHEN_CLOSE)
+            return profile.seeds
+
+        return [
+            experiment(profile, method, dataset, q, seed, weights)
+            for q in sorted(qs, reverse=True)
+            for method in methods
+            for seed in range(seeds(method, q))
+        ]
+
+    def extra(methods: Iterable[str]) -> list[str]:
+        return list(methods) if profile.extras else []
+
+    def on_each(datasets: Iterable[str], methods: list[str]) -> list[Experiment]:
+        return [run for dataset in datasets for run in runs(methods, dataset)]
+
+    on_papers_photos = [*ON_PHOTOS, "gmbm-plus", *variants.WEIGHTINGS]
+    tuned_trunk = [] if profile.photo_stages else extra(variants.TUNED_TRUNK)
+    latent = runs(["erm", "abil", "gmbm"], qs=profile.qs)
+    latent += runs(["gmbm-plus", *extra(["gmbm-all-layers"])])
+    return {
+        "abil": runs(["abil", "erm"], qs=profile.qs),
+        "gsft": runs(["gmbm"], qs=profile.qs),
+        "baselines": runs(["badd", *BASELINES], qs=profile.qs),
+        "ablations": runs([*variants.WEIGHTINGS, *variants.SWEEPS], qs=profile.qs)
+        + runs(extra(variants.CONTROLS)),
+        "plus": runs(["gmbm-plus"], qs=profile.qs)
+        + runs(extra(ON_TMP_MNIST), "tmp-mnist")
+        + runs(["logit-adjustment", "group-dro", *extra(variants.PLUS_STUDY)]),
+        "celeba": runs([*on_papers_photos, *tuned_trunk], "celeba"),
+        "coco": runs(on_papers_photos, "coco"),
+        "latent": latent,
+        "photographs": on_each(
+            OUR_PHOTOS,
+            [
+                *LINEAR_HEADS,
+                *ON_PHOTOS,
+                "group-weights",
+                "abil-per-value",
+                *extra(variants.DIAGNOSIS),
+            ],
+        )
+        + on_each(PHOTOS, extra(["erm-linear", "auto"])),
+        "unlabelled": runs(["unlabelled", *extra(["erm-plain", "lff", "xrm"])])
+        + runs(extra(["unlabelled", "erm-plain", "lff", "xrm"]), "tmp-mnist")
+        + on_each([*OUR_PHOTOS, "bar"], ["erm-linear", "erm", *WITHOUT_LABELS])
+        + on_each(OUR_PHOTOS, ["auto", "auto-tenth"])
+        + on_each(PHOTOS, extra(["erm-linear", "unlabelled"])),
+    }
+
+
+def search_trial(profile: Profile, dataset: str, method: str, weight: float) -> RunSpec:
+    """A run on the development split. Digits have q = 0.99."""
+    trial = setup(profile, dataset, HARDEST_Q, 0).with_data(development=True)
+    if not trial.base.network.has_frozen_trunk:  # above one, a whole run takes seconds
+        trial = trial.longer(1 / 3)
+    return trial.build(method, weight=weight)
+
+
+def search_plan(profile: Profile, dataset: str) -> dict[tuple[str, float], RunSpec]:
+    """One trial per method and weight of its grid."""
+    return {
+        (method, weight): search_trial(profile, dataset, method, weight)
+        for method, weights in SEARCH_GRID.items()
+        for weight in weights
+    }

@@ -1,0 +1,180 @@
+"""`results.csv`, one measured value a row, and `runs.json`, what made each run."""
+
+import json
+import logging
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from gmbm_utils.core.errors import InputError
+from gmbm_utils.core.files import lock, write_text
+
+_log = logging.getLogger(__name__)
+
+FORMAT_VERSION = 1
+DATA_ONLY = "data"  # the `method` of values that describe a dataset and need no model
+_SAME_SIZE = 0.9  # where each seed draws its own training rows, their number varies a little
+COLUMNS = [
+    "dataset", "q", "method", "seed", "metric", "value", "n_train", "n_test",
+    "run", "format_version",
+]  # fmt: skip
+
+
+class Key(NamedTuple):
+    dataset: str
+    q: float | None
+    method: str
+    seed: int
+
+    def __str__(self) -> str:
+        q = "" if self.q is None else f" q={self.q}"
+        return f"{self.dataset}{q} {self.method} seed {self.seed}"
+
+
+@dataclass(frozen=True)
+class Entry:
+    """The values of one run. `record` holds n_train, n_test, note, run and its settings."""
+
+    key: Key
+    values: Mapping[str, float]
+    record: dict[str, Any]
+
+
+def read_stored_csv(
+    path: Path, version: int, types: Mapping[str, type], columns: list[str] | None = None
+) -> pd.DataFrame:
+    """Read one of our CSV files. It is refused if damaged, or in a format after `version`."""
+    try:
+        rows = pd.read_csv(path, dtype=types)
+        rows = rows if columns is None else rows[columns]
+        is_later = (rows["format_version"] > version).any()
+    except (ValueError, KeyError) as error:
+        raise _damaged(path, error) from None
+    if is_later:
+        raise InputError(f"{path} was written by a later release. Upgrade gmbm-utils.")
+    return rows
+
+
+def _damaged(path: Path, error: Exception) -> InputError:
+    return InputError(f"{path} is damaged ({error}). Restore it from git, or remove it.")
+
+
+class Results:
+    """A profile's results as they stood when first read."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.profile = folder.name
+
+    @cached_property
+    def rows(self) -> pd.DataFrame:
+        path = self.folder / "results.csv"
+        if not path.exists():
+            return pd.DataFrame(columns=COLUMNS)
+        return read_stored_csv(path, FORMAT_VERSION, {"run": str, "value": float}, COLUMNS)
+
+    @cached_property
+    def records(self) -> dict[str, dict[str, Any]]:
+        path = self.folder / "runs.json"
+        try:
+            return json.loads(path.read_text(encoding="utf-8"))["runs"] if path.exists() else {}
+        except (ValueError, KeyError) as error:
+            raise _damaged(path, error) from None
+
+    @cached_property
+    def _comparable(self) -> pd.DataFrame:
+        """Per dataset, the runs on the most data: no table mixes a sample with the whole."""
+        rows = self.rows
+        trained = rows["method"] != DATA_ONLY
+        most = rows["n_train"].where(trained).groupby(rows["dataset"]).transform("max")
+        return rows[~trained | (rows["n_train"] >= _SAME_SIZE * most)]
+
+    @cached_property
+    def _index(self) -> dict[tuple[str, float | None, str], dict[str, dict[int, float]]]:
+        index: dict[tuple[str, float | None, str], dict[str, dict[int, float]]] = {}
+        for row in self._comparable.itertuples():
+            run = index.setdefault((row.dataset, None if pd.isna(row.q) else row.q, row.method), {})
+            run.setdefault(row.metric, {})[row.seed] = row.value
+        return index
+
+    def values(self, dataset: str, q: float | None, method: str, metric: str) -> pd.Series:
+        """One value per seed. Empty if it was not run."""
+        return pd.Series(self._index.get((dataset, q, method), {}).get(metric, {}), dtype=float)
+
+    def family(self, dataset: str, q: float | None, method: str, prefix: str) -> dict[str, float]:
+        """The means of the metrics named `prefix:...`, by the rest of their names."""
+        return {
+            metric.removeprefix(f"{prefix}:"): sum(seeds.values()) / len(seeds)
+            for metric, seeds in self._index.get((dataset, q, method), {}).items()
+            if metric.startswith(f"{prefix}:")
+        }
+
+    def titles(self, dataset: str, q: float | None) -> dict[str, str]:
+        """The methods that have a result, each with the title that it was stored under."""
+        titles = {}
+        for (where, at, method), metrics in self._index.items():
+            if (where, at) == (dataset, q) and method != DATA_ONLY:
+                key = Key(dataset, q, method, min(next(iter(metrics.values()))))
+                titles[method] = self.records.get(str(key), {}).get("title") or method
+        return titles
+
+    def data_used(self, dataset: str) -> dict[str, Any] | None:
+        """The record of one of the dataset's runs, for its sizes and note."""
+        rows = self._comparable
+        runs = rows[(rows["dataset"] == dataset) & (rows["method"] != DATA_ONLY)]
+        return None if runs.empty else self.records[str(_key(runs.iloc[0]))]
+
+    def history(self, key: Key) -> pd.DataFrame | None:
+        record = self.records.get(str(key))
+        return pd.DataFrame(record["history"]).set_index("epoch") if record else None
+
+
+def _key(row: Any) -> Key:
+    return Key(row.dataset, None if pd.isna(row.q) else float(row.q), row.method, int(row.seed))
+
+
+def merge(folder: Path, entries: list[Entry]) -> None:
+    """Add `entries` to the folder's results. A run on less data never replaces one on more."""
+    if not entries:
+        return
+    with lock(folder / "results"):
+        stored = Results(folder)
+        records = dict(stored.records)
+        tables = {}
+        for _, table in stored.rows.groupby(["dataset", "q", "method", "seed"], dropna=False):
+            tables[_key(table.iloc[0])] = table
+        for entry in entries:
+            old = tables.get(entry.key)
+            sizes = {name: entry.record[name] for name in ("n_train", "n_test")}
+            if old is not None and any(size < old[name].iloc[0] for name, size in sizes.items()):
+                _log.warning("%s used less data than the stored result, which is kept.", entry.key)
+                continue
+            columns = {"metric": list(entry.values), "value": list(entry.values.values())}
+            table = pd.DataFrame(
+                entry.key._asdict() | columns | sizes | {"run": entry.record["run"]}
+            )
+            if old is not None and old["run"].iloc[0] == entry.record["run"]:
+                # The same run again: keep the measures that other parts added to it.
+                table = pd.concat([old.drop(columns="q"), table]).drop_duplicates(
+                    "metric", keep="last"
+                )
+            tables[entry.key] = table.assign(q=entry.key.q, format_version=FORMAT_VERSION)
+            records[str(entry.key)] = entry.record
+        rows = pd.concat(table.astype({"q": float}) for table in tables.values())[COLUMNS]
+        rows = rows.sort_values(COLUMNS[:5])
+        # One run a line, so that git can merge results made on different machines.
+        lines = ",\n".join(
+            f"{json.dumps(name)}: {json.dumps(records[name])}" for name in sorted(records)
+        )
+        write_text(
+            folder / "runs.json",
+            f'{{"format_version": {FORMAT_VERSION}, "runs": {{\n{lines}\n}}}}\n',
+        )
+        write_text(
+            folder / "results.csv",
+            rows.to_csv(index=False, float_format="%.9g", lineterminator="\n"),
+        )

@@ -1,0 +1,252 @@
+"""The paper's experiments under one profile: what the notebooks and `gmbm reproduce` drive."""
+
+import logging
+import os
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from gmbm_utils.core.console import duration, show_progress
+from gmbm_utils.core.dataset import Dataset
+from gmbm_utils.core.errors import InputError, MissingDataError
+from gmbm_utils.core.machine import cores
+from gmbm_utils.core.settings import Network, Option, check_choice, check_whole
+from gmbm_utils.core.workspace import Workspace
+from gmbm_utils.datasets import benchmark, load_dataset
+from gmbm_utils.methods.pipelines import Setup
+from gmbm_utils.methods.spec import RunSpec
+from gmbm_utils.models import devices
+from gmbm_utils.paper import latent, plan, search, shift, variants
+from gmbm_utils.paper.entries import measure
+from gmbm_utils.paper.plan import HARDEST_Q, OUR_PHOTOS, PARTS, PHOTOS, Experiment
+from gmbm_utils.paper.profiles import PROFILES
+from gmbm_utils.paper.results import Entry, Results, merge
+from gmbm_utils.training import costs, pool
+from gmbm_utils.training.runs import Run
+
+_log = logging.getLogger(__name__)
+_KEPT_FROM_RECORD = (
+    "n_train", "n_test", "note", "spec", "data_fingerprint",
+    "code", "commit", "torch", "device", "device_name", "processes", "findings",
+)  # fmt: skip
+
+
+class Study:
+    """Train parts of a profile, and read its runs and results.
+
+    `seeds` counts the seeds of the headline methods. `data` may hold the datasets' folders.
+    `weights` replaces the hub's ResNet-18.
+    """
+
+    def __init__(
+        self,
+        profile: str = "quick",
+        seeds: int | None = None,
+        data: str | Path | None = None,
+        weights: str | None = None,
+    ) -> None:
+        check_choice("profile", profile, PROFILES)
+        seeds = PROFILES[profile].seeds if seeds is None else seeds
+        check_whole("seeds", seeds, 1, 100)
+        weights = weights or os.environ.get("GMBM_WEIGHTS") or PROFILES[profile].photo_weights
+        self.profile = replace(PROFILES[profile], seeds=seeds, photo_weights=weights)
+        self.workspace = Workspace.locate(data)
+        self.folder = self.workspace.figures / profile
+        show_progress()
+
+    @property
+    def results(self) -> Results:
+        return Results(self.folder)
+
+    def setup(self, dataset: str = "fb-cmnist", q: float = HARDEST_Q, seed: int = 0) -> Setup:
+        """The data, network and recipe that the methods share."""
+        return plan.setup(self.profile, dataset, q, seed)
+
+    def dataset(self, name: str = "fb-cmnist", q: float = HARDEST_Q, seed: int = 0) -> Dataset:
+        return load_dataset(self.setup(name, q, seed).base.data, self.workspace)
+
+    def lacks(self, dataset: str) -> str | None:
+        """What to download, if the dataset is absent."""
+        try:
+            self.dataset(dataset)
+        except MissingDataError as error:
+            return str(error)
+        return None
+
+    def spec(
+        self,
+        method: str,
+        dataset: str = "fb-cmnist",
+        q: float = HARDEST_Q,
+        seed: int = 0,
+        **options: Option,
+    ) -> RunSpec:
+        return self._experiment(method, dataset, q, seed, options).spec
+
+    def _experiment(
+        self, method: str, dataset: str, q: float, seed: int, options: dict[str, Option]
+    ) -> Experiment:
+        weights = search.chosen_weights(self.folder)
+        return plan.experiment(self.profile, method, dataset, q, seed, weights, options)
+
+    def run(
+        self,
+        method: str,
+        dataset: str = "fb-cmnist",
+        q: float = HARDEST_Q,
+        seed: int = 0,
+        **options: Option,
+    ) -> Run:
+        """The run of a method, trained now if it is not cached. Its scores join `results`."""
+        experiment = self._experiment(method, dataset, q, seed, options)
+        run = pool.locate(experiment.spec, self.workspace)
+        is_stored = self._is_stored(experiment, self.results.records)
+        pool.train_all({str(experiment.key): experiment.spec}, self.workspace)
+        if not is_stored:
+            self._merge([self._entry(experiment, run=run)])
+        return run
+
+    def run_many(
+        self,
+        methods: Iterable[str],
+        dataset: str = "fb-cmnist",
+        q: float = HARDEST_Q,
+        **options: Option,
+    ) -> dict[str, list[Run]]:
+        """Each method's runs at the study's seeds. Those not cached are trained in parallel."""
+        seeds = range(self.profile.seeds)
+        specs = {
+            (m, seed): self.spec(m, dataset, q, seed, **options) for m in methods for seed in seeds
+        }
+        pool.train_all(
+            {f"{dataset} {m} seed {seed}": s for (m, seed), s in specs.items()}, self.workspace
+        )
+        return {
+            m: [self.run(m, dataset, q, seed, **options) for seed in seeds]
+            for m, first in specs
+            if not first
+        }
+
+    def cached_run(self, method: str) -> Run | None:
+        """The first seed's FB-CMNIST run at q = 0.99, if it is on this machine."""
+        if not self.workspace.runs.exists():
+            return None
+        run = pool.locate(self.spec(method), self.workspace)
+        return run if run.is_finished() else None
+
+    def plan(self, part: str) -> list[Experiment]:
+        """A part's experiments, but for those whose dataset is absent."""
+        runs = self._all(part)
+        absent = set(filter(self._lacks_photographs, {run.key.dataset for run in runs}))
+        return [run for run in runs if run.key.dataset not in absent]
+
+    def _all(self, part: str) -> list[Experiment]:
+        check_choice("part", part, PARTS)
+        return plan.plan(self.profile, search.chosen_weights(self.folder))[part]
+
+    def _lacks_photographs(self, dataset: str) -> str | None:
+        """Digits are downloaded when they are needed, so they are never looked for."""
+        return self.lacks(dataset) if Network(benchmark(dataset).backbone).pretrained else None
+
+    def estimate(self, parts: Iterable[str]) -> dict[str, float]:
+        """A guess of the seconds of CPU training that each part adds to those before it."""
+        seconds, counted = {}, set[RunSpec]()
+        for part in parts:
+            work = pool.missing_work([run.spec for run in self.plan(part)], self.workspace)
+            work = {spec: cost for spec, cost in work.items() if spec not in counted}
+            counted |= set(work)
+            total = sum(work.values())
+            for spec in {
+                (s.data.name, s.network): s for s in work if s.network.has_frozen_trunk
+            }.values():
+                dataset = self.dataset(spec.data.name)
+                total += costs.trunk_seconds(spec, len(dataset.train) + len(dataset.test))
+            seconds[part] = total / min(cores(), pool.MOST_WORKERS)
+        return seconds
+
+    def confirm(self, parts: Iterable[str]) -> None:
+        """Ask before the paper profile trains on a CPU, which takes months."""
+        if self.profile.name != "paper" or devices.pick_device().type != "cpu":
+            return
+        if seconds := sum(self.estimate(parts).values()):
+            print(f"The paper profile needs about {duration(seconds)} on this CPU.")
+            try:
+                answer = input("Go on? [y/N] ")
+            except EOFError:
+                answer = ""
+            if answer.strip().lower() not in ("y", "yes"):
+                raise InputError("Nothing was trained. Use a GPU or --profile full, or pass --yes.")
+
+    def train(self, *parts: str, shard: tuple[int, int] = (0, 1), missing: bool = False) -> None:
+        """Train what `parts` lack, and add each result to `results.csv` as it arrives.
+
+        `missing` skips the runs that have a stored result, even if it was made on another machine.
+        """
+        for dataset in dict.fromkeys(run.key.dataset for part in parts for run in self._all(part)):
+            if advice := self._lacks_photographs(dataset):
+                _log.warning("Not run: %s", advice)
+        runs = _share({run.key: run for part in parts for run in self.plan(part)}.values(), *shard)
+        if missing:
+            stored = self.results.records
+            runs = [run for run in runs if str(run.key) not in stored]
+
+        def keep(finished: RunSpec) -> None:
+            self._merge([self._entry(run) for run in runs if run.spec == finished])
+
+        pool.train_all({str(run.key): run.spec for run in runs}, self.workspace, keep)
+        self.record(*parts, again=False)  # adds the runs that were cached, and the slower measures
+
+    def search(self) -> None:
+        """Search the baselines' loss weights again, on each dataset that is present."""
+        present = [name for name in ("fb-cmnist", *PHOTOS, *OUR_PHOTOS) if not self.lacks(name)]
+        search.search(self.profile, self.workspace, present)
+
+    def record(self, *parts: str, again: bool = True) -> None:
+        """Measure the finished runs of `parts` again. This never trains."""
+        if not self.workspace.runs.exists():
+            return
+        for part in parts:
+            planned = self.plan(part)
+            finished = [r for r in planned if pool.locate(r.spec, self.workspace).is_finished()]
+            stored = self.results.records
+            fresh = [
+                r for r in finished if part == "latent" or again or not self._is_stored(r, stored)
+            ]
+            entries = [self._entry(run, with_latent=part == "latent") for run in fresh]
+            if part == "celeba" and planned:
+                entries.append(shift.table_entry(self.workspace.data))
+            self._merge(entries)
+
+    def _is_stored(self, experiment: Experiment, records: dict[str, dict[str, Any]]) -> bool:
+        folder = pool.locate(experiment.spec, self.workspace).folder
+        return records.get(str(experiment.key), {}).get("run") == folder.name[-16:]
+
+    def _merge(self, entries: list[Entry]) -> None:
+        if devices.rank() == 0:
+            merge(self.folder, entries)
+
+    def _entry(
+        self, experiment: Experiment, with_latent: bool = False, run: Run | None = None
+    ) -> Entry:
+        key = experiment.key
+        run = run or pool.locate(experiment.spec, self.workspace)
+        values = measure(run, brief=key.method in variants.SWEEPS)
+        if run.spec.method.startswith("abil") and run.spec.network.reads_vectors:
+            values |= latent.label_in_encoders(run)
+        if with_latent:
+            values |= latent.measure(run, self.workspace)
+        if (key.dataset, key.method) == ("celeba", "erm"):
+            values |= shift.measure(run)
+        history = run.history.drop(columns="seed").round(4).reset_index().to_dict("list")
+        record = {name: run.record[name] for name in _KEPT_FROM_RECORD}
+        record |= {"title": experiment.title, "history": history}
+        return Entry(key, values, {"run": run.folder.name[-16:], **record})
+
+
+def _share(runs: Iterable[Experiment], index: int, count: int) -> list[Experiment]:
+    """Deal the runs out to `count` shards. Runs that share a first stage stay together."""
+    families: dict[RunSpec, list[Experiment]] = {}
+    for run in runs:
+        families.setdefault(run.spec.stages()[0], []).append(run)
+    return [run for family in list(families.values())[index % count :: count] for run in family]

@@ -1,0 +1,37 @@
+"""Rough training times, for "time left" and for asking before a long run. Never a result."""
+
+from gmbm_utils.methods import METHODS
+from gmbm_utils.methods.spec import RunSpec
+
+# Seconds per thousand images of an ERM step on one 2 GHz core: at 28 pixels for the digit
+# networks, and for each tuned stage of a ResNet-18 at 128 pixels.
+_DIGIT_NETWORKS = {"small": 0.17, "release": 38.0}
+_NECK = 0.03
+_RESNET_STAGE = 14.0
+_RESNET_FACTORS = {"resnet18": 1.0, "resnet34": 2.0, "resnet50": 2.5}
+
+
+def training_seconds(spec: RunSpec, images: int) -> float:
+    """One stage on one core."""
+    network = spec.network
+    size = spec.data.size
+    if network.pretrained:
+        stages = network.tuned_stages * _RESNET_STAGE * _RESNET_FACTORS.get(network.name, 1.0)
+        rate = _NECK + stages * (size / 128) ** 2
+    else:
+        rate = _DIGIT_NETWORKS[network.name] * (size / 28) ** 2
+    factor = METHODS[spec.method].relative_cost
+    if spec.method == "abil" and network.name != "small" and not network.has_frozen_trunk:
+        factor = 3.0
+    elif spec.method == "gsft" and spec.options["scope"] != "all":
+        factor = 0.25 if network.name == "small" or network.has_frozen_trunk else 1.0
+    return 1 + rate * factor * spec.recipe.epochs * images / 1000
+
+
+def trunk_seconds(spec: RunSpec, images: int) -> float:
+    """Passing each image and its mirror through a frozen trunk, once, on one core."""
+    if not spec.network.has_frozen_trunk:
+        return 0.0
+    return (
+        0.035 * images * _RESNET_FACTORS.get(spec.network.name, 1.0) * (spec.data.size / 128) ** 2
+    )

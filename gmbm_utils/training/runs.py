@@ -1,0 +1,128 @@
+"""Finished runs on disk."""
+
+import json
+import subprocess
+from functools import cached_property, lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from safetensors.torch import load_file, save
+from torch import Tensor
+
+from gmbm_utils.core.dataset import Schema
+from gmbm_utils.core.errors import InputError
+from gmbm_utils.core.files import atomic, digest, file_digest, write_bytes, write_json
+from gmbm_utils.methods.spec import RunSpec
+from gmbm_utils.models import Classifier, Readout
+
+FORMAT_VERSION = 2
+RECORD = "run.json"
+WEIGHTS = "weights.safetensors"
+OUTPUTS = "outputs.npz"
+_PACKAGE = Path(__file__).parents[1]
+
+
+class Run:
+    """A run's folder. `run.json` is written last, so a folder that has it is finished."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = Path(folder)
+
+    def is_finished(self) -> bool:
+        """Whether every file is there and matches its checksum."""
+        try:
+            record = self._read_record()
+            content = {name: value for name, value in record.items() if name != "checksum"}
+            return record["checksum"] == digest(content) and all(
+                file_digest(self.folder / name) == record["files"][name]
+                for name in (WEIGHTS, OUTPUTS)
+            )
+        except InputError:
+            raise
+        except (OSError, ValueError, KeyError, TypeError):
+            return False
+
+    def save(
+        self, outputs: dict[str, Any], weights: dict[str, Tensor], record: dict[str, Any]
+    ) -> None:
+        with atomic(self.folder / OUTPUTS) as partial:
+            np.savez(partial, **outputs)
+        write_bytes(
+            self.folder / WEIGHTS, save({k: v.cpu().contiguous() for k, v in weights.items()})
+        )
+        self.finish(record)
+
+    def finish(self, record: dict[str, Any]) -> None:
+        files = {name: file_digest(self.folder / name) for name in (WEIGHTS, OUTPUTS)}
+        record = {"format_version": FORMAT_VERSION, **record, "files": files}
+        write_json(self.folder / RECORD, record | {"checksum": digest(record)})
+
+    def _read_record(self) -> dict[str, Any]:
+        record = json.loads((self.folder / RECORD).read_text())
+        if record["format_version"] > FORMAT_VERSION:
+            raise InputError(f"{self.folder} was written by a later release. Upgrade gmbm-utils.")
+        return record
+
+    @cached_property
+    def record(self) -> dict[str, Any]:
+        record = self._read_record()
+        # What version 1 left unsaid.
+        readout = {"unit_features": record["spec"]["method"] in ("end", "fairkl")}
+        return {"readout": readout, "findings": {"notes": []}, "device_name": None} | record
+
+    @property
+    def spec(self) -> RunSpec:
+        return RunSpec.from_dict(self.record["spec"])
+
+    @property
+    def schema(self) -> Schema:
+        return Schema.from_dict(self.record["schema"])
+
+    @property
+    def history(self) -> pd.DataFrame:
+        """Per epoch: mean losses, norms, cosines and attention weights, seconds and the seed."""
+        return pd.DataFrame(self.record["history"]).set_index("epoch")
+
+    @property
+    def parent(self) -> "Run | None":
+        return Run(self.folder.with_name(self.record["parent"])) if self.record["parent"] else None
+
+    def stages(self) -> list["Run"]:
+        """This run's ancestors, then itself."""
+        return [*(self.parent.stages() if self.parent else []), self]
+
+    def weights(self) -> dict[str, Tensor]:
+        return load_file(self.folder / WEIGHTS)
+
+    def classifier(self) -> Classifier:
+        """The backbone and head, ready for inference. Above a frozen trunk, it reads its output."""
+        readout = Readout(**self.record["readout"])
+        model = Classifier(self.spec.network, len(self.schema.classes), False, readout)
+        weights = self.weights()
+        model.load_state_dict({name: weights[f"classifier.{name}"] for name in model.state_dict()})
+        return model.eval()
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        """An array of `outputs.npz`; docs/formats.md lists them."""
+        with np.load(self.folder / OUTPUTS) as outputs:
+            return outputs[name]
+
+
+@lru_cache
+def commit() -> str | None:
+    """The checkout's commit, marked if the package has uncommitted changes. None if installed."""
+    if not (_PACKAGE.parent / ".git").exists():
+        return None
+
+    def git(*arguments: str) -> str:
+        return subprocess.check_output(
+            ["git", *arguments], cwd=_PACKAGE, text=True, stderr=subprocess.DEVNULL
+        ).strip()
+
+    try:
+        changed = git("status", "--porcelain", "--untracked-files=no", ".")
+        return git("rev-parse", "--short=12", "HEAD") + ("+changes" if changed else "")
+    except (OSError, subprocess.CalledProcessError):
+        return None
