@@ -50,7 +50,6 @@ class Unlabelled(Method):
     class Options(Method.Options):
         weak_models: int = 4
         swap_share: float = 0.75
-        prior: float = 0.0
 
     options: Options
     default_backbone = DINOV2
@@ -78,7 +77,7 @@ class Unlabelled(Method):
         )
         prior = torch.zeros(len(train), self.classes)
         if self.findings["adjusted"]:
-            prior = self.options.prior * single_shortcut_prior(self._guessed, self.classes, True)
+            prior = single_shortcut_prior(self._guessed, self.classes, True)
             note += (
                 f"What it sees was taken for a shortcut: the {conflicts:,} images that such models "
                 "miss were drawn more often, and colour and texture were swapped between images. "
@@ -192,11 +191,10 @@ def _evidence(
     accuracies = [(predictions == labels)[g].mean() for g in groups if g.sum() >= _FEWEST_CONFLICTS]
     if not accuracies:
         return False, note + "Too few images contradict them to learn from, so this is plain ERM."
-    note += f"On one class's images that lie among other classes, ERM is right {min(accuracies):.0%} of the time. "
+    note += (
+        f"On one class's images that lie among other classes, ERM is right {min(accuracies):.0%} "
+        "of the time. "
+    )
     if min(accuracies) >= _LEANS_BELOW:
         return False, note + "It does not lean on the clusters, so this is plain ERM."
-    return (
-        True,
-        note
-        + "The head was adjusted for the clusters; `gmbm discover` shows what may lie behind them.",
-    )
+    return True, note + "The head was adjusted for them; `gmbm discover` shows what they may be."
