@@ -55,6 +55,7 @@ if [[ ${1:-} == test ]]; then
   "$python" -m ruff check
   "$python" -m ruff format --check
   "$python" -m mypy
+  "$python" -c 'from importlinter.cli import lint_imports_command as lint; lint()' --no-cache
   exec "$python" -m pytest --numprocesses=2 --dist=worksteal "$@"
 fi
 exec "$python" -P -m gmbm_utils._run_all "$@"

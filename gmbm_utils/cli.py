@@ -1,7 +1,9 @@
 """The `gmbm` command. Each subcommand imports only what it needs, so an audit starts fast."""
 
 import argparse
+import io
 import json
+import os
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -10,8 +12,35 @@ from typing import Any, NoReturn
 from gmbm_utils import __version__
 from gmbm_utils.core.console import show_progress
 from gmbm_utils.core.errors import InputError, TrainingError
-from gmbm_utils.core.settings import check_choice
+from gmbm_utils.core.settings import DINOV2, check_choice
+from gmbm_utils.core.workspace import Workspace
 from gmbm_utils.paper.profiles import PROFILES
+
+
+class _Once(argparse.Action):
+    """Store a value. Of two, the last must not win in silence."""
+
+    def __call__(self, parser: Any, options: Any, value: Any, flag: str | None = None) -> None:
+        if flag and parser.given.setdefault(self.dest, value) != value:
+            hint = ". Join one-hot columns into one of class names" if flag == "--label" else ""
+            parser.error(f"{flag} is given twice, but takes one value{hint}")
+        setattr(options, self.dest, value)
+
+
+class _Model(argparse.Action):
+    """Append a column of predictions or scores. The first of either kind is the baseline."""
+
+    def __call__(self, parser: Any, options: Any, value: Any, flag: str | None = None) -> None:
+        options.baseline = options.baseline or value
+        setattr(options, self.dest, [*(getattr(options, self.dest) or ()), value])
+
+
+class _Methods(argparse.Action):
+    def __call__(self, parser: Any, options: Any, value: Any, flag: str | None = None) -> None:
+        from gmbm_utils.methods import METHODS, registry
+
+        print("\n".join(f"{name:18}{METHODS[name].title}" for name in registry.offered()))
+        parser.exit()
 
 
 class Parser(argparse.ArgumentParser):
@@ -19,8 +48,16 @@ class Parser(argparse.ArgumentParser):
 
     def __init__(self, **options: Any) -> None:
         super().__init__(allow_abbrev=False, **options)
+        self.given: dict[str, Any] = {}
+        self.register("action", None, _Once)
+
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        self.given = {}
+        return super().parse_known_args(args, namespace)
 
     def error(self, message: str) -> NoReturn:
+        if message.startswith("unrecognized") and message.endswith((".csv", ".tsv", ".xlsx")):
+            message += ". `audit` joins a second table with --predictions TABLE --on COL"
         self.exit(2, f"{self.prog}: {message}. See {self.prog} --help.\n")
 
 
@@ -28,8 +65,8 @@ def add_study_options(parser: argparse.ArgumentParser) -> None:
     """The options that `gmbm reproduce` and `run_all.sh` share."""
     add = parser.add_argument
     add("--profile", choices=PROFILES, default="quick", metavar="quick|full|paper")
-    add("--seeds", type=_seeds, metavar="N", help="seeds of the headline methods")
-    add("--data", metavar="DIR", help="a folder that may hold mnist/, celeba/ and coco/")
+    add("--seeds", type=_seeds, metavar="N", help="seeds of each method")
+    add("--data", metavar="DIR", help="may hold mnist/, celeba/, coco/, utkface/ and bar/")
     add("--weights", metavar="FILE", help="ResNet-18 weights, where the model hub is out of reach")
     add("--search", action="store_true", help="search the baselines' loss weights again")
     add("--yes", action="store_true", help="run the paper profile on a CPU without asking")
@@ -39,6 +76,9 @@ def guarded(program: str, action: Callable[[], None]) -> int:
     """Run `action`. Bad input gives status 2 and other failures 1, each with a message."""
     try:
         action()
+        sys.stdout.flush()
+    except BrokenPipeError:  # the reader has seen enough, as `head` does
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except (InputError, TrainingError, OSError) as error:
         print(f"{program}: {error}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
@@ -69,25 +109,126 @@ def _bin(text: str) -> tuple[str, int | list[float]]:
         raise argparse.ArgumentTypeError(f"'{text}' is not like age=4 or age=30,50") from None
 
 
-def _add_table_options(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("table", help="a CSV, TSV or .xlsx file")
-    add("--label", required=True, metavar="COL")
-    add(
-        "--bias", required=True, action="append", metavar="COL", help="repeat it for each attribute"
-    )
-    add(
-        "--bin",
-        dest="bins",
-        action="append",
-        type=_bin,
-        default=[],
-        metavar="COL=N|EDGES",
-        help="group a numeric attribute: age=4 for four equal groups, age=30,50 for edges",
-    )
-    add("--categorical", action="append", default=[], metavar="COL", help="its numbers are names")
+def _fill(text: str) -> tuple[str, str]:
+    column, _, value = text.rpartition("=")
+    if not (column and value):
+        raise argparse.ArgumentTypeError(f"'{text}' is not like finding=0")
+    return column, value
+
+
+def _add_table_options(parser: argparse.ArgumentParser, has_attributes: bool = True) -> None:
+    add = parser.add_argument_group("reading the table").add_argument
+    many: dict[str, Any] = {"action": "append", "default": []}
+    add("--images", **many, metavar="DIR", nargs="+", help="look for the image files here")
     add("--drop-blank", action="store_true", help="drop and count rows with a blank cell")
+    add("--missing", **many, metavar="[COL=]VALUE", help="leave this value out, such as -1")
+    add("--fill", **many, type=_fill, metavar="COL=VALUE", help="a blank means this value")
+    add("--as-written", **many, metavar="COL", help="keep a and A, or 1 and 1.0, apart")
+    if has_attributes:
+        add("--keep-blank", action="store_true", help="a blank attribute is unknown for that row")
+        add("--categorical", **many, metavar="COL", help="its numbers are names")
+        add(
+            "--bin",
+            **many,
+            dest="bins",
+            type=_bin,
+            metavar="COL=N|EDGES",
+            help="group a numeric attribute: age=4 for four equal groups, age=30,50 for edges",
+        )
+    parser.add_argument("--overwrite", action="store_true", help="replace our earlier output")
+
+
+def _add_image_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("table", help="CSV, TSV, .xlsx, JSON Lines or Parquet; or a folder with one for each class")
+    add("--image", default="image", metavar="COL", help="paths, relative to the table's folder")
+    add("--label", default="label", metavar="COL", help="the classes")
+    add("--out", required=True, metavar="DIR")
+    add("--weights", default="", metavar="NAME|FILE", help="the backbone's, if not its usual ones")
+    add("--size", type=int, metavar="PIXELS", help="default: the backbone's own")
+    add("--seed", type=int, default=0, metavar="N")
+    add("--skip-unreadable", action="store_true", help="skip and count bad image files")
+
+
+def _add_reproduce(parser: argparse.ArgumentParser) -> None:
+    add_study_options(parser)
+    add = parser.add_argument
+    add(
+        "--only",
+        nargs="+",
+        action="extend",
+        metavar="PART",
+        help="abil, gsft, baselines, ablations, plus, celeba, coco, latent, photographs "
+        "or unlabelled",
+    )
+    add("--shard", type=_shard, metavar="I/N", help="train one of N shares; count from 0 or from 1")
+    add("--missing", action="store_true", help="train only what has no stored result")
+    add("--no-train", action="store_true", help="draw the tables and figures from what exists")
+
+
+def _add_fit(parser: argparse.ArgumentParser) -> None:
+    _add_image_options(parser)
+    add = parser.add_argument
+    add("--bias", action="append", metavar="COL", help="repeat it for each attribute")
+    add("--method", help="we suggest auto. The default is gmbm, or unlabelled with no --bias")
+    add("--list-methods", action=_Methods, nargs=0, default=argparse.SUPPRESS, help="name them all")
+    add(
+        "--backbone",
+        help=f"{DINOV2} (the default of auto and unlabelled), resnet18 (the others'), resnet34, "
+        "resnet50, timm/NAME, small or release",
+    )
+    add("--embeddings", metavar="FILE.npy", help="features that you have, one row for each")
+    add("--split", metavar="COL", help="holds train, val and test, or 0, 1 and 2")
+    add("--subject", metavar="COL", help="keep each subject on one side of the split")
+    add("--seeds", type=_seeds, default=1, metavar="N", help="train N times, to show the spread")
+    add("--compare", action="store_true", help="train ERM too, and show the difference")
+    add("--check-only", action="store_true", help="check the table and images, then stop")
+    add = parser.add_argument_group("training").add_argument
+    add("--tuned-stages", type=int, default=0, metavar="N", help="of a ResNet: 0 (default) to 5")
+    add("--epochs", type=int, metavar="N", help="default: 6, or more for a small table")
+    add("--learning-rate", type=float, metavar="X", help="the peak of the schedule")
+    add("--augment", help="mirror (a ResNet's default), warp (from scratch) or none")
+    add("--encoders", help="GMBM's: frozen (the default on a frozen trunk) or joint (the paper's)")
+    add("--penalty-weight", type=float, metavar="X", help="GMBM's: 100 if frozen, else 0.01")
+    _add_table_options(parser)
+
+
+def _add_discover(parser: argparse.ArgumentParser) -> None:
+    _add_image_options(parser)
+    parser.add_argument(
+        "--backbone", default=DINOV2, help=f"{DINOV2} (default), timm/NAME, or small for raw pixels"
+    )
+    _add_table_options(parser, has_attributes=False)
+
+
+def _add_predict(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("model", metavar="DIR")
+    add("images", nargs="+", metavar="IMAGE_OR_FOLDER")
+    add("--out", required=True, metavar="FILE")
+    add("--skip-unreadable", action="store_true", help="skip and count bad image files")
     add("--overwrite", action="store_true", help="replace existing output")
+
+
+def _add_audit(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    parser.set_defaults(baseline=None)
+    add("table", help="a CSV, TSV, .xlsx, JSON Lines or Parquet file")
+    add("--label", required=True, metavar="COL", help="the true classes")
+    add("--bias", required=True, action="append", metavar="COL", help="repeat it for each")
+    add("--prediction", action=_Model, metavar="COL", help="classes; repeat it to compare models")
+    add("--score", action=_Model, metavar="COL", help="scores; repeat it to compare models")
+    add("--positive", metavar="VALUE", help="the class that high scores mean")
+    add("--threshold", type=float, metavar="X", help="the least positive score; default: 0.5")
+    add("--subject", metavar="COL", help="rows of one subject are not independent")
+    add("--image", metavar="COL", help="show the worst group's errors in the page")
+    add("--predictions", metavar="TABLE", help="a second table, with the predictions or scores")
+    add("--on", metavar="COL[=COL]", help="the id that joins the two tables")
+    add("--train", metavar="TABLE", help="training labels and attributes, for MABA and more")
+    add("--max-order", type=int, metavar="N", help="combine at most N attributes")
+    add("--json", dest="as_json", action="store_true", help="print one JSON object")
+    add("--html", metavar="FILE", help="also write a self-contained report")
+    _add_table_options(parser)
 
 
 def _parser() -> Parser:
@@ -100,88 +241,16 @@ def _parser() -> Parser:
         subparser.set_defaults(action=action)
         return subparser
 
-    reproduce = command("reproduce", _reproduce, "the paper's runs and tables, without Jupyter")
-    add_study_options(reproduce)
-    add = reproduce.add_argument
-    add(
-        "--only",
-        nargs="+",
-        metavar="PART",
-        help="abil, gsft, baselines, ablations, plus, celeba, coco, latent",
-    )
-    add("--shard", type=_shard, metavar="I/N", help="train one of N shares; count from 0 or from 1")
-    add("--missing", action="store_true", help="train only what has no stored result")
-    add("--no-train", action="store_true", help="draw the tables and figures from what exists")
-
-    fit = command("fit", _fit, "train a debiased classifier on your own images")
-    _add_table_options(fit)
-    add = fit.add_argument
-    add("--image", required=True, metavar="COL", help="paths, relative to the table's folder")
-    add("--out", required=True, metavar="DIR")
-    add(
-        "--method",
-        default="gmbm",
-        help="gmbm (default), gmbm-plus, logit-adjustment, erm, badd, abil, "
-        "group-dro, bc-bb, end, flac or fairkl",
-    )
-    add(
-        "--backbone",
-        default="resnet18",
-        help="resnet18 (default), resnet34, resnet50, small or release",
-    )
-    add(
-        "--weights",
-        default="",
-        metavar="NAME|FILE",
-        help="a ResNet's weights: a hub name or a file",
-    )
-    add(
-        "--tuned-stages",
-        type=int,
-        default=0,
-        metavar="N",
-        help="ResNet stages to tune: 0 (default) to 5",
-    )
-    add("--size", type=int, metavar="PIXELS", help="default: 128 for a ResNet, else 32")
-    add("--epochs", type=int, metavar="N", help="default: 6, or more for a small table")
-    add("--augment", help="mirror (a ResNet's default), warp (the others') or none")
-    add("--encoders", help="GMBM's: frozen (the default on a frozen trunk) or joint (the paper's)")
-    add(
-        "--penalty-weight", type=float, metavar="X", help="GMBM's: 100 on a frozen trunk, else 0.01"
-    )
-    add("--seed", type=int, default=0, metavar="N")
-    add("--split", metavar="COL", help="holds train, val and test, or 0, 1 and 2")
-    add("--subject", metavar="COL", help="keep each subject on one side of the split")
-    add("--compare", action="store_true", help="train ERM too, and show the difference")
-    add("--check-only", action="store_true", help="check the table and images, then stop")
-
-    add = command("predict", _predict, "classify images with a model from `gmbm fit`").add_argument
-    add("model", metavar="DIR")
-    add("images", nargs="+", metavar="IMAGE_OR_FOLDER")
-    add("--out", required=True, metavar="FILE")
-    add("--overwrite", action="store_true", help="replace existing output")
-
-    audit = command("audit", _audit, "measure the bias of any model's predictions")
-    _add_table_options(audit)
-    add = audit.add_argument
-    add(
-        "--prediction",
-        required=True,
-        action="append",
-        metavar="COL",
-        help="repeat it to compare models",
-    )
-    add(
-        "--train",
-        metavar="TABLE",
-        help="training labels and attributes, for MABA and conflicting cells",
-    )
-    add("--max-order", type=int, metavar="N", help="combine at most N attributes")
+    _add_audit(command("audit", _audit, "find where any model's predictions fail"))
+    _add_discover(command("discover", _discover, "propose the shortcuts in your own images"))
+    _add_fit(command("fit", _fit, "train a debiased classifier on your own images"))
+    _add_predict(command("predict", _predict, "classify images with a model from `gmbm fit`"))
+    _add_reproduce(command("reproduce", _reproduce, "the paper's runs and tables, without Jupyter"))
+    add = command("bench", _bench, "measure our speed against the alternatives").add_argument
     add("--json", dest="as_json", action="store_true", help="print one JSON object")
-    add("--html", metavar="FILE", help="also write a self-contained report")
-
-    add = command("bench", _bench, "measure training speed against the alternatives").add_argument
-    add("--json", dest="as_json", action="store_true", help="print one JSON object")
+    add = command("cache", _cache, "show the cache's place and size, or clear it").add_argument
+    add("--clear", action="store_true", help="remove what can be computed again")
+    add("--runs", action="store_true", help="with --clear, remove the stored runs too")
     return parser
 
 
@@ -227,15 +296,30 @@ def _reproduce(
         print(closing_words(study))
 
 
-def _fit(bins: list[tuple[str, Any]], **options: Any) -> None:
+def _as_arguments(options: dict[str, Any]) -> dict[str, Any]:
+    """The table's options as the Python functions take them."""
+    options["images"] = [folder for given in options["images"] for folder in given]
+    for name, flag in (("bins", "--bin"), ("fill", "--fill")):
+        if name in options:
+            pairs, options[name] = options[name], dict(options[name])
+            if len(options[name]) < len(pairs):
+                raise InputError(f"{flag} is given twice for one column. Keep one.")
+    return options
+
+
+def _fit(**options: Any) -> None:
+    from gmbm_utils.own_data import cache_folder
     from gmbm_utils.own_data.fitting import fit
 
-    fitted = fit(bins=dict(bins), **options)
+    fitted = fit(**_as_arguments(options))
     if fitted.audit:
-        print(
-            f"\n{fitted.audit.summary()}\n\nThe model, predictions.csv and report.html are in "
-            f"{fitted.folder}."
-        )
+        print(f"\n{fitted}\n{cache_folder.describe(Workspace.locate())}")
+
+
+def _discover(**options: Any) -> None:
+    from gmbm_utils.own_data.discovery import discover
+
+    print(f"\n{discover(**_as_arguments(options))}")
 
 
 def _predict(**options: Any) -> None:
@@ -244,18 +328,27 @@ def _predict(**options: Any) -> None:
     print(f"Wrote {len(predict(**options)):,} predictions to {options['out']}.")
 
 
-def _audit(
-    bins: list[tuple[str, Any]], as_json: bool, html: str | None, overwrite: bool, **options: Any
-) -> None:
+def _audit(as_json: bool, html: str | None, overwrite: bool, **options: Any) -> None:
     from gmbm_utils.core.files import refuse_existing, write_text
     from gmbm_utils.own_data.auditing import audit
+    from gmbm_utils.own_data.output_folder import refuse_input
 
     if html:
         refuse_existing(Path(html), overwrite)
-    result = audit(bins=dict(bins), **options)
+        refuse_input(Path(html), [options[name] for name in ("table", "train", "predictions")])
+    result = audit(**_as_arguments(options))
     if html:
         write_text(Path(html), result.to_html())
     print(json.dumps(result.to_dict(), indent=1) if as_json else result)
+
+
+def _cache(clear: bool, runs: bool) -> None:
+    from gmbm_utils.own_data import cache_folder
+
+    if runs and not clear:
+        raise InputError("--runs goes with --clear.")
+    workspace = Workspace.locate()
+    print(cache_folder.clear(workspace, runs) if clear else cache_folder.describe(workspace))
 
 
 def _bench(as_json: bool) -> None:
@@ -269,6 +362,8 @@ def _bench(as_json: bool) -> None:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # the console may not be UTF-8
     options = vars(_parser().parse_args(arguments))
     show_progress(sys.stderr if options.get("as_json") else None)
     action = options.pop("action")

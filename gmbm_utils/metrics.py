@@ -121,6 +121,7 @@ class Outcomes:
                 },
                 "n": np.bincount(ids, test).astype(int),
                 "correct": np.bincount(ids, test * (labels == rows[:, 1])).astype(int),
+                "n_train": np.bincount(ids, train).astype(int),
                 "conflicting": np.bincount(ids, reference) * reference.sum() <= expected[first],
             }
         )

@@ -10,11 +10,18 @@ _log = logging.getLogger(__name__)
 _SECONDS_BETWEEN_LINES = 10
 
 
+class _Lines(logging.StreamHandler):
+    def handleError(self, record: logging.LogRecord) -> None:
+        # A closed pipe is no reason to stop the work, or to print a traceback.
+        if not isinstance(sys.exception(), BrokenPipeError):
+            super().handleError(record)
+
+
 def show_progress(stream: TextIO | None = None) -> None:
     """Print the package's log, unless the program has set up logging of its own."""
     logger = logging.getLogger("gmbm_utils")
     if not logger.hasHandlers():
-        handler = logging.StreamHandler(stream or sys.stdout)
+        handler = _Lines(stream or sys.stdout)
         handler.setFormatter(logging.Formatter(PREFIX + "%(message)s"))
         logger.addHandler(handler)
         logger.setLevel(logging.INFO)
@@ -44,5 +51,6 @@ class Progress:
         pace = self._done / (now - self._started)
         left = duration((self._total - self._done) / pace)
         _log.info(
-            f"{self._title}: {self._done:,} of {self._total:,}, {pace:.0f} a second, about {left} left"
+            f"{self._title}: {self._done:,} of {self._total:,}, {pace:.0f} a second, "
+            f"about {left} left"
         )

@@ -75,13 +75,15 @@ def _to_eight_bits(values: np.ndarray, window: Window) -> Image.Image:
         values.dtype.kind != "f" and low >= 0 and _TWELVE_BITS <= high < 2**16
     ):
         raise _Unreadable(
-            f"has pixels from {low:g} to {high:g}, and no scale for them is known; save it with 8 bits"
+            f"has pixels from {low:g} to {high:g}, and no scale for them is known; "
+            "save it with 8 bits"
         )
     black, white = window or SIXTEEN_BITS
     scaled = ((values.astype(np.float64) - black) / ((white - black) / 255)).round().clip(0, 255)
     if low < high and scaled.min() == scaled.max():
         raise _Unreadable(
-            f"has pixels from {low:g} to {high:g}, which are blank on the scale from {black:g} to {white:g}"
+            f"has pixels from {low:g} to {high:g}, which are blank on the scale "
+            f"from {black:g} to {white:g}"
         )
     return Image.fromarray(scaled.astype(np.uint8))
 

@@ -50,8 +50,8 @@ def open_memo(path: Path) -> Iterator[Memo]:
         ) from None
     except sqlite3.DatabaseError as error:
         raise InputError(
-            f"The cache {path} is damaged ({error}). Delete that file, or run `gmbm cache --clear`. "
-            "It holds nothing that cannot be computed again."
+            f"The cache {path} is damaged ({error}). Delete that file, or run `gmbm cache "
+            "--clear`. It holds nothing that cannot be computed again."
         ) from None
     if memo.damaged:
         _log.warning("%d damaged entries of %s were computed again.", memo.damaged, path)

@@ -15,10 +15,10 @@ from gmbm_utils.models.feed import Batch
 class FairKL(Regularised):
     @dataclass(frozen=True)
     class Options(Regularised.Options):
-        weight: float = 10.0
+        weight: float = 30.0
         activation: Literal["tanh", "relu"] = "tanh"  # Tanh lets cosines be negative
 
-    grid = (0.3, 1.0, 3.0, 10.0, 30.0)
+    grid = (0.3, 1.0, 3.0, 10.0, 30.0, 300.0)
     pretrained_defaults = {"weight": 0.3}
     former_defaults = {"activation": "relu"}
     unit_features = True

@@ -148,12 +148,16 @@ class _ClassAndMeanToken(nn.Module):
         return torch.cat([tokens[:, 0], tokens[:, 1:].mean(1)], dim=1)
 
 
+def check_dinov2_size(size: int) -> None:
+    if size % _PATCH:
+        raise InputError(f"{DINOV2} needs a --size that is a multiple of {_PATCH}, such as 168.")
+
+
 def _dinov2(size: int, weights: str | None) -> nn.Module:
     """timm's architecture with Meta's tensors, which spares users the transformers package."""
     import timm
 
-    if size % _PATCH:
-        raise InputError(f"{DINOV2} needs a --size that is a multiple of {_PATCH}, such as 168.")
+    check_dinov2_size(size)
     vit = timm.create_model("vit_small_patch14_dinov2", num_classes=0, img_size=size)
     if weights:
         vit.load_state_dict(_in_timms_names(read_weights(weights), size // _PATCH))

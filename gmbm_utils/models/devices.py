@@ -33,7 +33,8 @@ def pick_device() -> torch.device:
     index = int(os.environ.get("LOCAL_RANK", torch.cuda.current_device()))
     if index >= torch.cuda.device_count():
         raise InputError(
-            f"Process {index} has no GPU: PyTorch sees {torch.cuda.device_count()}. Lower --nproc-per-node."
+            f"Process {index} has no GPU: PyTorch sees {torch.cuda.device_count()}. "
+            "Lower --nproc-per-node."
         )
     return torch.device("cuda", index)
 

@@ -1,8 +1,8 @@
-"""The scores of one or more models, as a dictionary, as text and as a web page."""
+"""An audit: the scores of one or more models, as a dictionary, as text and as a web page."""
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -13,9 +13,22 @@ import pandas as pd
 from gmbm_utils.core.dataset import Schema
 from gmbm_utils.core.table import Table
 from gmbm_utils.metrics import Outcomes
+from gmbm_utils.own_data import audit_tables, audit_words, image_paths, pages
+from gmbm_utils.own_data.audit_tables import ATTRIBUTE_METRICS, MOST_ROWS
+from gmbm_utils.own_data.comparison import compare
+from gmbm_utils.own_data.model_scores import ModelScores
 
-_MOST_ROWS = 200  # of a group table; the worst groups come first
-_ATTRIBUTE_METRICS = ("unbiased", "conflicting", "worst_group")
+_MOST_PLOTTED = 16
+_MOST_PICTURES = 16
+
+
+@dataclass(frozen=True)
+class Pictures:
+    """Where each audited row's image is."""
+
+    names: pd.Series
+    folder: Path
+    search: Sequence[Path] = ()
 
 
 @dataclass(frozen=True)
@@ -25,196 +38,180 @@ class Audit:
     schema: Schema
     models: dict[str, Outcomes]
     remarks: tuple[str, ...] = ()
+    subjects: np.ndarray | None = None
+    positive: int | None = None
+    scores: dict[str, np.ndarray] = field(default_factory=dict)
+    pictures: Pictures | None = None
+    headline: str | None = None  # the model that the top level describes, if not the first
+    opening: tuple[str, ...] = ()  # said before the findings
+    beside: tuple[Table, ...] = ()  # on how the model was trained
 
     @cached_property
-    def _scores(self) -> dict[str, dict[str, Any]]:
-        return {name: self._score(outcomes) for name, outcomes in self.models.items()}
-
-    def _score(self, outcomes: Outcomes) -> dict[str, Any]:
-        classes, sizes = len(np.unique(outcomes.labels)), self.schema.cardinalities
-
-        def coverage(attributes: Sequence[int]) -> dict[str, int]:
-            possible = classes * math.prod(sizes[j] for j in attributes)
-            return {"cells": len(outcomes.cells(attributes)), "possible_cells": possible}
-
-        scores = {"n": len(outcomes.labels), **outcomes.summary(), **coverage(range(len(sizes)))}
-        attributes = {
-            a: outcomes.attribute(j) | coverage([j]) for j, a in enumerate(self.schema.attributes)
+    def _models(self) -> dict[str, ModelScores]:
+        return {
+            name: ModelScores(self.schema, x, self.subjects, self.positive, self.scores.get(name))
+            for name, x in self.models.items()
         }
-        if outcomes.train_labels is None:
-            return scores | {"attributes": attributes}
-        return scores | {
-            "attributes": attributes,
-            "maba": {c: outcomes.maba(c) for c in ("paper", "release")},
-        }
+
+    @property
+    def _first(self) -> str:
+        return next(iter(self.models))
+
+    @property
+    def _main(self) -> ModelScores:
+        return self._models[self.headline or self._first]
+
+    @cached_property
+    def comparisons(self) -> dict[str, dict[str, Any]]:
+        """Per later model: its paired changes from the first."""
+        first, *later = self._models
+        return {name: compare(self._models[first], self._models[name]) for name in later}
 
     def changes(self) -> dict[str, dict[str, dict[str, float]]]:
         """Per later model and attribute: its scores less the first model's."""
-        (_, first), *later = self._scores.items()
+        (_, first), *later = ((n, m.summary["attributes"]) for n, m in self._models.items())
         return {
-            name: {
-                attribute: {
-                    m: scores[m] - first["attributes"][attribute][m] for m in _ATTRIBUTE_METRICS
-                }
-                for attribute, scores in other["attributes"].items()
-            }
+            name: {a: {m: x[m] - first[a][m] for m in ATTRIBUTE_METRICS} for a, x in other.items()}
             for name, other in later
         }
 
+    def findings(self) -> list[str]:
+        """The answer, in a few sentences."""
+        name = self.headline or self._first
+        lines = audit_words.findings(self._main, f" of '{name}'" if self.comparisons else "")
+        for later, comparison in self.comparisons.items():
+            lines += audit_words.compared(later, self._first, self._models[later], comparison)
+        return [*self.opening, *lines]
+
     def notes(self) -> list[str]:
-        first, scores = next(iter(self.models.values())), next(iter(self._scores.values()))
-        notes = list(self.remarks)
-        for name, outcomes in self.models.items():
-            if len(only := np.unique(outcomes.predictions)) == 1:
-                notes.append(
-                    f"Warning: '{name}' only ever predicts '{self.schema.classes[only[0]]}'."
-                )
-        if scores["cells"] < scores["possible_cells"]:
-            notes.append(
-                f"{scores['cells']:,} of {scores['possible_cells']:,} cells have rows. Empty "
-                "cells are left out."
-            )
-        if first.train_labels is None:
-            notes.append(
-                "Conflicting cells were judged from the audited rows. Give --train to use the "
-                "training data, and for MABA."
-            )
-        if len(first.subsets[-1]) < len(self.schema.attributes):
-            notes.append(
-                f"SBA and MABA cover combinations of at most {first.max_order} attributes."
-            )
-        for name, attributes in self.changes().items():
-            better, worse = (
-                [a for a, c in attributes.items() if sign * c["unbiased"] > 0] for sign in (1, -1)
-            )
-            if better and worse:
-                notes.append(
-                    f"Warning: '{name}' raised unbiased accuracy for {', '.join(better)} but "
-                    f"lowered it for {', '.join(worse)}. See whether the intervals overlap."
-                )
-        return notes
+        return [*self.remarks, *audit_words.cautions(self._models, self.changes())]
+
+    def warnings(self) -> list[str]:
+        return [note for note in self.notes() if note.startswith("Warning")]
 
     def to_dict(self) -> dict[str, Any]:
-        """What `--json` prints. The top level describes the first model; undefined is None."""
-        report = {"format_version": 1, **next(iter(self._scores.values())), "notes": self.notes()}
-        if len(self.models) > 1:
-            report |= {"models": self._scores, "changes": self.changes()}
+        """What `--json` prints. The top level describes one model; undefined is None."""
+        report = {"format_version": 1, **self._main.summary, "notes": self.notes()}
+        if self.comparisons:
+            report["models"] = {name: model.summary for name, model in self._models.items()}
+            report |= {"changes": self.changes(), "comparisons": self.comparisons}
         return _plain(report)
 
     def summary(self) -> Table:
-        rows = {name: _summary_column(scores) for name, scores in self._scores.items()}
-        frame = pd.DataFrame(rows)
-        for name, attributes in self.changes().items():
-            change = {
-                f"{a}: {m.replace('_', ' ')}": _show(x, "+.1f")
-                for a, c in attributes.items()
-                for m, x in c.items()
-            }
-            frame[f"change with {name}"] = pd.Series(change).reindex(frame.index, fill_value="")
-        n = next(iter(self._scores.values()))["n"]
-        caption = (
-            f"'{self.schema.target}' on N = {n:,} rows, in percent or points, with 95% intervals"
-        )
-        return Table(caption, frame.rename_axis("Metric").reset_index(allow_duplicates=True))
+        return audit_tables.summary(self._models, self.changes())
 
     def groups(
-        self, model: str, attributes: Sequence[int] | None = None, most: int = _MOST_ROWS
+        self, model: str, attributes: Sequence[int] | None = None, most: int = MOST_ROWS
     ) -> Table:
         """Accuracy by cell, worst first: of the joint cells, or of some attributes' by number."""
-        attributes = range(len(self.schema.attributes)) if attributes is None else attributes
-        every = self.models[model].cells(attributes)
-        rows = [
-            [
-                self.schema.classes[cell["label"]],
-                *(self.schema.values[j][cell[f"value_{j}"]] for j in attributes),
-                f"{cell['n']:,}",
-                f"{cell['accuracy']:.1f}",
-                f"[{cell['low']:.1f}, {cell['high']:.1f}]",
-                "yes" if cell["conflicting"] else "no",
-            ]
-            for cell in every.nsmallest(most, "accuracy").to_dict("records")
-        ]
-        names = [self.schema.attributes[j] for j in attributes]
-        header = [self.schema.target, *names, "n", "Accuracy", "95% interval", "Conflicting"]
-        shown = f" (the worst {most} of {len(every):,} cells)" if len(every) > most else ""
-        return Table(
-            f"{model}: accuracy by {' and '.join(names)}{shown}", pd.DataFrame(rows, columns=header)
+        scores = self._models[model]
+        return audit_tables.groups(
+            model, scores, scores.joint if attributes is None else attributes, most
         )
 
     def drivers(self, model: str, most: int = 10) -> Table:
         """The cells that add most to SBA."""
-        outcomes, schema = self.models[model], self.schema
-        pairs = outcomes.pairs.assign(size=outcomes.pairs["scaled_gap"].abs())
-        rows = [
-            [
-                ", ".join(
-                    f"{schema.attributes[j]} = {schema.values[j][v]}"
-                    for j, v in outcomes.member(p.subset, p.row).items()
-                ),
-                schema.classes[p.label],
-                *(f"{count:,.0f}" for count in (p.n, p.actual, p.predicted)),
-                f"{p.gap:+.1f}",
-                f"{p.size / pairs['size'].sum():.0%}",
-            ]
-            for p in pairs[pairs["size"] > 0].nlargest(most, "size").itertuples()
-        ]
-        header = ["Among", "Class", "Rows", "Actual", "Predicted", "Gap (points)", "Share of SBA"]
-        return Table(f"{model}: the cells that drive SBA", pd.DataFrame(rows, columns=header))
+        return audit_tables.drivers(model, self._models[model], most)
 
     def __str__(self) -> str:
-        parts = [
-            self.summary(),
-            *(self.groups(name, most=8) for name in self.models),
-            "\n".join(self.notes()),
-        ]
+        parts: list[object] = ["\n".join(self.findings() + self.warnings())]
+        parts += [audit_tables.worst_groups(name, model) for name, model in self._models.items()]
+        if self.positive is not None and self.schema.attributes:
+            parts += [audit_tables.rates(name, model, 12) for name, model in self._models.items()]
+        other = [note for note in self.notes() if not note.startswith("Warning")]
+        parts += [self.summary(), "\n".join(audit_words.readings(self._main) + other)]
         return "\n\n".join(map(str, parts)).rstrip()
 
+    def __repr__(self) -> str:
+        return str(self)
+
     def to_html(self) -> str:
-        """A page with no script and no outside file."""
-        from jinja2 import Environment
+        """A page that needs no other file."""
+        return pages.page(f"Bias audit: {self.schema.target}", self._repr_html_())
 
-        k = len(self.schema.attributes)
-        views = [[j] for j in range(k)] + [list(range(k))] * (k > 1)
-        sections = {"Summary": [self.summary()]} | {
-            f"Model: {name}": [*(self.groups(name, view) for view in views), self.drivers(name)]
-            for name in self.models
-        }
-        template = Path(__file__).with_name("audit.html.jinja").read_text(encoding="utf-8")
-        page = Environment(autoescape=True, trim_blocks=True).from_string(template)
-        return page.render(target=self.schema.target, notes=self.notes(), sections=sections)
+    def _repr_html_(self) -> str:
+        return pages.render(
+            "audit",
+            target=self.schema.target,
+            findings=self.findings(),
+            notes=self.notes(),
+            warnings=self.warnings(),
+            readings=audit_words.readings(self._main),
+            models=list(self.models),
+            plot=self._plot(),
+            groups=len(self._main.ranked),
+            gallery=self._gallery(),
+            sections=self._sections(),
+        )
 
+    def _plot(self) -> list[dict[str, Any]]:
+        """The worst groups and the best, each with every model's accuracy and interval."""
+        main = self._main
+        cells = main.ranked
+        if len(cells) > _MOST_PLOTTED:
+            cells = main.judged
+        if len(cells) > _MOST_PLOTTED:
+            cells = pd.concat([cells.head(_MOST_PLOTTED - 1), cells.tail(1)])
+        return [
+            {
+                "name": audit_words.group_name(self.schema, main.named(cell)),
+                "n": cell["n"],
+                "too_small": cell["too_small"],
+                "marks": [
+                    model.cells(main.views[cell["view"]]).loc[cell["cell"]]
+                    for model in self._models.values()
+                ],
+            }
+            for cell in cells.to_dict("records")
+        ]
 
-def _show(value: float, style: str = ".1f") -> str:
-    return "undefined" if math.isnan(value) else format(value, style)
+    def _gallery(self) -> dict[str, Any] | None:
+        if self.pictures is None:
+            return None
+        main = self._main
+        rows = main.worst_rows()
+        errors = rows[~main.correct[rows]]
+        if main.scores is not None:  # the most confident first
+            sign = np.where(main.outcomes.labels[errors] == self.positive, 1, -1)
+            errors = errors[np.argsort(sign * main.scores[errors], kind="stable")]
+        shown = errors[:_MOST_PICTURES]
+        names = self.pictures.names.iloc[shown]
+        paths = image_paths.locate(names, self.pictures.folder, self.pictures.search)
+        pictures = [
+            {"name": name, "predicted": self.schema.classes[code], **thumbnail}
+            for name, code, thumbnail in zip(
+                names, main.outcomes.predictions[shown], pages.thumbnails(paths), strict=True
+            )
+        ]
+        return {"errors": len(errors), "pictures": pictures}
 
-
-def _summary_column(scores: dict[str, Any]) -> dict[str, str]:
-    column = {
-        "Accuracy": _show(scores["accuracy"]),
-        "Worst joint group": _show(scores["worst_group"]),
-    }
-    for attribute, values in scores["attributes"].items():
-        for metric in _ATTRIBUTE_METRICS:
-            low, high = (values.get(f"{metric}_{end}", math.nan) for end in ("low", "high"))
-            interval = "" if math.isnan(low) else f" [{low:.1f}, {high:.1f}]"
-            column[f"{attribute}: {metric.replace('_', ' ')}"] = _show(values[metric]) + interval
-    titles = {
-        "sba": "SBA (shrinks with N)",
-        "sba_variance": "SBA variance",
-        "mean_gap": "Mean gap (size-free)",
-    }
-    column |= {title: _show(scores[name], ".4g") for name, title in titles.items()}
-    for convention, variants in scores.get("maba", {}).items():
-        column |= {
-            f"MABA ({convention}), {n.replace('_', ' ')}": _show(x, ".4g")
-            for n, x in variants.items()
-        }
-    return column
+    def _sections(self) -> dict[str, list[Table]]:
+        models, joint = self._models, self._main.joint
+        sections = {"Every metric": [self.summary()]}
+        if self.beside:
+            sections["How it was trained"] = list(self.beside)
+        if self.comparisons:
+            sections["Change in each group"] = [
+                audit_tables.changes(name, self._first, self.schema, comparison)
+                for name, comparison in self.comparisons.items()
+            ]
+        sections["Accuracy of every group"] = [self.groups(name) for name in models]
+        if joint:
+            sections["Rates by attribute value"] = [
+                audit_tables.rates(name, model) for name, model in models.items()
+            ]
+            sections["Accuracy by class and one attribute"] = [
+                self.groups(name, [j]) for j in joint for name in models
+            ]
+            sections["The cells that drive SBA"] = [self.drivers(name) for name in models]
+        return sections
 
 
 def _plain(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_plain, value))
     if isinstance(value, float):
-        return None if math.isnan(value) else float(value)
-    return value
+        return float(value) if math.isfinite(value) else None
+    return value.item() if isinstance(value, np.generic) else value

@@ -2,41 +2,41 @@
 
 import logging
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-import numpy as np
-import pandas as pd
+from numpy.typing import ArrayLike
+from torch import nn
 
 from gmbm_utils.core.console import duration, show_progress
 from gmbm_utils.core.dataset import Dataset
 from gmbm_utils.core.errors import InputError
-from gmbm_utils.core.files import refuse_existing, write_json, write_text
-from gmbm_utils.core.settings import (
-    ALL_STAGES,
-    DataSpec,
-    Network,
-    Option,
-    Recipe,
-    check_choice,
-    check_whole,
-)
+from gmbm_utils.core.files import write_json, write_text
+from gmbm_utils.core.settings import GIVEN_EMBEDDINGS, Network, check_choice, check_whole
 from gmbm_utils.core.table import to_csv
 from gmbm_utils.core.workspace import Workspace
-from gmbm_utils.methods.pipelines import Setup
+from gmbm_utils.methods import METHODS, registry
 from gmbm_utils.methods.spec import RunSpec
-from gmbm_utils.own_data import image_table, model_folder
+from gmbm_utils.models import devices
+from gmbm_utils.own_data import categories, fit_report, image_table, model_folder, output_folder
 from gmbm_utils.own_data.audit_report import Audit
-from gmbm_utils.own_data.categories import Bins, column_list
-from gmbm_utils.own_data.reader import Source, read_table
-from gmbm_utils.own_data.run_audit import audit_runs
-from gmbm_utils.paper import variants
+from gmbm_utils.own_data.blanks import Blanks
+from gmbm_utils.own_data.categories import Bins
+from gmbm_utils.own_data.embedding import given_embeddings, image_size, named_network
+from gmbm_utils.own_data.fit_plan import Plan
+from gmbm_utils.own_data.image_paths import folders
+from gmbm_utils.own_data.reader import Source
 from gmbm_utils.training import costs
 from gmbm_utils.training.cache import train
 from gmbm_utils.training.runs import Run
 
 _log = logging.getLogger(__name__)
+MOST_BIASES = 32
+_OUTPUTS = (
+    model_folder.WEIGHTS, model_folder.CONFIG, model_folder.CARD,
+    "predictions.csv", "report.html", "metrics.json",
+)  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -47,29 +47,50 @@ class Fitted:
     checks: list[str]
     audit: Audit | None
 
+    def __str__(self) -> str:
+        if self.audit is None:
+            return "\n".join(self.checks)
+        warnings = [line for line in self.audit.warnings() if line not in self.checks]
+        parts = [
+            *self.audit.beside,
+            self.audit.summary(),
+            "\n".join(self.audit.findings() + warnings),
+            f"The model, predictions.csv and report.html are in {self.folder}.",
+        ]
+        return "\n\n".join(map(str, parts))
+
 
 def fit(
     table: Source,
-    image: str,
-    label: str,
-    bias: str | Sequence[str],
-    out: str | Path,
+    image: str = "image",
+    label: str = "label",
+    bias: str | Sequence[str] | None = None,
+    out: str | Path | None = None,
     *,
-    method: str = "gmbm",
-    backbone: str = "resnet18",
+    method: str | None = None,
+    backbone: str | nn.Module | None = None,
     weights: str = "",
+    embeddings: str | Path | ArrayLike | None = None,
     tuned_stages: int = 0,
     size: int | None = None,
     epochs: int | None = None,
+    learning_rate: float | None = None,
     augment: str | None = None,
     encoders: str | None = None,
     penalty_weight: float | None = None,
     seed: int = 0,
+    seeds: int = 1,
     split: str | None = None,
     subject: str | None = None,
+    images: str | Path | Sequence[str | Path] = (),
     bins: Bins | None = None,
     categorical: Sequence[str] = (),
+    as_written: Sequence[str] = (),
     drop_blank: bool = False,
+    keep_blank: bool = False,
+    missing: Sequence[object] = (),
+    fill: Mapping[str, object] | None = None,
+    skip_unreadable: bool = False,
     compare: bool = False,
     check_only: bool = False,
     overwrite: bool = False,
@@ -80,115 +101,118 @@ def fit(
     docs/own-data.md describes every option.
     """
     show_progress()
-    out, network = Path(out), Network(backbone, str(weights), tuned_stages)
-    data = DataSpec("own", size=(128 if network.pretrained else 32) if size is None else size)
-    check_choice("method", method, variants.METHODS)
+    biases = categories.listed_columns(bias, "bias")
+    method = _method(method, biases)
     check_whole("seed", seed, 0)
-    gmbm_settings = _gmbm_settings(network, encoders, penalty_weight)
-    _recipe(network, 1000, epochs, augment)  # refuse bad options before the images are read
+    check_whole("seeds", seeds, 1, 100)
+    if embeddings is None:
+        default = METHODS[method].default_backbone or "resnet18"
+        network = named_network(default if backbone is None else backbone, weights, tuned_stages)
+    elif backbone is not None or weights or tuned_stages or size:
+        raise InputError("--embeddings takes the backbone's place. Drop the backbone's options.")
+    else:
+        network = Network(GIVEN_EMBEDDINGS)
+    size = image_size(network, size) if embeddings is None else 28
+    plan = Plan(
+        method, network, size, epochs, learning_rate, augment, encoders, penalty_weight, compare
+    )
+    if out is None and not check_only:
+        raise InputError("Name a folder for the model with `out`.")
+    folder = Path(out or ".").expanduser()
     if not check_only:
-        refuse_existing(out, overwrite, folder=True)
+        output_folder.check(folder, _OUTPUTS, overwrite, [table])
 
+    label = categories.one_column(label, "label")
+    exact = sorted(categories.among(as_written, [label, *biases]))
+    columns = image_table.Columns(image, label, biases, split, subject, bins, categorical, exact)
+    every, columns, home = image_table.read(table, columns)
+    usable = image_table.settled(
+        every, columns, Blanks(drop_blank, keep_blank, missing, fill or {})
+    )
+    image_table.annotations(usable, columns, [])  # refuse a bad column before opening any image
     workspace = Workspace.locate()
-    columns = image_table.Columns(
-        image, label, column_list(bias, "bias"), split, subject, bins, categorical
+    if embeddings is None:
+        rows = image_table.with_images(
+            usable, image, home, size, workspace.cache, folders(images), skip_unreadable
+        )
+    else:
+        vectors = given_embeddings(embeddings, len(every.frame))
+        rows = image_table.with_vectors(usable, vectors[every.frame.index.isin(usable.frame.index)])
+        plan = replace(plan, network=replace(network, width=vectors.shape[1]))
+    is_blind = not METHODS[method].reads_biases
+    dataset, checks = image_table.to_dataset(
+        rows, columns, seed, is_blind, validates=method in ("auto", "dfr")
     )
-    rows = read_table(table, columns.names(), drop_blank)
-    folder = Path.cwd() if isinstance(table, pd.DataFrame) else Path(table).parent
-    dataset, checks = image_table.load(rows, columns, folder, data.size, seed, workspace.cache)
-
-    recipe = _recipe(network, len(dataset.train), epochs, augment)
-    setup = Setup(
-        RunSpec(data, "erm", network, recipe, seed), min(3, recipe.epochs), **gmbm_settings
-    )
-    specs = {name: variants.build(name, setup) for name in ["erm"] * compare + [method]}
-    seconds = costs.trunk_seconds(setup.base, len(rows.frame)) + sum(
-        costs.training_seconds(stage, len(dataset.train))
-        for spec in specs.values()
-        for stage in spec.stages()
-    )
-    for line in [
-        *checks,
-        f"Training takes about {duration(seconds)} on one CPU core, less what is cached.",
-    ]:
+    for line in [*checks, _forecast(plan, dataset, seeds)]:
         _log.info("%s", line)
     if check_only:
-        return Fitted(out, checks, None)
+        return Fitted(folder, checks, None)
 
-    runs = {name: train(spec, dataset, workspace, _log_epoch) for name, spec in specs.items()}
-    audit = audit_runs(runs, checks)
-    model_folder.export(runs[method], method, out, audit.summary(), checks)
-    write_text(
-        out / "predictions.csv", to_csv(_predictions(rows.frame[image], dataset, runs, method))
+    def trained(name: str, spec: RunSpec) -> Run:
+        _log.info("Training %s, seed %d.", name, spec.seed)
+        return train(spec, dataset, workspace, _log_epoch)
+
+    runs = {
+        each: {
+            name: trained(name, spec) for name, spec in plan.specs(len(dataset.train), each).items()
+        }
+        for each in range(seed, seed + seeds)
+    }
+    subjects = None
+    if subject:
+        subjects = categories.encode_subjects(rows.table.frame[subject])[dataset.test.rows]
+    report = fit_report.FitReport(runs, method, checks, subjects)
+    predictions = report.predictions(rows.table.frame[image], dataset)
+    _write(folder, report, dataset, to_csv(predictions))
+    return Fitted(folder, checks, report.audit)
+
+
+def _method(method: str | None, biases: list[str]) -> str:
+    if method is None:
+        method = "gmbm" if biases else "unlabelled"
+    check_choice("method", method, registry.offered())
+    if not biases and METHODS[method].reads_biases and method != "erm":
+        raise InputError(
+            f"--method {method} needs a --bias column. With none, use --method unlabelled, or let "
+            "`gmbm discover` propose some."
+        )
+    if len(biases) > MOST_BIASES:
+        raise InputError(f"That is over the limit of {MOST_BIASES} attributes. Give fewer --bias.")
+    return method
+
+
+def _forecast(plan: Plan, dataset: Dataset, seeds: int) -> str:
+    images = len(dataset.train)
+    stages = {stage for spec in plan.specs(images, 0).values() for stage in spec.stages()}
+    seconds = seeds * sum(costs.training_seconds(stage, images) for stage in stages)
+    after = ""
+    if plan.network.has_frozen_trunk and dataset.images.files:
+        after = ", once the images have passed through the backbone"
+    return (
+        f"Training on {devices.name(devices.pick_device())}. One CPU core takes about "
+        f"{duration(seconds)}{after}."
     )
-    write_text(out / "report.html", audit.to_html())
-    write_json(out / "metrics.json", audit.to_dict())
-    return Fitted(out, checks, audit)
-
-
-def _gmbm_settings(
-    network: Network, encoders: str | None, weight: float | None
-) -> dict[str, Option]:
-    """The paper's settings, except on a frozen trunk, where they do worse than ERM.
-
-    There, joint encoders can learn the label itself, and a weak penalty lets stage 2 undo stage 1.
-    """
-    settings: dict[str, Option] = {}
-    if network.has_frozen_trunk:
-        settings = {"encoder_training": "frozen", "penalty_weight": 100.0}
-    if encoders is not None:
-        check_choice("encoders", encoders)
-        settings["encoder_training"] = encoders
-    if weight is not None:
-        if not 0 <= weight < math.inf:
-            raise InputError(f"--penalty-weight must be a number of at least 0, not {weight}.")
-        settings["penalty_weight"] = float(weight)
-    return settings
-
-
-def _recipe(network: Network, images: int, epochs: int | None, augment: str | None) -> Recipe:
-    """The benchmarks' recipe, with more epochs for a small table so that it gets enough steps."""
-    batch_size = 128 if images >= 4000 else 64
-    if not network.pretrained:
-        steps, rate = 2000, Recipe().learning_rate
-    else:
-        steps, rate = 300, 1e-4 if network.tuned_stages == ALL_STAGES else 1e-3
-    if epochs is None:
-        epochs = min(max(6, math.ceil(steps * batch_size / images)), 100)
-    if augment is None:
-        augment = "mirror" if network.pretrained else "warp"
-    if network.has_frozen_trunk:
-        check_choice("With a frozen trunk, --augment", augment, ("mirror", "none"))
-    # Small networks gain little from more threads; tuned ResNet stages do.
-    threads = 0 if network.tuned_stages else 1
-    return Recipe(epochs, rate, batch_size=batch_size, augment=augment, threads=threads)
 
 
 def _log_epoch(spec: RunSpec, epoch: dict[str, float]) -> None:
-    if (spec.recipe.epochs - epoch["epoch"]) % math.ceil(spec.recipe.epochs / 6) == 0:
-        _log.info(
-            "%s: epoch %d/%d, loss %.3f",
-            spec.method,
-            epoch["epoch"],
-            spec.recipe.epochs,
-            epoch["loss"],
+    epochs = spec.recipe.epochs
+    if (epochs - epoch["epoch"]) % math.ceil(epochs / 3) == 0:
+        _log.info("%s: epoch %d/%d, loss %.3f", spec.method, epoch["epoch"], epochs, epoch["loss"])
+
+
+def _write(folder: Path, report: fit_report.FitReport, dataset: Dataset, predictions: str) -> None:
+    audit = report.audit
+    files = dataset.images.files
+    with output_folder.writing(folder) as incoming:
+        model_folder.export(
+            report.exported,
+            report.method,
+            incoming,
+            audit.summary(),
+            audit.notes(),
+            window=files.window if files else None,
+            findings=audit.findings(),
         )
-
-
-def _predictions(
-    images: pd.Series, dataset: Dataset, runs: dict[str, Run], method: str
-) -> pd.DataFrame:
-    """The held-out rows, in a form that `gmbm audit` reads."""
-    schema, test, classes = dataset.schema, dataset.test, np.array(dataset.schema.classes)
-    columns = {"image": images.to_numpy()[test.rows]}
-    for name, run in runs.items():
-        columns["prediction" if name == method else f"prediction_{name}"] = classes[
-            run["predictions"]
-        ]
-    truth = [(schema.target, classes[test.labels])]
-    truth += [
-        (a, np.array(schema.values[j])[test.biases[:, j]]) for j, a in enumerate(schema.attributes)
-    ]
-    for name, values in truth:
-        columns[f"true_{name}" if name in columns else name] = values
-    return pd.DataFrame(columns)
+        write_text(incoming / "predictions.csv", predictions)
+        write_text(incoming / "report.html", audit.to_html())
+        write_json(incoming / "metrics.json", report.to_dict())

@@ -1,27 +1,27 @@
-"""The one reader of users' tables: CSV in any dialect, or an Excel workbook. Cells stay text."""
+"""The one reader of users' tables: it finds the header and the columns. Cells stay text."""
 
-import codecs
-import csv
-import io
 import itertools
 import unicodedata
-import zipfile
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeAlias
 
+import numpy as np
 import pandas as pd
 
 from gmbm_utils.core.errors import InputError
 from gmbm_utils.core.table import from_spreadsheet
+from gmbm_utils.own_data import table_files
+from gmbm_utils.own_data.table_files import Malformed, Reading, Rows
 
-MOST_BYTES = 1 << 30
 _HEADER_WITHIN = 100  # rows
-_DELIMITERS = ",;\t|"
 
 Source: TypeAlias = str | Path | pd.DataFrame
-_Rows = Iterator[tuple[int, Sequence[str]]]
+
+
+class NoSuchColumn(InputError):
+    pass
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,7 @@ class UserTable:
     name: str
     frame: pd.DataFrame
     notes: list[str]
+    dropped: dict[str, int] = field(default_factory=dict)  # rows, by the column that was blank
 
     def parsed(self, column: str, parse: Callable[[str], object], remedy: str) -> pd.Series:
         """The column through `parse`. The first cell for which that gives None is an error."""
@@ -40,6 +41,24 @@ class UserTable:
             row = values.isna().idxmax()
             raise InputError(f"{self.name}: '{column}' in row {row} is '{texts[row]}'. {remedy}")
         return values
+
+    def without_blanks(self, columns: Iterable[str], drop: bool, offer: str = "") -> "UserTable":
+        """The rows in which `columns` are filled. Any other row is an error unless `drop`."""
+        blank = self.frame[list(dict.fromkeys(columns))] == ""
+        incomplete = blank.any(axis=1)
+        notes = list(self.notes)
+        if incomplete.any() and not drop:
+            row = incomplete.idxmax()
+            raise InputError(
+                f"{self.name}: column '{blank.loc[row].idxmax()}' is blank in row {row} "
+                f"({incomplete.sum():,} such rows). Fill them in, or pass --drop-blank{offer}."
+            )
+        if incomplete.all():
+            raise InputError(f"{self.name} has no complete row below its header. Add some.")
+        if not incomplete.any():
+            return self
+        notes.append(f"Dropped {incomplete.sum():,} rows with a blank cell.")
+        return UserTable(self.name, self.frame[~incomplete], notes, blank.sum().to_dict())
 
 
 def tidy(text: str) -> str:
@@ -53,165 +72,121 @@ def fold(text: str) -> str:
     return unicodedata.normalize("NFKC", tidy(text)).casefold()
 
 
+def some(values: Iterable[object], most: int = 5) -> str:
+    """The first few values, and how many more there are."""
+    values = list(values)
+    more = f" and {len(values) - most:,} more" if len(values) > most else ""
+    return ", ".join(str(value)[:80] for value in values[:most]) + more
+
+
 def read_table(source: Source, columns: Sequence[str], drop_blank: bool = False) -> UserTable:
-    """Read `columns`. The header is the first row that names them all, even below a title."""
-    columns = list(dict.fromkeys(columns))
+    """Read `columns`, none of which may be blank."""
+    return read_cells(source, columns).without_blanks(columns, drop_blank)
+
+
+def read_cells(source: Source, columns: Sequence[str], others: bool = False) -> UserTable:
+    """Read `columns`, or every column. The header is the first row that names all of `columns`."""
+    columns = list(dict.fromkeys(map(str, columns)))
+    readings: Iterable[Reading]
     if isinstance(source, pd.DataFrame):
         name = "The data frame"
-        text = source.astype(object).where(source.notna(), "").astype(str)
-        rows = itertools.chain([list(map(str, source.columns))], text.itertuples(index=False))
-        readings: Iterable[_Rows] = [enumerate(rows)]
+        wanted = set(map(fold, columns))
+        used = [fold(str(title)) in wanted for title in source.columns]
+        is_narrowed = not others and sum(used) >= len(wanted)
+        readings = [table_files.frame_reading(source.loc[:, used] if is_narrowed else source)]
     else:
-        name, readings = str(source), _readings(Path(source))
-    try:
-        header, body = _find_header(name, readings, columns)
-        frame, notes = _collect(name, header, body, columns)
-    except csv.Error as error:
-        raise InputError(
-            f"{name} is not a valid CSV file ({error}). Check its quotation marks."
-        ) from None
-
-    blank = frame == ""
-    if blank.any(axis=None):
-        incomplete = blank.any(axis=1)
-        row = incomplete.idxmax()
-        if not drop_blank:
-            raise InputError(
-                f"{name}: column '{blank.loc[row].idxmax()}' is blank in row {row} "
-                f"({incomplete.sum():,} such rows). Fill them in, or pass --drop-blank."
-            )
-        frame = frame[~incomplete]
-        notes.append(f"Dropped {incomplete.sum():,} rows with a blank cell.")
+        name = str(source)
+        readings = table_files.readings(Path(source).expanduser())
+    header, reading = _find_header(name, readings, columns)
+    positions, notes = _positions(name, header, columns)
+    if others:
+        taken = set(positions.values())
+        for i, title in enumerate(header):
+            title = from_spreadsheet(tidy(title))
+            if i not in taken and title:
+                positions[f"{title} ({i + 1})" if title in positions else title] = i
+        positions = dict(sorted(positions.items(), key=lambda item: item[1]))
+    frame = _collect(name, header, reading.rows, positions, notes)
     if frame.empty:
         raise InputError(f"{name} has no complete row below its header. Add some.")
-    return UserTable(name, frame, notes)
+    return UserTable(name, frame, reading.notes + notes)
 
 
-def _readings(path: Path) -> Iterator[_Rows]:
-    """Each way to read the file: one per sheet, or one per delimiter."""
-    try:
-        if path.stat().st_size > MOST_BYTES:
-            raise InputError(
-                f"{path} is over the limit of 1 GiB. Keep only the columns that you need."
-            )
-        content = path.read_bytes()
-    except OSError as error:
-        raise InputError(f"{path} cannot be read ({error.strerror}). Check the path.") from None
-    if content.startswith(b"PK\x03\x04"):
-        yield from _sheets(path, content)
-        return
-    text = _decode(path, content)
-    for delimiter in _DELIMITERS:
-        yield _csv_rows(text, delimiter)
-
-
-def _csv_rows(text: str, delimiter: str) -> _Rows:
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
-    first_line = 1
-    for row in reader:
-        # A quotation mark that is never closed would swallow the rest of the file in silence.
-        if reader.line_num > first_line and text.count('"') % 2 and row[-1].endswith(text[-1:]):
-            raise csv.Error(f"a quotation mark in row {first_line} is never closed")
-        yield first_line, row
-        first_line = reader.line_num + 1
-
-
-def _decode(path: Path, content: bytes) -> str:
-    start = content[:200]
-    if start.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        encodings = ["utf-32"]
-    elif start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encodings = ["utf-16"]
-    elif start.count(0) > len(start) / 3:
-        encodings = ["utf-16-be" if start[::2].count(0) > start[1::2].count(0) else "utf-16-le"]
-    else:
-        encodings = ["utf-8-sig", "cp1252"]
-    for encoding in encodings:
-        try:
-            text = content.decode(encoding).rstrip("\x1a")
-        except UnicodeError:
-            continue
-        if "\0" not in text:
-            return text
-    raise InputError(f"{path} is not a text table or an .xlsx workbook. Save it as CSV in UTF-8.")
-
-
-def _sheets(path: Path, content: bytes) -> Iterator[_Rows]:
-    import openpyxl
-
-    try:
-        if (
-            sum(part.file_size for part in zipfile.ZipFile(io.BytesIO(content)).infolist())
-            > MOST_BYTES
-        ):
-            raise ValueError("it unpacks to more than 1 GiB")
-        book = openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=True)
-    except (zipfile.BadZipFile, KeyError, ValueError, OSError, SyntaxError) as error:
-        raise InputError(
-            f"{path} cannot be read as a workbook ({error}). Save it as CSV."
-        ) from None
-    for sheet in book.worksheets:
-        sheet.reset_dimensions()  # some programs state them wrongly, which would hide rows
-        rows = sheet.iter_rows(values_only=True)
-        yield enumerate((["" if cell is None else str(cell) for cell in row] for row in rows), 1)
+def _title(cell: str) -> str:
+    return fold(from_spreadsheet(cell))
 
 
 def _find_header(
-    name: str, readings: Iterable[_Rows], columns: list[str]
-) -> tuple[Sequence[str], _Rows]:
+    name: str, readings: Iterable[Reading], columns: list[str]
+) -> tuple[Sequence[str], Reading]:
     wanted = set(map(fold, columns))
     closest: Sequence[str] = ()
-
-    def closeness(row: Sequence[str]) -> tuple[int, int]:
-        return len(wanted & set(map(fold, row))), sum(map(bool, row))
-
-    for rows in readings:
-        for _, row in itertools.islice(rows, _HEADER_WITHIN):
-            if closeness(row)[0] == len(wanted):
-                return row, rows
-            closest = max(closest, row, key=closeness)
+    best = (0, 0)
+    fault = None
+    for reading in readings:
+        try:
+            for _, row in itertools.islice(reading.rows, _HEADER_WITHIN):
+                table_files.check_limit(name, len(row), table_files.MOST_COLUMNS, "columns")
+                closeness = len(wanted & set(map(_title, row))), sum(map(bool, row))
+                if closeness[0] == len(wanted):
+                    return row, reading
+                if closeness > best:
+                    best, closest = closeness, row
+        except Malformed as error:
+            fault = fault or error
+    if fault and not best[0]:
+        raise fault
     if not any(closest):
         raise InputError(f"{name} is empty. It needs a header and one row per image.")
-    absent = next(column for column in columns if fold(column) not in map(fold, closest))
-    present = ", ".join(tidy(cell)[:40] for cell in closest[:50] if cell)
-    raise InputError(f"{name} has no column '{absent}'. Choose from: {present}.")
+    absent = next(column for column in columns if fold(column) not in map(_title, closest))
+    present = some((tidy(cell)[:40] for cell in closest if cell), 50)
+    raise NoSuchColumn(f"{name} has no column '{absent}'. Choose from: {present}.")
 
 
-def _collect(
-    name: str, header: Sequence[str], body: _Rows, columns: list[str]
-) -> tuple[pd.DataFrame, list[str]]:
-    positions, notes = [], []
+def _positions(
+    name: str, header: Sequence[str], columns: list[str]
+) -> tuple[dict[str, int], list[str]]:
+    positions, notes = {}, []
     for column in columns:
         exact = [i for i, cell in enumerate(header) if cell == column]
-        matches = exact or [i for i, cell in enumerate(header) if fold(cell) == fold(column)]
+        matches = exact or [i for i, cell in enumerate(header) if _title(cell) == fold(column)]
         if len(matches) > 1:
             raise InputError(
                 f"{name} has {len(matches)} columns called '{column}'. Rename all but one."
             )
         if not exact:
             notes.append(f"Took the column '{header[matches[0]]}' as '{column}'.")
-        positions.append(matches[0])
+        positions[column] = matches[0]
+    return positions, notes
 
+
+def _collect(
+    name: str, header: Sequence[str], body: Rows, positions: dict[str, int], notes: list[str]
+) -> pd.DataFrame:
     width = max(i for i, cell in enumerate(header) if cell.strip()) + 1
-    titles = [header[i] for i in positions]
-    numbers, cells = [], []
+    places = list(positions.values())
+    titles = [header[i] for i in places]
+    numbers, cells, repeats = [], [], []
     for number, row in body:
         if len(row) > len(header) and any(cell.strip() for cell in row[width:]):
             raise InputError(
                 f"{name}: row {number} has {len(row)} cells, but the header has {len(header)}. "
                 "Put quotation marks around values that contain the delimiter."
             )
-        picked = [row[i] if i < len(row) else "" for i in positions]
-        if picked == titles:
-            notes.append(f"Skipped the repeated header in row {number}.")
+        picked = [row[i] if i < len(row) else "" for i in places]
+        if picked[-1] == titles[-1] and list(map(tidy, picked)) == list(map(tidy, titles)):
+            repeats.append(number)
         elif picked[0].strip() or any(cell.strip() for cell in row):
             numbers.append(number)
             cells += picked
-    frame = pd.DataFrame(index=numbers)
-    for j, column in enumerate(columns):
-        codes, spellings = pd.factorize(pd.Series(cells[j :: len(columns)], dtype=object))
-        clean = pd.Index([from_spreadsheet(text.strip()) for text in spellings], dtype=object)
+    if repeats:
+        notes.append(f"Skipped the repeated header in row {some(repeats)}.")
+    index = pd.Index(numbers)
+    columns = {}
+    for j, column in enumerate(positions):
+        codes, spellings = pd.factorize(np.array(cells[j :: len(places)], dtype=object))
+        clean = np.array([from_spreadsheet(text.strip()) for text in spellings], dtype=object)
         if padded := sum(text != text.strip() for text in spellings):
             notes.append(f"Removed stray spaces around {padded} values of '{column}'.")
-        frame[column] = pd.Series(clean[codes], numbers, dtype=object)
-    return frame, notes
+        columns[column] = pd.Series(clean[codes], index, dtype=object)
+    return pd.DataFrame(columns, index)

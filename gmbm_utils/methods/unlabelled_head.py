@@ -1,0 +1,84 @@
+"""`unlabelled` on a frozen trunk: logit adjustment, with clusters of images as the attribute."""
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from gmbm_utils.core.dataset import cross_counts
+from gmbm_utils.core.settings import DINOV2
+from gmbm_utils.methods.base import Solved
+from gmbm_utils.methods.heads import (
+    Objective,
+    held_out_logits,
+    linear_classifier,
+    principal_axes,
+    solve_heads,
+    standardised,
+)
+from gmbm_utils.methods.registry import register_method
+from gmbm_utils.models.feed import Feed
+
+_CLUSTERS_PER_CLASS = (4, 8, 16)
+_CLUSTERINGS = 3  # of each size
+_COMPONENTS = 64
+_ADJUSTED_L2 = 0.03
+_PLAIN_L2 = (0.1, 0.03, 0.01, 0.003, 0.001)
+_LEAST_EXPLAINED = 0.02  # of the label's entropy
+# The more of the label the clusters explain, the likelier that they are the class itself.
+_EXPLAINED, _STRENGTH = (0.4, 0.85), (1.0, 0.1)
+
+
+@register_method("unlabelled-head", offered=False)
+class UnlabelledHead(Solved):
+    default_backbone = DINOV2
+    reads_biases = False
+
+    def solve(self, feed: Feed) -> float:
+        spec = self.context.spec
+        labels = self.context.dataset.train.labels
+        vectors = feed.vectors(self.context.dataset.train)
+        by_cluster = np.log(cluster_posterior(vectors, labels, self.classes, spec.seed))
+        by_class = np.log(np.bincount(labels, minlength=self.classes).clip(min=0.5) / len(labels))
+        explained = 1 - by_cluster[np.arange(len(labels)), labels].mean() / by_class[labels].mean()
+        note = f"Clusters of similar images explain {max(explained, 0):.0%} of the label. "
+        self.findings["adjusted"] = bool(explained >= _LEAST_EXPLAINED)
+        if self.findings["adjusted"]:
+            strength = np.interp(explained, _EXPLAINED, _STRENGTH)
+            prior = by_class + strength * (by_cluster - by_class)
+            objective = Objective(_ADJUSTED_L2, torch.from_numpy(prior).float())
+            note += "The head was adjusted for the classes' sizes and for the clusters"
+            if strength < 1:
+                note += f" (by {strength:.0%} only, since they may be the class itself)"
+            note += ". `gmbm discover` shows what lies behind them."
+        else:
+            objective = self._plain(vectors, labels)
+            note += "That is weak evidence of a shortcut, so this is plain ERM."
+        self.findings["notes"].append(note)
+        (head,) = solve_heads(vectors, labels, self.classes, [objective])
+        self.classifier = linear_classifier(spec.network, head)
+        return float(F.cross_entropy(head(vectors), torch.from_numpy(labels)))
+
+    def _plain(self, vectors: Tensor, labels: np.ndarray) -> Objective:
+        plain = [Objective(l2) for l2 in _PLAIN_L2]
+        logits = held_out_logits(vectors, labels, self.classes, plain, self.context.spec.seed)
+        losses = [F.cross_entropy(z, torch.from_numpy(labels)) for z in logits]
+        return plain[int(torch.stack(losses).argmin())]
+
+
+def cluster_posterior(vectors: Tensor, labels: np.ndarray, classes: int, seed: int) -> np.ndarray:
+    """P(y | cluster) from each image's fellow members, averaged over several clusterings."""
+    from sklearn.cluster import KMeans
+
+    scaled = standardised(vectors)[0]
+    points = (scaled @ principal_axes(scaled)[1][:, :_COMPONENTS]).numpy()
+    own = np.eye(classes)[labels]
+    posteriors = []
+    for number, each in enumerate(_CLUSTERS_PER_CLASS * _CLUSTERINGS):
+        count = int(np.clip(each * classes, 1, max(1, min(len(labels) // 20, 256))))
+        clusters = KMeans(
+            count, max_iter=30, random_state=(100 * seed + number) % 2**32
+        ).fit_predict(points)
+        others = cross_counts(clusters, labels, (count, classes))[clusters] - own + 2 / classes
+        posteriors.append(others / others.sum(1, keepdims=True))
+    return np.mean(posteriors, axis=0)
