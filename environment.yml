@@ -5,23 +5,30 @@ channels:
   - nodefaults
 dependencies:
   - python>=3.11
+  - charset-normalizer>=3.4
   - filelock>=3.13
   - huggingface_hub>=0.25
   - jinja2>=3.1
+  - loky>=3.5
   - matplotlib>=3.9
   - numpy>=1.26
   - openpyxl>=3.1
   - pandas>=2.2
   - pillow>=10.3
+  - platformdirs>=4.2
+  - pyarrow>=16
   - pycocotools>=2.0.8
   - safetensors>=0.4
-  - scikit-learn>=1.5
+  - scikit-learn>=1.8
   - scipy>=1.13
   - seaborn>=0.13
+  - timm>=1.0.15
   - pytorch>=2.5
   - torchvision>=0.20
   - ipykernel>=6.29
   - jupyterlab>=4.2
+  - markdown-it-py>=3
+  - mdit-py-plugins>=0.4
   - nbconvert>=7.16
   - papermill>=2.6
   - hypothesis>=6.100
@@ -32,4 +39,7 @@ dependencies:
   - pip
   - pip:
       - fairlearn>=0.11
+      - import-linter>=2.1
+      - latex2mathml>=3.77
+      - playwright>=1.48
       - --editable .

@@ -1,4 +1,4 @@
-"""What `run_all.sh` runs: execute the notebooks with papermill and export them as HTML.
+"""What `run_all.sh` runs: execute the notebooks with papermill and build the report.
 
 The options are checked with the standard library alone, before any environment exists.
 """
@@ -19,7 +19,8 @@ from gmbm_utils.core.errors import InputError, TrainingError
 from gmbm_utils.core.workspace import Workspace
 
 _NOTEBOOKS = Path(__file__).parents[1] / "notebooks"
-_SECONDS_BESIDE_TRAINING = 25
+_SECONDS_BESIDE_TRAINING = 15
+_DRAWS = "14"  # this notebook draws what the others trained, so it goes last
 
 
 class _ProgressOnly(io.TextIOBase):
@@ -38,7 +39,7 @@ def _chosen(only: list[str] | None) -> list[Path]:
     if unknown := sorted(numbers - set(notebooks)):
         names = ", ".join(path.stem for path in notebooks.values())
         raise InputError(f"There is no notebook {unknown[0]}. Give the numbers of: {names}.")
-    return [notebooks[number] for number in sorted(numbers)]
+    return [notebooks[number] for number in sorted(numbers, key=lambda n: (n == _DRAWS, n))]
 
 
 def _parts(notebook: Path) -> list[str]:
@@ -59,7 +60,6 @@ def _use_this_python(folder: Path) -> None:
 def _execute(notebook: Path, report: Path, parameters: dict[str, object]) -> None:
     import papermill
     from nbclient.exceptions import DeadKernelError
-    from nbconvert import HTMLExporter
 
     executed = report / notebook.name
     try:
@@ -74,20 +74,22 @@ def _execute(notebook: Path, report: Path, parameters: dict[str, object]) -> Non
     except (papermill.PapermillExecutionError, DeadKernelError) as error:
         died = isinstance(error, DeadKernelError)
         cause = "Its kernel died." if died else "{ename}: {evalue}".format(**vars(error))
+        failed = executed.replace(report / f"failed_{notebook.name}")  # so that no page shows it
         raise (InputError if cause.startswith("InputError") else TrainingError)(
-            f"{notebook.name} failed. {cause}\nThe traceback is in {executed}. Finished runs "
+            f"{notebook.name} failed. {cause}\nThe traceback is in {failed}. Finished runs "
             "are kept."
         ) from None
-    page, _ = HTMLExporter().from_filename(str(executed))
-    executed.with_suffix(".html").write_text(page, encoding="utf-8")
 
 
 def _run(options: argparse.Namespace) -> None:
     notebooks = _chosen(options.only)
     workspace = Workspace.locate(options.data)
+    if options.store_outputs and (options.profile != "quick" or options.seeds):
+        raise InputError("--store-outputs keeps the default run. Drop --profile and --seeds.")
     if options.check:
         return
     from gmbm_utils.paper.study import Study
+    from gmbm_utils.report import notebook_outputs, site
     from gmbm_utils.report.render import closing_words
 
     # The kernels start in another folder, so they need absolute paths.
@@ -109,8 +111,8 @@ def _run(options: argparse.Namespace) -> None:
     report = study.folder / "report"
     report.mkdir(parents=True, exist_ok=True)
     for notebook in notebooks:  # an earlier run's pages must not pass for this one's
-        for stale in report.glob(f"{notebook.stem}.*"):
-            stale.unlink()
+        for stale in [*report.glob(f"*{notebook.stem}.*"), report / "index.html"]:
+            stale.unlink(missing_ok=True)
     training, started = study.estimate(parts), time.monotonic()
     guesses = [
         _SECONDS_BESIDE_TRAINING + sum(training.pop(p, 0) for p in _parts(n)) for n in notebooks
@@ -126,7 +128,10 @@ def _run(options: argparse.Namespace) -> None:
                 flush=True,
             )
             _execute(notebook, report, {"profile": options.profile, "seeds": options.seeds})
-    print(f"\n{closing_words(study)}\nExecuted notebooks and their HTML: {report}")
+            if options.store_outputs:
+                places = {workspace.data: "data", workspace.figures.parent: "."}
+                notebook_outputs.store(report / notebook.name, notebook, places)
+    print(f"\n{closing_words(study)}\nThe report, with every notebook: {site.build(study)}")
     print(f"Done in {duration(time.monotonic() - started)}.")
 
 
@@ -134,6 +139,7 @@ def _main() -> int:
     parser = Parser(prog="run_all.sh", epilog="`run_all.sh test` runs the checks instead.")
     add_study_options(parser)
     parser.add_argument("--only", nargs="+", metavar="NN", help="run only these notebooks")
+    parser.add_argument("--store-outputs", action="store_true", help="keep them in notebooks/")
     parser.add_argument("--check", action="store_true", help="check the options, then stop")
     options = parser.parse_args()
     return guarded("run_all.sh", lambda: _run(options))

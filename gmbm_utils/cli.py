@@ -356,7 +356,7 @@ def _bench(as_json: bool) -> None:
 
     results = bench()
     lines = (
-        f"{name:42}{f'{x:,.2f}' if isinstance(x, float) else x}" for name, x in results.items()
+        f"{name:48}{f'{x:,.2f}' if isinstance(x, float) else x}" for name, x in results.items()
     )
     print(json.dumps(results, indent=1) if as_json else "\n".join(lines))
 

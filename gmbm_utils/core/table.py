@@ -2,6 +2,7 @@
 
 import html
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,7 +15,9 @@ _LATEX = {character: "\\" + character for character in "&%$#_{}"} | {
     "<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}",
     "±": r"$\pm$", "λ": r"$\lambda$", "α": r"$\alpha$", "β": r"$\beta$", "Δ": r"$\Delta$",
     "χ": r"$\chi$", "²": r"$^2$", "→": r"$\to$", "–": "--", "×": r"$\times$",
+    "−": "$-$", "“": "``", "”": "''", "≥": r"$\geq$",
 }  # fmt: skip
+_LINE_CHARACTERS = 84  # at 8 pt, in the narrow text of LaTeX's article class
 _FORMULA_START = ("=", "+", "-", "@", "\t", "\r")
 
 
@@ -51,27 +54,68 @@ class Table:
     caption: str
     frame: pd.DataFrame
     notes: tuple[str, ...] = ()
+    bold: frozenset[tuple[int, int]] = frozenset()  # (row, column)
+    rule_before: int | None = None  # the first row of a second block
 
-    def _lines(self) -> list[list[str]]:
-        return [list(map(str, row)) for row in [self.frame.columns, *self.frame.to_numpy()]]
+    def _lines(self, escape: Callable[[str], str] = str, embolden: str = "{}") -> list[list[str]]:
+        lines = [self.frame.columns, *self.frame.to_numpy()]
+        return [
+            [
+                (embolden if (i, j) in self.bold else "{}").format(escape(str(cell)))
+                for j, cell in enumerate(line)
+            ]
+            for i, line in enumerate(lines, -1)
+        ]
+
+    def _numeric(self) -> list[bool]:
+        """Which columns hold numbers, and so align to the right."""
+        number = r"[+-]?[\d.,]+(e[+-]\d+)?( ± \S+)?|not run|undefined|–|\d of \d seeds"
+        return [
+            j > 0 and all(re.fullmatch(number, str(cell)) for cell in self.frame.iloc[:, j])
+            for j in range(self.frame.shape[1])
+        ]
 
     def to_markdown(self) -> str:
-        header, *rows = (f"| {' | '.join(map(markdown, line))} |" for line in self._lines())
-        table = "\n".join([header, "|---" * self.frame.shape[1] + "|", *rows])
-        return (
-            "\n\n".join([f"**{markdown(self.caption)}**", table, *map(markdown, self.notes)]) + "\n"
+        header, *rows = (f"| {' | '.join(line)} |" for line in self._lines(markdown, "**{}**"))
+        rule = "".join("|---:" if numeric else "|---" for numeric in self._numeric()) + "|"
+        parts = [f"**{markdown(self.caption)}**", "\n".join([header, rule, *rows])]
+        return "\n\n".join([*parts, *map(markdown, self.notes)]) + "\n"
+
+    def _latex_columns(self) -> str:
+        """Natural widths if the table fits. If not, its cells wrap: the type never shrinks."""
+        columns = list(zip(*self._lines(), strict=True))
+        widths = [max(map(len, column)) + 2 for column in columns]
+        if sum(widths) <= _LINE_CHARACTERS:
+            return "".join("r" if numeric else "l" for numeric in self._numeric())
+        words = [1.2 * max(map(len, " ".join(column).split() or [""])) + 2 for column in columns]
+        cells = [max(map(len, column[1:]), default=0) + 2 for column in columns]
+        wanted = [max(cell - word, 0.5) for cell, word in zip(cells, words, strict=True)]
+        spare = max(_LINE_CHARACTERS - sum(words), 0)
+        shares = [
+            word + spare * more / sum(wanted) for word, more in zip(words, wanted, strict=True)
+        ]
+        return "".join(
+            rf">{{\ragged{'left' if numeric else 'right'}\arraybackslash}}"
+            rf"p{{\dimexpr {0.995 * share / sum(shares):.3f}\linewidth-2\tabcolsep}}"
+            for share, numeric in zip(shares, self._numeric(), strict=True)
         )
 
     def to_latex(self) -> str:
-        header, *rows = (" & ".join(map(latex, line)) + r" \\" for line in self._lines())
+        header, *rows = (" & ".join(line) + r" \\" for line in self._lines(latex, r"\textbf{{{}}}"))
+        if self.rule_before is not None:
+            rows.insert(self.rule_before, r"\midrule")
+        numbered = re.match(r"Table (S?\d+)\. ", self.caption)
+        caption = self.caption.removeprefix(numbered[0]) if numbered else self.caption
         lines = [
-            "% Needs the booktabs and adjustbox packages.",
+            "% Needs the array and booktabs packages.",
             r"\begin{table}\centering",
-            rf"\caption{{{latex(' '.join([self.caption, *self.notes]))}}}",
-            r"\begin{adjustbox}{max width=\linewidth}",
-            rf"\begin{{tabular}}{{{'l' * self.frame.shape[1]}}}",
-            *(r"\toprule", header, r"\midrule", *rows, r"\bottomrule"),
-            *(r"\end{tabular}", r"\end{adjustbox}", r"\end{table}"),
+            *([rf"\renewcommand{{\thetable}}{{{numbered[1]}}}"] if numbered else []),
+            rf"\caption{{{latex(caption)}}}",
+            r"\footnotesize\setlength{\tabcolsep}{3pt}",
+            rf"\begin{{tabular}}{{{self._latex_columns()}}}",
+            *(r"\toprule", header, r"\midrule", *rows, r"\bottomrule", r"\end{tabular}"),
+            *(rf"\par\smallskip\raggedright {latex(note)}" for note in self.notes),
+            r"\end{table}",
         ]
         return "\n".join(lines) + "\n"
 
@@ -92,7 +136,20 @@ class Table:
         return str(self)
 
     def _repr_html_(self) -> str:
+        sides = ["right" if numeric else "left" for numeric in self._numeric()]
+
+        def row(tag: str, line: list[str]) -> str:
+            cells = zip(line, sides, strict=True)
+            return (
+                "<tr>"
+                + "".join(f'<{tag} style="text-align:{s}">{x}</{tag}>' for x, s in cells)
+                + "</tr>"
+            )
+
+        header, *lines = self._lines(html.escape, "<b>{}</b>")
+        body = "".join(row("td", line) for line in lines)
         notes = "".join(f"<p><small>{html.escape(note)}</small></p>" for note in self.notes)
-        table = self.frame.to_html(index=False, border=0)
-        table = re.sub("<(td|th)>", r'<\1 style="text-align: left">', table)
-        return f"<p><b>{html.escape(self.caption)}</b></p>{table}{notes}"
+        return (
+            f'<div class="tex2jax_ignore mathjax_ignore"><p><b>{html.escape(self.caption)}</b></p>'
+            f"<table><thead>{row('th', header)}</thead><tbody>{body}</tbody></table>{notes}</div>"
+        )

@@ -23,6 +23,13 @@ class Workspace:
     def runs(self) -> Path:
         return self.store / "runs"
 
+    @property
+    def committed(self) -> Path:
+        """The results that we publish. An installed copy has only the user's own."""
+        return (
+            _CHECKOUT / "figures" if (_CHECKOUT / "run_all.sh").exists() else self.figures
+        ) / "full"
+
     @classmethod
     def locate(cls, data: str | Path | None = None) -> "Workspace":
         """Outputs go under `GMBM_HOME`, else the checkout.

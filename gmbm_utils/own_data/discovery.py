@@ -41,6 +41,7 @@ class Discovery:
     shortcuts: list[Shortcut]
     attributes: pd.DataFrame
     html: str
+    paths: Sequence[Path]  # in the order of each candidate's `position`
 
     def __str__(self) -> str:
         lines = [line for found in self.shortcuts for line in (*found.sentences(), "")]
@@ -146,7 +147,7 @@ def discover(
         with output_folder.writing(folder) as incoming:
             write_text(incoming / REPORT, pages.page(f"Candidate shortcuts: {label}", html))
             write_text(incoming / ATTRIBUTES, to_csv(attributes))
-    return Discovery(folder, found, attributes, html)
+    return Discovery(folder, found, attributes, html, files.paths)
 
 
 def _held_out_correct(

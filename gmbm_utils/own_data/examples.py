@@ -29,13 +29,15 @@ def digit_words(codes: np.ndarray) -> np.ndarray:
     return np.array(_WORDS)[codes]
 
 
-def write_image_table(dataset: Dataset, folder: Path, images: int = 4000) -> Path:
+def write_image_table(
+    dataset: Dataset, folder: Path, images: int = 4000, test_share: float = 0.25
+) -> Path:
     """Write some of FB-CMNIST as PNG files beside a table that lists them, and return the table."""
     (folder / "images").mkdir(parents=True, exist_ok=True)
     parts = []
     for name, split in (
-        ("train", dataset.train.sample(images * 3 // 4)),
-        ("test", dataset.test.sample(images // 4)),
+        ("train", dataset.train.sample(images - int(images * test_share))),
+        ("test", dataset.test.sample(int(images * test_share))),
     ):
         files = [f"images/{dataset.images.fingerprint[:6]}-{row}.png" for row in split.rows]
         for file, pixels in zip(files, dataset.images.array[split.rows], strict=True):
@@ -43,4 +45,18 @@ def write_image_table(dataset: Dataset, folder: Path, images: int = 4000) -> Pat
                 Image.fromarray(pixels).save(folder / file)
         parts.append(digit_table(dataset.schema, split).assign(file=files, split=name))
     write_text(folder / "table.csv", to_csv(pd.concat(parts)))
+    return folder / "table.csv"
+
+
+def write_noisy_labels(dataset: Dataset, folder: Path, images: int = 1000) -> Path:
+    """Zeros and ones in black and white, with one label in twenty wrong. Returns their table."""
+    folder.mkdir(parents=True, exist_ok=True)
+    split = dataset.train.take(dataset.train.labels < 2).sample(images)
+    files = [f"{row}.png" for row in split.rows]
+    for file, pixels in zip(files, dataset.images.array[split.rows], strict=True):
+        Image.fromarray((pixels != pixels[0, 0]).any(2)).save(folder / file)
+    labels = split.labels ^ (np.arange(len(split)) % 20 == 0)
+    write_text(
+        folder / "table.csv", to_csv(pd.DataFrame({"file": files, "digit": digit_words(labels)}))
+    )
     return folder / "table.csv"

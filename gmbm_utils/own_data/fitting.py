@@ -46,6 +46,7 @@ class Fitted:
     folder: Path
     checks: list[str]
     audit: Audit | None
+    held_out: Sequence[Path] = ()  # the images of predictions.csv, in its order
 
     def __str__(self) -> str:
         if self.audit is None:
@@ -164,7 +165,9 @@ def fit(
     report = fit_report.FitReport(runs, method, checks, subjects)
     predictions = report.predictions(rows.table.frame[image], dataset)
     _write(folder, report, dataset, to_csv(predictions))
-    return Fitted(folder, checks, report.audit)
+    files = dataset.images.files
+    in_order = dataset.test.rows[rows.table.frame.index[dataset.test.rows].argsort()]
+    return Fitted(folder, checks, report.audit, [files.paths[i] for i in in_order] if files else ())
 
 
 def _method(method: str | None, biases: list[str]) -> str:

@@ -80,7 +80,7 @@ class ModelScores:
 
     @cached_property
     def views(self) -> list[tuple[int, ...]]:
-        """The joint groups, or each attribute's if most rows lie in joint ones that are too small."""
+        """The joint groups, or each attribute's if most rows lie in tiny joint ones."""
         cells = self.cells(self.joint)
         if 2 * cells["n"][~cells["too_small"]].sum() >= len(self.correct):
             return [self.joint]

@@ -28,6 +28,7 @@ from gmbm_utils.methods.spec import RunSpec
 from gmbm_utils.models import WIDTH, Classifier, devices
 from gmbm_utils.models.devices import to_device
 from gmbm_utils.paper import plan
+from gmbm_utils.paper.embedding_bench import embedding_bench
 from gmbm_utils.paper.profiles import PROFILES
 from gmbm_utils.training.cache import train
 from gmbm_utils.training.loop import Trainer
@@ -213,4 +214,5 @@ def bench(scale: float = 1.0) -> dict[str, Any]:
         "gmbm_run_seconds_extrapolated": ours,
         "release_run_seconds_extrapolated": theirs,
         "speedup_over_release_extrapolated": theirs / ours,
+        **embedding_bench(scale),
     }

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
+from functools import cache
 
 from gmbm_utils.core.settings import DataSpec, Network, Option
 from gmbm_utils.core.view import View
@@ -174,6 +175,11 @@ def plan(profile: Profile, weights: Weights) -> dict[str, list[Experiment]]:
         + on_each(OUR_PHOTOS, ["auto", "auto-tenth"])
         + on_each(PHOTOS, extra(["erm-linear", "unlabelled"])),
     }
+
+
+@cache
+def planned_methods() -> frozenset[str]:
+    return frozenset(run.key.method for part in plan(PROFILES["tiny"], {}).values() for run in part)
 
 
 def search_trial(profile: Profile, dataset: str, method: str, weight: float) -> RunSpec:

@@ -4,6 +4,7 @@ import logging
 import os
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -35,7 +36,7 @@ _KEPT_FROM_RECORD = (
 class Study:
     """Train parts of a profile, and read its runs and results.
 
-    `seeds` counts the seeds of the headline methods. `data` may hold the datasets' folders.
+    `seeds` counts the seeds of each method. `data` may hold the datasets' folders.
     `weights` replaces the hub's ResNet-18.
     """
 
@@ -58,6 +59,11 @@ class Study:
     @property
     def results(self) -> Results:
         return Results(self.folder)
+
+    @cached_property
+    def committed(self) -> Results:
+        """The `full` results that come with the checkout, whatever this study's profile."""
+        return Results(self.workspace.committed)
 
     def setup(self, dataset: str = "fb-cmnist", q: float = HARDEST_Q, seed: int = 0) -> Setup:
         """The data, network and recipe that the methods share."""

@@ -106,3 +106,25 @@ def rare_group_effect() -> dict[str, float]:
     return _scores(
         Outcomes(labels, np.where(biases[:, 0] == 2, 1, labels), biases, 2, labels, biases)
     )
+
+
+def sba_under_shift() -> pd.Series:
+    """The SBA of the classifier that leans on a shortcut, by the test set's q."""
+    scores = metrics_under_shift()
+    return scores[scores["classifier"] != "perfect"].set_index("test q")["sba"]
+
+
+def sba_of_guessing(n: int = 10_000) -> float:
+    """The SBA of uniform guesses on labels and colours dealt as FB-CMNIST's test set's are."""
+    rng = np.random.default_rng(0)
+    labels = np.arange(n) % 10
+    biases = np.stack([draw_attribute(labels, 0.1, rng) for _ in range(2)], axis=1)
+    return Outcomes(labels, rng.integers(10, size=n), biases, 10).sba()["sba"]
+
+
+def maba_ceiling(classes: int) -> float:
+    """The release's base MABA when every group is predicted a class that it never had."""
+    labels = np.arange(classes)
+    biases = labels[:, None]
+    wrong = Outcomes(labels, np.roll(labels, 1), biases, classes, labels, biases)
+    return wrong.maba("release")["base"]

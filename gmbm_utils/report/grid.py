@@ -1,21 +1,20 @@
-"""Laying out measured values, each beside its published one and with its provenance."""
+"""Laying out measured values on matched seeds, above the published ones, with their provenance."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
 
 from gmbm_utils.core.table import Table
+from gmbm_utils.core.view import View
+from gmbm_utils.datasets import BENCHMARKS
 from gmbm_utils.paper.results import DATA_ONLY, Results
+from gmbm_utils.report.verdicts import FEWEST_SEEDS
 
 NOT_RUN = "not run"
-DATASET_TITLES = {
-    "fb-cmnist": "FB-CMNIST",
-    "tmp-mnist": "TMP-MNIST",
-    "celeba": "CelebA",
-    "coco": "COCO",
-}
+DATASET_TITLES = View(lambda: {name: source.title for name, source in BENCHMARKS.items()})
+_HIGHER_IS_BETTER = ("accuracy", "unbiased", "conflicting", "worst_group", "group_mean")
 
 
 @dataclass(frozen=True)
@@ -31,39 +30,88 @@ class Line:
     key: Any = None
 
 
+@dataclass(frozen=True)
+class _Cell:
+    dataset: str
+    q: float | None
+    method: str
+    metric: str
+    style: str = ".1f"
+
+    @classmethod
+    def at(cls, row: Line, column: Line) -> "_Cell":
+        fields = {
+            "dataset": "fb-cmnist",
+            "q": None,
+            "style": ".1f",
+            **column.address,
+            **row.address,
+        }
+        method, metric = (fields[name].format(**fields) for name in ("method", "metric"))
+        return cls(fields["dataset"], fields["q"], method, metric, fields["style"])
+
+    def values(self, results: Results) -> pd.Series:
+        return results.values(self.dataset, self.q, self.method, self.metric)
+
+    def text(self, results: Results, seeds: list[int]) -> str:
+        values = self.values(results)
+        if values.empty:
+            was_run = not results.values(self.dataset, self.q, self.method, "accuracy").empty
+            may_be_undefined = self.metric.startswith(("conflicting", "maba"))
+            return "undefined" if was_run and may_be_undefined else NOT_RUN
+        if self.method == DATA_ONLY:
+            return format(values.mean(), self.style)
+        values = values.reindex(seeds)
+        if values.isna().any():
+            return f"{values.count()} of {len(seeds)} seeds"
+        spread = f" ± {values.std():{self.style}}" if len(values) > 1 else ""
+        return format(values.mean(), self.style) + spread
+
+
 def cell(
     results: Results, dataset: str, q: float | None, method: str, metric: str, style: str = ".1f"
 ) -> str:
-    """Mean ± deviation over seeds; on photographs also the 95% interval due to the test size."""
-    values = results.values(dataset, q, method, metric)
-    if values.empty:
-        was_run = not results.values(dataset, q, method, "accuracy").empty
-        return "undefined" if was_run and metric.startswith(("conflicting", "maba")) else NOT_RUN
-    text = format(values.mean(), style)
-    if method == DATA_ONLY:
+    """One value on its own: the mean ± deviation over all its seeds, and their number."""
+    address = _Cell(dataset, q, method, metric, style)
+    seeds = list(address.values(results).index)
+    text = address.text(results, seeds)
+    if not seeds or method == DATA_ONLY:
         return text
-    if len(values) > 1:
-        text += f" ± {values.std():{style}}"
-    name, _, attribute = metric.partition(":")
-    low, high = (
-        results.values(dataset, q, method, f"{name}_{end}:{attribute}") for end in ("low", "high")
-    )
-    if q is None and not low.empty:
-        text += f" [{low.mean():.0f}, {high.mean():.0f}]"
-    return f"{text} ({len(values)} seed{'s' if len(values) > 1 else ''})"
+    return f"{text} ({len(seeds)} seed{'s' if len(seeds) > 1 else ''})"
 
 
 def provenance(results: Results, dataset: str) -> str:
-    record, title = results.data_used(dataset), DATASET_TITLES[dataset]
+    record, title = results.data_used(dataset), DATASET_TITLES.get(dataset, dataset)
     if record is None:
         return f"{title}: {NOT_RUN}."
     text = f"{title}: {record['n_train']:,} training and {record['n_test']:,} test images"
     if record["note"]:
-        text += f" ({record['note']}), so not a reproduction of the published figure"
+        text += f" ({record['note']})"
     if sizes := results.family(dataset, None, "erm", "group_size"):
-        groups = ", ".join(f"{group.replace('-', '')}: {n:,.0f}" for group, n in sizes.items())
-        text += f". Test groups (label, then attributes) {groups}"
+        text += f"; the smallest test group has {min(sizes.values()):,.0f}"
     return text + "."
+
+
+def _shared_seeds(results: Results, cells: Iterable[_Cell], any_count: bool) -> list[int]:
+    """Those of every cell. Unless `any_count`, a cell with too few does not hold the rest back."""
+    each = [set(c.values(results).index) for c in cells if c.method != DATA_ONLY]
+    each = [seeds for seeds in each if seeds]
+    enough = [seeds for seeds in each if any_count or len(seeds) >= FEWEST_SEEDS]
+    return sorted(set.intersection(*(enough or each)) or each[0]) if each else []
+
+
+def _best(cells: list[list[_Cell]], texts: list[list[str]]) -> frozenset[tuple[int, int]]:
+    """In each column that compares methods on one measure, the best mean."""
+    best = set()
+    for j, column in enumerate(zip(*cells, strict=True)):
+        name = column[0].metric.partition(":")[0]
+        measures = {(c.dataset, c.q, c.metric) for c in column}
+        means = pd.to_numeric(
+            pd.Series([row[j].partition(" ± ")[0] for row in texts]), errors="coerce"
+        )
+        if len(measures) == 1 and means.count() > 1 and name in _HIGHER_IS_BETTER:
+            best |= {(i, j + 1) for i in means.index[means == means.max()]}
+    return frozenset(best)
 
 
 def grid(
@@ -74,35 +122,29 @@ def grid(
     columns: Sequence[Line],
     published: Mapping[Any, Sequence[float | None]] | None = None,
     notes: Sequence[str] = (),
+    any_count: bool = False,
 ) -> Table:
-    lines, datasets = [], {}
-    for row in rows:
-        line = {corner: row.title}
-        for position, column in enumerate(columns):
-            fields = {
-                "dataset": "fb-cmnist",
-                "q": None,
-                "style": ".1f",
-                **column.address,
-                **row.address,
-            }
-            method, metric = (fields[name].format(**fields) for name in ("method", "metric"))
-            text = cell(results, fields["dataset"], fields["q"], method, metric, fields["style"])
-            if published is None:
-                line[column.title] = text
-            else:
-                printed = published[row.key][position] if row.key in published else None
-                line[f"{column.title}, measured"] = text
-                line[f"{column.title}, published"] = "–" if printed is None else f"{printed:.8g}"
-            if method != DATA_ONLY:
-                datasets[fields["dataset"]] = provenance(results, fields["dataset"])
-        lines.append(line)
-    frame = pd.DataFrame(lines)
-    legend = [f"Measured with the {results.profile} profile.", *datasets.values()]
-    for sign, meaning in (
-        ("±", "± is the standard deviation over seeds."),
-        ("[", "Brackets are 95% intervals due to the groups' sizes."),
-    ):
-        if any(sign in text for text in frame.to_numpy().flat):
-            legend.append(meaning)
-    return Table(caption, frame, (" ".join(legend), *notes))
+    """Every measured cell uses the same seeds. Published values get a block of their own."""
+    cells = [[_Cell.at(row, column) for column in columns] for row in rows]
+    every = [each for line in cells for each in line]
+    seeds = _shared_seeds(results, every, any_count)
+    texts = [[each.text(results, seeds) for each in line] for line in cells]
+    lines = [[row.title, *line] for row, line in zip(rows, texts, strict=True)]
+    printed = [
+        [f"Published: {row.title}", *("–" if x is None else f"{x:.8g}" for x in published[row.key])]
+        for row in rows
+        if published and row.key in published
+    ]
+    legend = [f"Measured with the {results.profile} profile"]
+    if len(seeds) > 1:
+        legend[0] += f", as mean ± deviation over seeds {', '.join(map(str, seeds))}."
+    else:
+        legend[0] += f", on seed {seeds[0]} alone." if seeds else "."
+    datasets = dict.fromkeys(each.dataset for each in every if each.method != DATA_ONLY)
+    legend += [provenance(results, dataset) for dataset in datasets]
+    if printed and any((results.data_used(d) or {}).get("note") for d in datasets):
+        legend.append("A sample cannot confirm or refute the published figures.")
+    if bold := _best(cells, texts):
+        legend.append("Bold is the highest mean, not a verdict.")
+    frame = pd.DataFrame(lines + printed, columns=[corner, *(column.title for column in columns)])
+    return Table(caption, frame, (" ".join(legend), *notes), bold, len(lines) if printed else None)

@@ -1,14 +1,17 @@
 """Plots drawn from `results.csv` and from the simulations."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from gmbm_utils.paper import theory, variants
-from gmbm_utils.paper.plan import HARDEST_Q, HEADLINE
+from gmbm_utils.paper.plan import BASELINES, HARDEST_Q, HEADLINE, WITHOUT_LABELS
 from gmbm_utils.paper.results import DATA_ONLY, Results
 from gmbm_utils.report import published
 from gmbm_utils.report.grid import provenance
+from gmbm_utils.report.leads import Pair
 from gmbm_utils.report.style import (
     BLUE,
     GREY,
@@ -20,6 +23,7 @@ from gmbm_utils.report.style import (
     label,
     panels,
 )
+from gmbm_utils.report.verdicts import FEWEST_SEEDS
 
 
 def source_note(results: Results, detail: str) -> str:
@@ -33,6 +37,7 @@ def accuracy_by_q(results: Results) -> Plot:
     for method in HEADLINE:
         style = METHOD_STYLES[method] | {"label": variants.title(method)}
         seeds = [results.values("fb-cmnist", q, method, "unbiased") for q in published.QS]
+        seeds = [values[values.index < FEWEST_SEEDS] for values in seeds]  # which all of them have
         if any(len(values) for values in seeds):
             ours.plot([values.mean() for values in seeds], **style)
         for x, values in enumerate(seeds):
@@ -65,25 +70,116 @@ def method_bars(results: Results, methods: Iterable[str]) -> Plot:
 
 
 def accuracy_against_cost(results: Results) -> Plot:
-    methods = ["ceiling", "gmbm-plus", "plus-short", "logit-adjustment-long", "logit-adjustment"]
-    methods += ["gmbm-long", "gmbm", "badd", "erm", "group-dro"]
-    figure, (axis,) = panels(
-        size=(7.5, 3.8), note=source_note(results, "q = 0.99; means over seeds.")
-    )
-    for method, colour, marker in zip(methods, reversed(PALETTE), reversed(MARKERS), strict=True):
-        cost, score = (
-            results.values("fb-cmnist", HARDEST_Q, method, m) for m in ("core_seconds", "unbiased")
+    """A row per method: its accuracy, and beside it the time that it took."""
+    methods = ["erm", "logit-adjustment", "bc-bb", "badd", "gmbm", "plus-short", "unlabelled"]
+    on_gpu = not results.values("fb-cmnist", HARDEST_Q, "gmbm", "gpu_seconds").empty
+    clock = "gpu_seconds" if on_gpu else "core_seconds"
+    note = source_note(results, "q = 0.99. Each dot is one seed.")
+    figure, axes = panels(1, 2, (7.5, 2.8), note, sharey=True)
+    titles = {"unbiased": "unbiased accuracy (%)", clock: clock.replace("_", "-")}
+    for axis, (metric, title) in zip(axes, titles.items(), strict=True):
+        _dots(
+            axis, {name: results.values("fb-cmnist", HARDEST_Q, name, metric) for name in methods}
         )
-        if len(score):
-            style = METHOD_STYLES.get(method, {"color": colour, "marker": marker, "mfc": "white"})
-            name = f"{variants.title(method)} ({len(score)} seed{'s' * (len(score) > 1)})"
-            axis.plot(cost.mean(), score.mean(), ls="", ms=8, mew=1.5, label=name, **style)
-    axis.set_xlim(0, 1.05 * axis.get_xlim()[1])
-    axis.grid(alpha=0.25)
-    label(axis, x="training cost (core-seconds)", y="unbiased accuracy (%)")
-    if axis.has_data():
-        figure.legend(loc="outside right center", frameon=False, fontsize=8)
+        label(axis, x=title)
+    axes[1].set_xlim(left=0)
     return figure
+
+
+def _dots(axis: Any, scores: dict[str, pd.Series]) -> None:
+    for y, (name, values) in enumerate(scores.items()):
+        colour = METHOD_STYLES.get(name, {"color": "black"})["color"]
+        if len(values):
+            axis.scatter(values, [y] * len(values), s=12, color=colour, alpha=0.6, lw=0)
+            axis.plot(values.mean(), y, "|", color=colour, ms=11, mew=2)
+    axis.set_yticks(range(len(scores)), [variants.title(name) for name in scores])
+    axis.set_ylim(len(scores) - 0.4, -0.6)
+    axis.grid(alpha=0.25)
+
+
+def photographs(results: Results) -> Plot:
+    """The worst groups on our two benchmarks, with bias labels and without."""
+    methods = ["erm", "erm-sampler", "gmbm", "badd", "bc-bb", "group-dro", "abil-per-value"]
+    methods += ["erm-linear", "dfr", "auto", "auto-tenth", "lff", "xrm", "unlabelled"]
+    panel = {
+        "utkface": ("worst_group", "UTKFace: worst of 8 groups"),
+        "celeba-blond": ("worst_group:Male", "Blond hair: worst group for Male"),
+    }
+    sizes = " ".join(provenance(results, dataset) for dataset in panel)
+    note = f"{results.profile.capitalize()} profile. Dots are seeds, and bars their means. {sizes}"
+    figure, axes = panels(1, 2, (7.5, 4.4), note, sharey=True)
+    for axis, (dataset, (metric, title)) in zip(axes, panel.items(), strict=True):
+        _dots(axis, {name: results.values(dataset, None, name, metric) for name in methods})
+        label(axis, title, "accuracy (%)")
+        axis.set_xlim(0, 100)
+        axis.set_yticks(range(len(methods)), [_with_labels_used(name) for name in methods])
+    return figure
+
+
+def _with_labels_used(method: str) -> str:
+    return variants.title(method) + (" (no bias labels)" if method in WITHOUT_LABELS else "")
+
+
+def paired_differences(results: Results, blocks: Mapping[str, Sequence[Pair]]) -> Plot:
+    """A forest plot, with a panel for each block so that small effects get their own scale."""
+    note = source_note(results, "q = 0.99. Bars are 95% t-intervals over matched seeds.")
+    heights = [len(pairs) + 0.8 for pairs in blocks.values()]
+    size = (7.5, 0.4 + 0.55 * len(blocks) + 0.21 * sum(heights))
+    figure, axes = panels(len(blocks), 1, size, note, height_ratios=heights)
+    for axis, (title, pairs) in zip(axes, blocks.items(), strict=True):
+        names = []
+        for y, pair in enumerate(pairs):
+            found = pair.difference(results)
+            seeds = f"{found.seeds} seeds" if found else "not run"
+            names.append(f"{variants.title(pair.method)} − {variants.title(pair.rival)} ({seeds})")
+            if found:
+                colour = BLUE if found.low > 0 or found.high < 0 else GREY
+                axis.plot([found.low, found.high], [y, y], color=colour)
+                axis.plot(
+                    found.gain,
+                    y,
+                    "o",
+                    ms=5,
+                    color=colour,
+                    mfc=colour if colour == BLUE else "white",
+                )
+        axis.axvline(0, color="black", lw=0.7)
+        axis.set_yticks(range(len(pairs)), names)
+        axis.set_ylim(len(pairs) - 0.3, -0.7)
+        axis.grid(axis="x", alpha=0.25)
+        axis.set_title(title, fontsize=9, loc="left")
+    axes[-1].set_xlabel("difference in unbiased accuracy (points); hollow is unresolved")
+    return figure
+
+
+def verdict_differences(results: Results) -> Plot:
+    rivals = ["erm", *BASELINES, "badd", "logit-adjustment"]
+    return paired_differences(
+        results,
+        {
+            "Against other methods": [Pair("gmbm", rival) for rival in rivals],
+            "The fusion rule": [Pair("gmbm", m) for m in (*variants.WEIGHTINGS, "gmbm-mean")],
+            "The second stage": [
+                Pair("gmbm", "abil"),
+                Pair("gmbm-lambda-release", "abil"),
+                Pair("gmbm", "gmbm-lambda-0"),
+            ],
+        },
+    )
+
+
+def control_differences(results: Results) -> Plot:
+    readings = [name for name in variants.GSFT_READINGS if name.startswith("gmbm-lambda")]
+    whole = [name for name in variants.GSFT_READINGS if name not in readings]
+    return paired_differences(
+        results,
+        {
+            "Readings of ABIL": [Pair(name, "gmbm") for name in variants.ABIL_READINGS],
+            "The penalty's weight": [Pair(name, "abil") for name in ("gmbm", *readings)],
+            "Tuning every layer": [Pair(name, "abil") for name in whole],
+            "The recipe": [Pair(name, "gmbm") for name in variants.RECIPE_STUDY if "gmbm" in name],
+        },
+    )
 
 
 def attribute_shift(results: Results) -> Plot:

@@ -5,8 +5,11 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 import seaborn as sns
+import torch
 from sklearn.manifold import TSNE
 
+from gmbm_utils.core.dataset import Dataset
+from gmbm_utils.losses import attention
 from gmbm_utils.report.style import MARKERS, PALETTE, Plot, label, panels
 from gmbm_utils.training.runs import Run
 from gmbm_utils.training.scores import outcomes
@@ -35,6 +38,26 @@ def abil_dynamics(history: pd.DataFrame, attributes: tuple[str, ...], note: str 
     )
     for axis in figure.axes:
         axis.set_ylim(0, None if axis is figure.axes[2] else 1)
+    return figure
+
+
+def attention_by_image(run: Run, dataset: Dataset, note: str = "") -> Plot:
+    """ABIL's weight on the first attribute for every test image, and some images along it."""
+    features, bias_features = (
+        torch.from_numpy(run[x]).float() for x in ("features", "bias_features")
+    )
+    weights = attention(features, bias_features)[:, 0].numpy()
+    figure, (top, bottom) = panels(2, 1, (7.5, 3.5), note, height_ratios=[2.2, 1])
+    top.hist(weights, np.linspace(0, 1, 201), color=PALETTE[0])
+    top.axvline(0.5, color="black", lw=0.7)
+    top.set_xlim(0, 1)
+    label(top, x=f"attention α on the {run.schema.attributes[0]}", y="test images")
+    chosen = np.argsort(weights)[np.linspace(0, len(weights) - 1, 12).astype(int)]
+    images = dataset.images.array[run["rows"][chosen]]
+    bottom.imshow(np.concatenate(list(images), axis=1), interpolation="nearest")
+    centres = (np.arange(len(chosen)) + 0.5) * images.shape[2]
+    bottom.set_xticks(centres, [f"{weight:.2f}" for weight in weights[chosen]])
+    bottom.set(yticks=[], frame_on=False)
     return figure
 
 

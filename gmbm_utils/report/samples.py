@@ -9,7 +9,10 @@ import seaborn as sns
 from matplotlib.colors import LogNorm
 
 from gmbm_utils.core.dataset import Dataset, Split, cross_counts, group_ids
+from gmbm_utils.core.images import read_image
 from gmbm_utils.metrics import conditional_entropy
+from gmbm_utils.own_data.discovery import Discovery
+from gmbm_utils.own_data.shortcut_report import SIDES
 from gmbm_utils.report.style import Plot, label, panels
 
 
@@ -76,6 +79,24 @@ def all_datasets(digits: Dataset, photos: Mapping[str, Dataset | None]) -> Plot:
             axis.axis("off")
         else:
             _by_group(axis, dataset, title)
+    return figure
+
+
+def shortcut_sides(found: Discovery, most: int = 8) -> Plot:
+    """A row for each candidate, with images drawn at random from either side."""
+    shortcuts = found.shortcuts[:most]
+    figure, axes = panels(max(len(shortcuts), 1), 2, (7.5, 0.4 + 0.42 * max(len(shortcuts), 1)))
+    rng = np.random.default_rng(0)
+    for row, shortcut in enumerate(shortcuts):
+        for side, name in enumerate(SIDES):
+            chosen = rng.permutation(np.flatnonzero(shortcut.candidate.sides == side))[:9]
+            strip = np.concatenate([read_image(found.paths[i], 56) for i in chosen], axis=1)
+            axes[2 * row + side].imshow(strip)
+            axes[2 * row + side].set_title("" if row else f"Side {name}", fontsize=9)
+        title = f"{shortcut.name}\n{shortcut.resembles or ''}".strip()
+        axes[2 * row].set_ylabel(title, rotation=0, ha="right", va="center", size=8)
+    for axis in axes:
+        axis.set(xticks=[], yticks=[], frame_on=False)
     return figure
 
 

@@ -18,6 +18,7 @@ PALETTE = (BLUE, ORANGE, GREEN, RED, PURPLE, SKY, GREY, "#000000", "#DDCC77", "#
 MARKERS = ("o", "s", "^", "D", "v", "P", "X", "*", "<", ">")
 METHOD_STYLES = {
     "erm": {"color": GREY, "marker": "X"},
+    "bc-bb": {"color": PURPLE, "marker": "D"},
     "badd": {"color": ORANGE, "marker": "s"},
     "abil": {"color": SKY, "marker": "v"},
     "gmbm": {"color": BLUE, "marker": "o"},

@@ -1,28 +1,28 @@
-"""The paper's Tables 1 to 9 and S1 to S10, and our own, drawn from `results.csv`."""
+"""The paper's Tables 1 to 9 and S1 to S10, drawn from `results.csv`."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import pandas as pd
 
 from gmbm_utils.core.settings import check_choice
 from gmbm_utils.core.table import Table
-from gmbm_utils.methods.pipelines import PLUS_EPOCH_FACTOR
 from gmbm_utils.models import WIDTH
 from gmbm_utils.paper import theory, variants
-from gmbm_utils.paper.plan import BASELINES, HARDEST_Q, HEADLINE, ON_TMP_MNIST
+from gmbm_utils.paper.plan import BASELINES, HARDEST_Q
 from gmbm_utils.paper.results import DATA_ONLY, Key, Results
 from gmbm_utils.report import published
 from gmbm_utils.report.grid import DATASET_TITLES, NOT_RUN, Line, grid
+from gmbm_utils.report.leads import Pair, conclusion
+from gmbm_utils.report.lines import ATTRIBUTES, attribute_columns, method_rows, q_lines, users_rows
+from gmbm_utils.report.our_tables import LONGER, OURS, comparison
 from gmbm_utils.report.published import QS
 
-ATTRIBUTES = {
-    "celeba": {"Wearing_Lipstick": "Lipstick", "Heavy_Makeup": "Makeup"},
-    "coco": {"sports": "Sports", "kitchen": "Kitchen"},
-    "fb-cmnist": {"background": "Background", "foreground": "Foreground"},
-}
+__all__ = ["ATTRIBUTES", "TABLES", "comparison", "table"]
+
 _MAIN = ("erm", "badd", "gmbm")
 _ALL = ("erm", *BASELINES, "badd", "gmbm", "group-dro", "logit-adjustment", "gmbm-plus")
+_ON_PHOTOS = ("erm", "erm-sampler", *_ALL[1:])
 _WEIGHTINGS = ("erm", "gmbm", *variants.WEIGHTINGS)
 _MABA = {
     "base": "Base, mean",
@@ -32,38 +32,50 @@ _MABA = {
     "weighted": "Weighted, mean",
 }
 _ADDED = "GroupDRO, logit adjustment and GMBM+ are our additions."
-_LONGER = f"GMBM+ trains for {PLUS_EPOCH_FACTOR} times the epochs of the others."
-
-
-def _methods(names: Iterable[str], **address: object) -> list[Line]:
-    return [Line(variants.title(name), {"method": name, **address}, name) for name in names]
-
-
-def _qs(**address: object) -> list[Line]:
-    return [Line(f"q = {q:.2f}", {"q": q, **address}, q) for q in QS]
-
-
-def _attribute_columns(dataset: str) -> list[Line]:
-    return [
-        Line(f"{title} {metric}", {"dataset": dataset, "metric": f"{metric}:{attribute}"})
-        for attribute, title in ATTRIBUTES[dataset].items()
-        for metric in ("unbiased", "conflicting")
-    ]
+_AT_HARDEST = "At q = 0.99:"
 
 
 def _paper(
-    name: str, caption: str, corner: str, rows: Sequence[Line], columns: Sequence[Line], *notes: str
+    name: str,
+    caption: str,
+    corner: str,
+    rows: Sequence[Line],
+    columns: Sequence[Line],
+    *notes: str,
+    extended: bool = False,
 ) -> Callable[[Results], Table]:
-    caption = f"Table {name.upper()}. {caption}"
-    return lambda results: grid(
-        results, caption, corner, rows, columns, published.TABLES[name], notes
-    )
+    def draw(results: Results) -> Table:
+        lead_in, pairs, digits = _CONCLUSIONS.get(name, ("", [], 1))
+        whole = (
+            f"Table {name.upper()}. {caption}{conclusion(results, lead_in, *pairs, digits=digits)}"
+        )
+        every = [*rows, *users_rows(results, columns)] if extended else rows
+        return grid(results, whole, corner, every, columns, published.TABLES[name], notes)
+
+    return draw
 
 
-def _ours(
-    caption: str, rows: Sequence[Line], columns: Sequence[Line], *notes: str
-) -> Callable[[Results], Table]:
-    return lambda results: grid(results, caption, "Method", rows, columns, None, notes)
+def _against_erm(metric: str, *datasets: str) -> list[Pair]:
+    return [Pair("gmbm", "erm", dataset, metric) for dataset in datasets or ["fb-cmnist"]]
+
+
+# What each caption concludes: its first words, its comparisons, and their decimals.
+_CONCLUSIONS = {
+    "2": (_AT_HARDEST, _against_erm("sba_variance"), 2),
+    "3": (_AT_HARDEST, [Pair("gmbm", rival) for rival in ("erm", "badd", "bc-bb")], 1),
+    "4": ("In unbiased accuracy:", _against_erm("unbiased", "celeba"), 1),
+    "5": ("In unbiased accuracy:", _against_erm("unbiased", "coco"), 1),
+    "6": ("In base MABA at q = 0.99:", _against_erm("maba_release_base"), 1),
+    "7": ("In base MABA:", _against_erm("maba_release_base", "celeba"), 2),
+    "8": ("In base MABA:", _against_erm("maba_release_base", "coco"), 2),
+    "9": (_AT_HARDEST, _against_erm("sba"), 2),
+    "s1": (_AT_HARDEST, [Pair("abil", "erm"), Pair("gmbm", "abil")], 1),
+    "s3": (_AT_HARDEST, [Pair("gmbm", rival) for rival in variants.WEIGHTINGS], 1),
+    "s4": ("", [Pair("gmbm", rival, "celeba") for rival in variants.WEIGHTINGS], 1),
+    "s6": (_AT_HARDEST, [Pair("gmbm", "abil", metric="inter_group_cosine:foreground")], 3),
+    "s7": (_AT_HARDEST, [Pair("gmbm", "similarity-0.01-0.01")], 2),
+    "s8": (_AT_HARDEST, [Pair("gmbm", "alternative-0.01-0.01")], 2),
+}
 
 
 def _maba(name: str, dataset: str, qs: Sequence[float | None]) -> Callable[[Results], Table]:
@@ -78,7 +90,7 @@ def _maba(name: str, dataset: str, qs: Sequence[float | None]) -> Callable[[Resu
     ]
     caption = f"MABA on {DATASET_TITLES[dataset]}, in the release's convention."
     note = "results.csv also holds the convention printed in the paper."
-    return _paper(name, caption, "Variant", rows, _methods(_MAIN), note)
+    return _paper(name, caption, "Variant", rows, method_rows(_MAIN), note)
 
 
 def _sweep(name: str, penalty: str, caption: str) -> Callable[[Results], Table]:
@@ -100,6 +112,8 @@ def _hyperparameters(results: Results) -> Table:
     if record := results.records.get(str(Key("fb-cmnist", HARDEST_Q, "gmbm", 0))):
         second, first = record["spec"], record["spec"]["parent"]
         used = {"T1": first["recipe"]["epochs"], "T2": second["recipe"]["epochs"], "d": WIDTH}
+        used["rate"] = f"{first['recipe']['learning_rate']:g}, {first['recipe']['schedule']}"
+        used["tuning_rate"] = second["recipe"]["learning_rate"]
         used |= {"beta": first["options"]["beta"], "lambda": second["options"]["weight"]}
     meanings = {
         "T1": "ABIL epochs",
@@ -107,6 +121,8 @@ def _hyperparameters(results: Results) -> Table:
         "beta": "Weight of the bias loss, β",
         "lambda": "Weight of the gradient penalty, λ",
         "d": "Feature width",
+        "rate": "ABIL's learning rate",
+        "tuning_rate": "GSFT's learning rate",
     }
     rows = [
         (meaning, str(used.get(key, NOT_RUN)), str(published.TABLES["1"][key][0]))
@@ -117,7 +133,8 @@ def _hyperparameters(results: Results) -> Table:
         "10 epochs."
     )
     return Table(
-        "Table 1. Hyperparameters.",
+        "Table 1. Hyperparameters. Outside the paper profile, our first stage peaks at ten times "
+        "the paper's learning rate.",
         pd.DataFrame(rows, columns=["Setting", "Used", "Published"]),
         (note,),
     )
@@ -140,7 +157,10 @@ def _metric_properties(results: Results) -> Table:
         "0. Rare group: 2 of 2,000 images are wrong. Shift: 60,000 training labels at q = 0.99, "
         "and 10,000 test labels at q = 0.99, then 0.1."
     )
-    return Table("Table S2. MABA's variants and SBA.", pd.DataFrame(rows, columns=header), (note,))
+    caption = (
+        "Table S2. MABA's variants and SBA. Shift alone moves MABA, and a rare group moves SBA."
+    )
+    return Table(caption, pd.DataFrame(rows, columns=header), (note,))
 
 
 def _geometry_rows() -> list[Line]:
@@ -170,7 +190,11 @@ def _shift_statistics(results: Results) -> Table:
         Line("Custom test set", address | {"test": "custom", "style": ".4f"}),
     ]
     table = _paper(
-        "s9", "Shift in the (lipstick, makeup) counts of CelebA.", "Statistic", rows, columns
+        "s9",
+        "CelebA's (lipstick, makeup) counts: only the custom test set is shifted.",
+        "Statistic",
+        rows,
+        columns,
     )(results)
     record = results.records.get(str(Key("celeba", None, DATA_ONLY, 0)))
     sizes = f": {record['n_train']:,} training and {record['n_test']:,} test rows" if record else ""
@@ -194,24 +218,12 @@ _SHIFT_COLUMNS = [
     for test, title in (("original", "Random split"), ("custom", "Custom test set"))
 ]
 _SBA_ROWS = [
-    replace(row, title=f"FB-CMNIST, {row.title}", key=("fb-cmnist", row.key)) for row in _qs()
+    replace(row, title=f"FB-CMNIST, {row.title}", key=("fb-cmnist", row.key)) for row in q_lines()
 ] + [Line(DATASET_TITLES[name], {"dataset": name}, (name, None)) for name in ("celeba", "coco")]
 _ABLATION_COLUMNS = [
-    *_qs(metric="unbiased"),
-    *(column for name in ("celeba", "coco") for column in _attribute_columns(name)[:2]),
+    *q_lines(metric="unbiased"),
+    *(column for name in ("celeba", "coco") for column in attribute_columns(name)[:2]),
     Line("SBA at q = 0.95", {"q": 0.95, "metric": "sba", "style": ".2f"}),
-]
-_SCORES = [
-    Line("Unbiased", {"metric": "unbiased"}),
-    Line("Conflicting", {"metric": "conflicting"}),
-    Line("SBA", {"metric": "sba", "style": ".2f"}),
-    Line("Mean gap", {"metric": "mean_gap", "style": ".2f"}),
-    Line("Core-seconds", {"metric": "core_seconds", "style": ".0f"}),
-]
-_LEAKS = [Line("Probe: digit", {"metric": "probe:label"})] + [
-    Line(f"{title}: {attribute}", {"metric": f"{metric}:{attribute}"})
-    for metric, title in (("probe", "Probe"), ("flips", "Flips"))
-    for attribute in ATTRIBUTES["fb-cmnist"]
 ]
 _ACCURACY = "Unbiased and bias-conflicting accuracy (%)"
 
@@ -221,32 +233,35 @@ TABLES: dict[str, Callable[[Results], Table]] = {
         "2",
         "Variance of SBA's signed terms on FB-CMNIST.",
         "Method",
-        _methods(_MAIN),
-        _qs(metric="sba_variance", style=".3f"),
+        method_rows(_MAIN),
+        q_lines(metric="sba_variance", style=".3f"),
     ),
     "3": _paper(
         "3",
         "Unbiased accuracy (%) on FB-CMNIST.",
         "Method",
-        _methods(_ALL),
-        _qs(metric="unbiased"),
-        f"{_ADDED} {_LONGER}",
+        method_rows(_ALL),
+        q_lines(metric="unbiased"),
+        f"{_ADDED} {LONGER}",
+        extended=True,
     ),
     "4": _paper(
         "4",
         f"{_ACCURACY} on CelebA.",
         "Method",
-        _methods(_ALL),
-        _attribute_columns("celeba"),
+        method_rows(_ON_PHOTOS),
+        attribute_columns("celeba"),
         _ADDED,
+        extended=True,
     ),
     "5": _paper(
         "5",
         f"{_ACCURACY} on COCO.",
         "Method",
-        _methods(_ALL),
-        _attribute_columns("coco"),
+        method_rows(_ON_PHOTOS),
+        attribute_columns("coco"),
         _ADDED,
+        extended=True,
     ),
     "6": _maba("6", "fb-cmnist", QS),
     "7": _maba("7", "celeba", [None]),
@@ -256,14 +271,14 @@ TABLES: dict[str, Callable[[Results], Table]] = {
         "SBA, in points. Lower is better.",
         "Dataset",
         _SBA_ROWS,
-        _methods(_MAIN, metric="sba", style=".2f"),
+        method_rows(_MAIN, metric="sba", style=".2f"),
         "SBA shrinks as the test set grows, so compare it only between equal test sets.",
     ),
     "s1": _paper(
         "s1",
         "Ablation: accuracy (%) on FB-CMNIST, CelebA (lipstick) and COCO (sports).",
         "Method",
-        _methods(["erm", "abil", *variants.WEIGHTINGS, "gmbm"]),
+        method_rows(["erm", "abil", *variants.WEIGHTINGS, "gmbm"]),
         _ABLATION_COLUMNS,
     ),
     "s2": _metric_properties,
@@ -271,30 +286,30 @@ TABLES: dict[str, Callable[[Results], Table]] = {
         "s3",
         "Weighting schemes: unbiased accuracy (%) on FB-CMNIST.",
         "Method",
-        _methods(_WEIGHTINGS),
-        _qs(metric="unbiased"),
+        method_rows(_WEIGHTINGS),
+        q_lines(metric="unbiased"),
     ),
     "s4": _paper(
         "s4",
         "Weighting schemes: accuracy (%) on CelebA.",
         "Method",
-        _methods(_WEIGHTINGS),
-        _attribute_columns("celeba"),
+        method_rows(_WEIGHTINGS),
+        attribute_columns("celeba"),
     ),
     "s5": _paper(
         "s5",
-        "Norms and cosines during ABIL on FB-CMNIST.",
+        "Norms and cosines during ABIL on FB-CMNIST. Proposition 2 predicts cosines near 0.",
         "Statistic",
         _geometry_rows(),
-        _qs(method="abil"),
+        q_lines(method="abil"),
         "Mean and variance over the epochs' training means. Bias 1 is the background.",
     ),
     "s6": _paper(
         "s6",
         "Mean cosine between test features whose foreground colours differ.",
         "Bias ratio",
-        _qs(),
-        _methods(["erm", "abil", "gmbm"], metric="inter_group_cosine:foreground", style=".2f"),
+        q_lines(),
+        method_rows(["erm", "abil", "gmbm"], metric="inter_group_cosine:foreground", style=".2f"),
     ),
     "s7": _sweep(
         "s7", "similarity", "Fine-tuning with the similarity penalty: unbiased accuracy (%)."
@@ -305,49 +320,14 @@ TABLES: dict[str, Callable[[Results], Table]] = {
     "s9": _shift_statistics,
     "s10": _paper(
         "s10",
-        "ERM's MABA terms Δ on two CelebA test sets.",
+        "ERM's MABA terms Δ on two CelebA test sets. The model is one, so "
+        "any change is the shift's.",
         "Male, lipstick, makeup",
         _SHIFT_ROWS,
         _SHIFT_COLUMNS,
         "Our custom set is drawn from the test split alone.",
     ),
-    "headline": _ours(
-        "Unbiased accuracy (%) on FB-CMNIST.", _methods(HEADLINE), _qs(metric="unbiased"), _LONGER
-    ),
-    "controls": _ours(
-        "Controls that the paper lacks: FB-CMNIST at q = 0.99.",
-        _methods(["erm", "abil", "gmbm", *variants.CONTROLS], q=HARDEST_Q),
-        _SCORES,
-        "The recipe is the sampler, the augmentation and the one-cycle learning rate.",
-    ),
-    "plus": _ours(
-        "GMBM+, its parts and its rivals: FB-CMNIST at q = 0.99.",
-        _methods(
-            ["gmbm", "group-dro", "logit-adjustment", "gmbm-plus", *variants.PLUS_STUDY],
-            q=HARDEST_Q,
-        ),
-        _SCORES,
-    ),
-    "tmp_mnist": _ours(
-        "Three shortcuts that are not colours: TMP-MNIST at q = 0.99.",
-        _methods(ON_TMP_MNIST, dataset="tmp-mnist", q=HARDEST_Q),
-        _SCORES,
-        _LONGER,
-    ),
-    "leaks": _ours(
-        "What still reaches the features and the predictions (%): FB-CMNIST at q = 0.99.",
-        _methods(["erm", "abil", "gmbm", "gmbm-all-layers", "gmbm-plus"], q=HARDEST_Q),
-        _LEAKS,
-        "Probes are linear, fitted on half of the test features and scored on the rest; chance is "
-        "10. Flips: predictions that change when one colour does, on 2,000 test digits.",
-    ),
-    "tuned_trunk": _ours(
-        "CelebA with the trunk frozen, and with its last stage tuned (%).",
-        _methods(["erm", "gmbm", *variants.TUNED_TRUNK], dataset="celeba"),
-        [Line("Accuracy", {"metric": "accuracy"}), *_attribute_columns("celeba")],
-        "The pairs do not share a recipe. The tuned one uses images of at most 96 pixels, and two "
-        "epochs in its first stage.",
-    ),
+    **OURS,
 }
 
 

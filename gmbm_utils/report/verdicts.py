@@ -1,24 +1,23 @@
 """The rule that turns measurements into a verdict."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import pandas as pd
+from scipy.special import stdtrit
 
-HOLDS, FAILS, INCONCLUSIVE, NOT_RUN = "holds", "does not hold", "inconclusive", "not run"
+HOLDS, FAILS, INCONCLUSIVE, NOT_RUN = "holds", "does not hold", "unresolved", "not run"
+FEWEST_SEEDS = 3
 RULE = """\
-- A comparison has a **gain**, the difference of the means over seeds in the claimed direction, and
-  a **margin** of two standard errors. Runs with the same seeds are paired. A method with one seed
-  borrows the other's deviation; if both have one, the deviation is taken as 5% of the larger value.
-- It **holds** if gain − margin > 0 and gain + margin reaches the size that the paper claims, if it
-  gives one. It **does not hold** if gain + margin is below that size, or below 0. Otherwise it is
-  **inconclusive**.
-- A claim of several comparisons fails if one fails, and holds if all hold. If none fails and one
-  is missing, it is **not run**.
-- A claim about a whole dataset that we measured on a sample, or on stand-in data, is always
-  **inconclusive**. Other claims state their own threshold beside the evidence.
-- With three seeds or fewer, the margins are rough."""
+- A comparison takes the difference on each seed that both sides ran, and gives their mean with its
+  95% t-interval, written `gain [low, high]`. Fewer than three such seeds give no verdict.
+- It **holds** if the interval lies above 0, and the gain reaches the claimed size where there is
+  one. It **does not hold** if the interval lies below that size, or below 0. Otherwise it is
+  **unresolved**, which does not mean that there is no difference.
+- A claim of several comparisons holds if all hold, and fails if one fails. If none fails and one is
+  missing, it is **not run**. The intervals are not widened for the number of comparisons.
+- A claim about a whole dataset that we measured on a sample is always **unresolved**.
+- The seeds vary the weights, the batches and the colouring, but the test digits stay the same."""
 
 
 @dataclass(frozen=True)
@@ -27,11 +26,34 @@ class Finding:
     evidence: str
 
 
+@dataclass(frozen=True)
+class Difference:
+    """The mean difference between matched seeds, and its 95% interval."""
+
+    gain: float
+    low: float
+    high: float
+    seeds: int
+
+    def show(self, digits: int = 1) -> str:
+        return f"{self.gain:+.{digits}f} [{self.low:+.{digits}f}, {self.high:+.{digits}f}]"
+
+
 MISSING = Finding(NOT_RUN, "not run")
 
 
 def fact(holds: bool, evidence: str) -> Finding:
+    """For what is calculated, and so has no seeds."""
     return Finding(HOLDS if holds else FAILS, evidence)
+
+
+def difference(larger: pd.Series, smaller: pd.Series | float) -> Difference | None:
+    """None with too few matched seeds. Both series are indexed by seed."""
+    gaps = (larger - smaller).dropna()
+    if len(gaps) < FEWEST_SEEDS:
+        return None
+    gain, half = gaps.mean(), stdtrit(len(gaps) - 1, 0.975) * gaps.sem()
+    return Difference(gain, gain - half, gain + half, len(gaps))
 
 
 def exceeds(
@@ -40,18 +62,28 @@ def exceeds(
     """Whether `larger` is above `smaller`, by `by` if given. Both hold one value per seed."""
     if larger.empty or smaller.empty:
         return Finding(NOT_RUN, f"{name}: not run")
-    gain = larger.mean() - smaller.mean()
-    if len(larger) > 1 and set(larger.index) == set(smaller.index):
-        error = (larger - smaller).sem()
-    else:
-        known = [values.std() for values in (larger, smaller) if len(values) > 1]
-        borrowed = known[0] if known else 0.05 * max(abs(larger.mean()), abs(smaller.mean()))
-        error = math.sqrt(
-            sum((v.std() if len(v) > 1 else borrowed) ** 2 / len(v) for v in (larger, smaller))
-        )
-    margin = 2 * error
-    verdict = FAILS if gain + margin < by else HOLDS if gain > margin else INCONCLUSIVE
-    return Finding(verdict, f"{name}: {gain:+.{digits}f} ± {margin:.{digits}f}")
+    if (found := difference(larger, smaller)) is None:
+        return Finding(INCONCLUSIVE, f"{name}: fewer than {FEWEST_SEEDS} matched seeds")
+    verdict = INCONCLUSIVE
+    if found.high < by:
+        verdict = FAILS
+    elif found.low > 0 and found.gain >= by:
+        verdict = HOLDS
+    return Finding(verdict, f"{name}: {found.show(digits)}, {found.seeds} seeds")
+
+
+def at_least(name: str, values: pd.Series, bound: float, digits: int = 1) -> Finding:
+    """Whether one method's values lie above a fixed number. The evidence is the values' own."""
+    finding = exceeds(name, values, pd.Series(bound, values.index))
+    if found := difference(values, 0):
+        shown = found.show(digits).replace("+", "")
+        return Finding(finding.verdict, f"{name}: {shown}, {found.seeds} seeds")
+    return finding
+
+
+def at_most(name: str, values: pd.Series, bound: float, digits: int = 1) -> Finding:
+    verdict = at_least(name, -values, -bound).verdict
+    return Finding(verdict, at_least(name, values, bound, digits).evidence)
 
 
 def together(findings: Sequence[Finding]) -> Finding:

@@ -32,6 +32,8 @@ def trunk_seconds(spec: RunSpec, images: int) -> float:
     """Passing each image and its mirror through a frozen trunk, once, on one core."""
     if not spec.network.has_frozen_trunk:
         return 0.0
+    if spec.network.embeds:
+        return 0.03 * images * (spec.data.size / 168) ** 2
     return (
         0.035 * images * _RESNET_FACTORS.get(spec.network.name, 1.0) * (spec.data.size / 128) ** 2
     )

@@ -4,146 +4,218 @@ import pandas as pd
 
 from gmbm_utils.paper import variants
 from gmbm_utils.paper.plan import BASELINES, HARDEST_Q
-from gmbm_utils.report import published, verdicts
-from gmbm_utils.report.claims.evidence import Claims, Evidence
+from gmbm_utils.report import published
+from gmbm_utils.report.claims.evidence import Claims, Evidence, quoted
 from gmbm_utils.report.published import QS
-from gmbm_utils.report.verdicts import MISSING, Finding, exceeds, fact, together
+from gmbm_utils.report.verdicts import (
+    FAILS,
+    HOLDS,
+    INCONCLUSIVE,
+    NOT_RUN,
+    Finding,
+    at_least,
+    at_most,
+    exceeds,
+    together,
+)
+
+_COLOURS = ("background", "foreground")
+_ABLATION = "supplement, section 2"
+_SCALES = {"our λ": "gmbm", "the release's scale": "gmbm-lambda-release"}
+_OTHER_READINGS = [name for name in variants.GSFT_READINGS if not name.endswith(("-0", "-release"))]
 
 
 def _reaches(e: Evidence, method: str, q: float) -> Finding:
     """Whether `method` comes within a point of GMBM's published accuracy."""
-    ours, printed = e.digits(method, q), published.TABLES["3"]["gmbm"][QS.index(q)]
-    if ours.empty or printed is None:
-        return MISSING
-    return fact(ours.mean() >= printed - 1, f"q = {q}: {ours.mean():.1f}")
+    printed = published.TABLES["3"]["gmbm"][QS.index(q)]
+    assert printed is not None
+    return at_least(f"q = {q}", e.digits(method, q), printed - 1)
+
+
+def _at_both_scales(e: Evidence, rival: str, by: float, metric: str = "unbiased") -> Finding:
+    """Either scale of the penalty may make the claim hold, so it fails only if both do."""
+    return _best_case(
+        [
+            exceeds(name, e.digits(m, metric=metric), e.digits(rival, metric=metric), by, 2)
+            for name, m in _SCALES.items()
+        ]
+    )
+
+
+def _best_case(findings: list[Finding]) -> Finding:
+    found = {finding.verdict for finding in findings}
+    verdict = next(v for v in (HOLDS, INCONCLUSIVE, NOT_RUN, FAILS) if v in found)
+    return Finding(verdict, together(findings).evidence)
 
 
 def accuracy(e: Evidence) -> Claims:
-    yield "GMBM beats ERM on FB-CMNIST (Table 3).", e.beats("gmbm", "erm")
-    reached = [_reaches(e, "gmbm", q) for q in QS]
-    yield "GMBM reaches 96.1 / 91.5 / 74.6 (Table 3); we allow one point.", together(reached)
+    outperforms = "GMBM consistently outperforms single-bias baselines and prior multi-bias methods"
+    yield quoted("consistently outperforms", "section 1", "Against ERM."), e.beats("gmbm", "erm")
     yield (
-        "GMBM beats BAdd by 0.5 / 2.5 / 5.1 points (section 5.1).",
-        e.beats("gmbm", "badd", (0.5, 2.5, 5.1)),
-    )
-    yield (
-        "GMBM beats BC+BB, EnD, FLAC and FairKL (Table 3).",
+        quoted(outperforms, "section 1", "Against each of BC+BB, EnD, FLAC and FairKL."),
         together([e.beats_best(BASELINES, q) for q in QS]),
     )
     yield (
-        "GMBM is the state of the art (section 7); tested against two baselines that the paper "
-        "omits.",
-        e.beats_best(["logit-adjustment", "group-dro"], HARDEST_Q),
+        quoted("96.1, 91.5, 74.6", "GMBM's row of Table 3", "We allow one point less."),
+        together([_reaches(e, "gmbm", q) for q in QS]),
     )
     yield (
-        "GMBM improves worst-group accuracy over ERM (abstract).",
-        e.beats("gmbm", "erm", metric="worst_group:foreground"),
+        quoted("outperforms the strongest baseline (BAdd) by +0.5, +2.5, and +5.1%", "section 5.1"),
+        e.beats("gmbm", "badd", (0.5, 2.5, 5.1)),
+    )
+    yield (
+        quoted("state-of-the-art", "section 7", "Against logit adjustment and GroupDRO."),
+        e.beats_best(["logit-adjustment", "group-dro"], HARDEST_Q),
+    )
+    worst = [
+        exceeds(f"{colour}, q = {q}", e.digits("gmbm", q, metric), e.digits("erm", q, metric))
+        for colour, metric in ((c, f"worst_group:{c}") for c in _COLOURS)
+        for q in QS
+    ]
+    yield (
+        quoted(
+            "we boost worst-group accuracy",
+            "abstract",
+            "Against ERM, for each colour. The joint groups, of ten digits, are too small.",
+        ),
+        together(worst),
     )
 
 
 def stages(e: Evidence) -> Claims:
-    hardest = [HARDEST_Q]
     yield (
-        "ABIL alone adds 12 to 44 points to ERM (supplement, section 2); we leave out q = 0.9, "
-        "where our stronger ERM is within 12 points of 100.",
+        quoted(
+            "Adding ABIL only already lifts unbiased accuracy by +12-44 % over ERM",
+            _ABLATION,
+            "We leave out q = 0.9, where our stronger ERM is within 12 points of 100.",
+        ),
         e.beats("abil", "erm", 12, QS[1:]),
     )
     yield (
-        "GSFT adds 2 points to ABIL at q = 0.99 (supplement, section 2).",
-        e.beats("gmbm", "abil", 2, hardest),
+        quoted(
+            "adds the final +2% (CMNIST, q=0.99)", _ABLATION, "GSFT over ABIL, at either scale."
+        ),
+        _at_both_scales(e, "abil", 2),
     )
     yield (
-        "The gradient penalty is crucial (supplement, section 2); we ask for half a point over λ "
-        "= 0.",
-        e.beats("gmbm", "gmbm-lambda-0", 0.5, hardest),
+        quoted("adds the final +2%", _ABLATION, "Over ABIL, by any other reading of GSFT."),
+        _best_case(
+            [exceeds(variants.title(m), e.digits(m), e.digits("abil"), 2) for m in _OTHER_READINGS]
+        ),
     )
     yield (
-        "Fine-tuning the whole backbone, as Algorithm 1 does, improves on ABIL.",
-        e.beats("gmbm-all-layers", "abil", 0, hardest),
+        quoted(
+            "orthogonal gradient masking is crucial",
+            _ABLATION,
+            "We ask for half a point over λ = 0, at either scale.",
+        ),
+        _at_both_scales(e, "gmbm-lambda-0", 0.5),
     )
     yield (
-        "Algorithm 1 as printed, with no sampler or augmentation, reaches 74.6 at q = 0.99; we "
-        "allow one point.",
+        quoted("74.6", "Table 3", "By Algorithm 1 as printed, in 6 + 3 epochs; one point allowed."),
         _reaches(e, "gmbm-as-printed", HARDEST_Q),
     )
     for name in ("negative", "scaled"):
         yield (
-            f"Cosine attention beats {name} weighting by 2 points or more (supplement, section "
-            "2); we leave out q = 0.9, where the published gap is smaller too.",
+            quoted(
+                "fall 2-5 % short of our default cosine rule",
+                _ABLATION,
+                f"For {name} weighting. We leave out q = 0.9, where the published gap is smaller.",
+            ),
             e.beats("gmbm", f"gmbm-{name}", 2, QS[1:]),
         )
-    for penalty, table in (("similarity", "S7"), ("alternative", "S8")):
+    yield (
+        quoted(
+            "directional relevance, not magnitude, should guide bias integration",
+            _ABLATION,
+            "We ask for half a point over a plain mean of the same joint encoders.",
+        ),
+        e.beats("gmbm", "gmbm-mean", 0.5, [HARDEST_Q]),
+    )
+    for penalty, words, place in (
+        ("similarity", "never surpasses the default gradient-suppression strategy", "Table S7"),
+        ("alternative", "lags behind the proposed orthogonal-projection penalty", "Table S8"),
+    ):
         yield (
-            f"GSFT beats the best cell of Table {table}; same first stage, margin half a point.",
+            quoted(
+                words, place, "GSFT against the mean of the nine cells, so that none is picked."
+            ),
             together([_lead_over_sweep(e, penalty, q) for q in QS]),
         )
 
 
 def _lead_over_sweep(e: Evidence, penalty: str, q: float) -> Finding:
-    """The runs share seed 0's first stage, so the spread between seeds does not apply."""
-    cells = [e.digits(name, q).get(0) for name in variants.SWEEPS if name.startswith(penalty)]
-    ours = e.digits("gmbm", q).get(0)
-    if ours is None or None in cells:
-        return MISSING
-    lead = ours - max(cells)
-    evidence = f"q = {q}: {lead:+.2f}"
-    return fact(lead > 0, evidence) if abs(lead) > 0.5 else Finding(verdicts.INCONCLUSIVE, evidence)
+    cells = [e.digits(name, q) for name in variants.SWEEPS if name.startswith(penalty)]
+    mean = pd.concat(cells, axis=1).dropna().mean(axis=1)
+    return exceeds(f"q = {q}", e.digits("gmbm", q), mean, digits=2)
 
 
 def amplification(e: Evidence) -> Claims:
-    def halves(better: str, worse: str) -> Finding:
-        return together(
-            [
-                exceeds(f"q = {q}", e.digits(worse, q, "sba") / 2, e.digits(better, q, "sba"), 0, 3)
-                for q in QS
-            ]
-        )
-
-    yield "ERM's SBA grows with q (Table 9).", e.rises_with_q("erm", "sba")
-    yield "GMBM at least halves ERM's SBA (abstract).", halves("gmbm", "erm")
-    yield "GSFT halves ABIL's SBA again (supplement, section 2).", halves("gmbm", "abil")
-    yield "GMBM's SBA is below BAdd's (section 5.3).", e.beats("badd", "gmbm", metric="sba")
     yield (
-        "GMBM's SBA variance is below ERM's (Table 2).",
+        quoted(
+            "halve multi-attribute bias amplification",
+            "abstract",
+            "That is MABA. The gain is half of ERM's base MABA, less GMBM's; Table 6 shows no "
+            "halving either.",
+        ),
+        e.halves("gmbm", "erm", "maba_release_base"),
+    )
+    yield (
+        quoted("Under ERM, SBA increases sharply with bias ratio", "section 5.3"),
+        e.rises_with_q("erm", "sba"),
+    )
+    for rival in ("erm", "badd"):
+        yield (
+            quoted("set a new low in SBA", "abstract", f"{variants.title(rival)}'s less GMBM's."),
+            e.beats(rival, "gmbm", metric="sba"),
+        )
+    yield (
+        quoted(
+            "stays low for BAdd and GMBM", "section 4.3, of SBA's variance", "ERM's less GMBM's."
+        ),
         e.beats("erm", "gmbm", metric="sba_variance"),
     )
-    low, high = (e.digits("gmbm", q, "sba") for q in (QS[0], QS[-1]))
     yield (
-        "GMBM's SBA stays flat as q grows (supplement, section 3); we allow it to double.",
-        exceeds("twice q = 0.9, less q = 0.99", 2 * low, high, 0, 3),
-    )
-    yield (
-        "Under shift, MABA scores GMBM worse than ERM at q = 0.99 (Table 6).",
-        e.beats("gmbm", "erm", 0, [HARDEST_Q], "maba_release_base"),
+        quoted(
+            "MABA metrics exhibit high variance even for debiased models",
+            "section 5.2",
+            "GMBM's variance less ERM's.",
+        ),
+        e.beats("gmbm", "erm", 0, [HARDEST_Q], "maba_release_base_variance"),
     )
 
 
 def latent_space(e: Evidence) -> Claims:
-    cosines = [e.digits("abil", metric=f"cosine_{j}_last").mean() for j in (1, 2)]
     yield (
-        "ABIL drives the cosines of h and b to near 0 (Proposition 2); we allow 0.1. Table S5 has "
-        "0.48 to 0.70.",
-        MISSING
-        if pd.isna(cosines[0])
-        else fact(max(cosines) < 0.1, "last epoch, q = 0.99: {:.2f} and {:.2f}".format(*cosines)),
+        quoted(
+            "near-zero cosines already at the end of stage 1",
+            "supplement, section 9",
+            "We allow 0.1. Table S5 itself has 0.48 to 0.70.",
+        ),
+        together(
+            [
+                at_most(colour, e.digits("abil", metric=f"cosine_{j}_last"), 0.1, 2)
+                for j, colour in enumerate(_COLOURS, 1)
+            ]
+        ),
     )
     yield (
-        "The cosine of h and the foreground feature grows with q (Table S5).",
+        quoted("cosine similarities change markedly with q", "Table S5", "The foreground's rises."),
         e.rises_with_q("abil", "cosine_2"),
     )
     yield (
-        "GSFT raises the cosine between colour groups by 0.02 / 0.04 / 0.10 (Table S6).",
+        quoted(
+            "significantly increases inter-group cosine similarity",
+            "supplement, section 6",
+            "Over ABIL, by Table S6's 0.02, 0.04 and 0.10.",
+        ),
         e.beats("gmbm", "abil", (0.02, 0.04, 0.1), metric="inter_group_cosine:foreground"),
     )
-    probe, flips = (
-        e.results.family("fb-cmnist", HARDEST_Q, "gmbm", name) for name in ("probe", "flips")
-    )
-    leaks = [
-        fact(flips[a] < 5, f"{a}: {flips[a]:.0f}% flip, and a probe reads it at {probe[a]:.0f}%")
-        for a in flips
-    ]
     yield (
-        "The final model is invariant to the known biases (section 3.2); we allow 5% of "
-        "predictions to flip.",
-        together(leaks or [MISSING]),
+        quoted(
+            "provable invariance to all known spurious channels",
+            "section 3.2",
+            "We allow 5% of predictions to flip when one colour is repainted.",
+        ),
+        together([at_most(c, e.digits("gmbm", metric=f"flips:{c}"), 5) for c in _COLOURS]),
     )

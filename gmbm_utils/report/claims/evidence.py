@@ -16,6 +16,11 @@ from gmbm_utils.report.verdicts import INCONCLUSIVE, MISSING, NOT_RUN, Finding, 
 Claims: TypeAlias = Iterator[tuple[str, Finding]]
 
 
+def quoted(words: str, place: str, test: str = "") -> str:
+    """The paper's own words, where they stand, and how we put them to the test."""
+    return f"“{words}” ({place}). {test}".strip()
+
+
 @dataclass(frozen=True)
 class Evidence:
     results: Results
@@ -33,7 +38,7 @@ class Evidence:
     ) -> Finding:
         """Whether `winner` has the larger value at every q. `by` may hold one size per q."""
         sizes = by if isinstance(by, Sequence) else [by] * len(qs)
-        places = 3 if metric.startswith(("sba", "inter_group")) else 1
+        places = 3 if metric.startswith(("sba", "inter_group")) else 2
         leads = []
         for q, size in zip(qs, sizes, strict=True):
             larger, smaller = self.digits(winner, q, metric), self.digits(loser, q, metric)
@@ -41,13 +46,32 @@ class Evidence:
         return together(leads)
 
     def beats_best(self, rivals: Iterable[str], q: float) -> Finding:
-        """GMBM's lead over the strongest of `rivals`."""
+        """GMBM's lead over each of `rivals`. The evidence shows the closest."""
         scores = {name: self.digits(name, q) for name in rivals}
         if any(values.empty for values in scores.values()):
             return MISSING
-        best = max(scores, key=lambda name: scores[name].mean())
-        name = f"q = {q}, over {variants.title(best)}"
-        return exceeds(name, self.digits("gmbm", q), scores[best])
+        leads = {
+            name: exceeds(f"q = {q}, over {variants.title(name)}", self.digits("gmbm", q), values)
+            for name, values in scores.items()
+        }
+        verdict = together(list(leads.values())).verdict
+        deciding = [name for name, lead in leads.items() if lead.verdict == verdict]
+        return leads[max(deciding, key=lambda name: scores[name].mean())]
+
+    def halves(self, better: str, worse: str, metric: str) -> Finding:
+        """The gain is half of `worse` less `better`."""
+        return together(
+            [
+                exceeds(
+                    f"q = {q}",
+                    self.digits(worse, q, metric) / 2,
+                    self.digits(better, q, metric),
+                    0,
+                    3,
+                )
+                for q in QS
+            ]
+        )
 
     def rises_with_q(self, method: str, metric: str) -> Finding:
         values = {q: self.digits(method, q, metric) for q in QS}

@@ -3,37 +3,60 @@
 from gmbm_utils.paper.plan import BASELINES
 from gmbm_utils.paper.results import DATA_ONLY
 from gmbm_utils.report import published
-from gmbm_utils.report.claims.evidence import Claims, Evidence
+from gmbm_utils.report.claims.evidence import Claims, Evidence, quoted
 from gmbm_utils.report.grid import DATASET_TITLES
 from gmbm_utils.report.verdicts import MISSING, exceeds, fact, together
 
+_ON_EACH = {
+    "celeba": {
+        "unbiased": ("GMBM attains the best unbiased accuracies", "section 5.1"),
+        "maba_release_min_support": (
+            "GMBM achieves the lowest Min-Support MABA mean",
+            "section 5.2",
+        ),
+    },
+    "coco": {
+        "unbiased": ("surpassing all baselines", "section 5.1"),
+        "maba_release_min_support": ("consistent bias suppression", "section 5.2, of MABA"),
+    },
+}
+
 
 def photographs(e: Evidence) -> Claims:
-    for dataset, accuracy_table, maba_table in (("celeba", 4, 7), ("coco", 5, 8)):
-        name, main = DATASET_TITLES[dataset], ("erm", "badd")
-        for metric in ("unbiased", "conflicting"):
-            rivals = (*main, *BASELINES)
-            yield (
-                f"GMBM has the best {metric} accuracy on {name} (Table {accuracy_table}).",
-                e.on_photos(dataset, metric, rivals),
-            )
+    for dataset, claims in _ON_EACH.items():
+        on = f"On {DATASET_TITLES[dataset]}."
+        for metric, (words, place) in claims.items():
+            if metric == "unbiased":
+                finding = e.on_photos(dataset, metric, ("erm", "badd", *BASELINES))
+            else:
+                finding = e.on_photos(dataset, metric, ("erm", "badd"), -1)
+            yield quoted(words, place, on), finding
         yield (
-            f"GMBM has the lowest min-support MABA on {name} (Table {maba_table}).",
-            e.on_photos(dataset, "maba_release_min_support", main, -1),
+            quoted("GMBM consistently yields the lowest", "section 5.3, of SBA", on),
+            e.on_photos(dataset, "sba", ("erm", "badd"), -1),
         )
-        yield f"GMBM has the lowest SBA on {name} (Table 9).", e.on_photos(dataset, "sba", main, -1)
     custom, original = (
         e.results.values("celeba", None, "erm", f"shift_maba:{test}")
         for test in ("custom", "original")
     )
     yield (
-        "Rebalancing CelebA's test set inflates MABA (Table S10).",
+        quoted(
+            "the MABA metric's sensitivity to distributional shifts",
+            "supplement, section 8",
+            "On CelebA, rebalancing the test set raises it.",
+        ),
         e.capped("celeba", exceeds("rise", custom, original)),
     )
-    yield from _attribute_table(e)
+    chi2 = e.results.family("celeba", None, DATA_ONLY, "chi2")
+    tests = zip(("original", "custom"), published.TABLES["s9"]["chi2"], strict=True)
+    matches = [fact(round(chi2[t], 4) == x, f"{t}: {chi2[t]:.4f}") for t, x in tests if chi2]
+    yield (
+        quoted("3.3408, 9937.6706", "χ² in Table S9", "From CelebA's whole attribute table."),
+        together(matches or [MISSING]),
+    )
 
 
-def _attribute_table(e: Evidence) -> Claims:
+def misprints(e: Evidence) -> Claims:
     sizes = e.results.family("celeba", None, DATA_ONLY, "group_size")
     shares = []
     for (sex, attribute), printed in published.CELEBA_SHARES.items() if sizes else ():
@@ -42,22 +65,10 @@ def _attribute_table(e: Evidence) -> Claims:
         share = 100 * wearing / sum(groups.values())
         shares.append(fact(abs(share - printed) < 1, f"{sex}, {attribute}: {share:.2f}%"))
     yield (
-        "In CelebA, 80.6% of women wear lipstick and 66.3% heavy makeup (supplement, 1.2).",
-        together(shares[:2] or [MISSING]),
-    )
-    yield (
-        "In CelebA, 19.4% of men wear lipstick and 33.7% heavy makeup (supplement, 1.2).",
-        together(shares[2:] or [MISSING]),
-    )
-    chi2 = e.results.family("celeba", None, DATA_ONLY, "chi2")
-    matches = [
-        fact(round(chi2[test], 4) == printed, f"{test}: {chi2[test]:.4f}")
-        for test, printed in zip(
-            ("original", "custom"), published.TABLES["s9"]["chi2"], strict=True
-        )
-        if chi2
-    ]
-    yield (
-        "The two test sets have χ² of 3.3408 and 9937.6706 (Table S9).",
-        together(matches or [MISSING]),
+        quoted(
+            "80.6% of females wear lipstick, while only 19.4% of males do",
+            "supplement, section 1.2",
+            "Likewise 66.3% and 33.7% for makeup; counted in the attribute table.",
+        ),
+        together(shares or [MISSING]),
     )

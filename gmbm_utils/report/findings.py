@@ -1,0 +1,46 @@
+"""The findings of the README, the gallery and the site, with every number from the results."""
+
+from gmbm_utils.paper.plan import DIGITS, HARDEST_Q
+from gmbm_utils.paper.results import Results
+from gmbm_utils.report.leads import Pair
+from gmbm_utils.report.verdicts import FEWEST_SEEDS
+
+
+def findings(results: Results) -> str:
+    """Markdown. A test checks each heading against the intervals that follow it."""
+
+    def mean(method: str, dataset: str = "fb-cmnist", metric: str = "unbiased") -> str:
+        values = results.values(dataset, HARDEST_Q if dataset in DIGITS else None, method, metric)
+        values = values[values.index < FEWEST_SEEDS]
+        return f"{values.mean():.1f}" if len(values) == FEWEST_SEEDS else "not run"
+
+    def lead(method: str, rival: str, dataset: str = "fb-cmnist", metric: str = "unbiased") -> str:
+        return Pair(method, rival, dataset, metric).shown(results)
+
+    faces = "utkface", "worst_group"
+    blond = "celeba-blond", "worst_group:Male"
+    maba = "fb-cmnist", "maba_release_base"
+    lines = [
+        "**GMBM's advantage over ERM replicates**, under another network and recipe: "
+        f"{lead('gmbm', 'erm')} points of unbiased accuracy on FB-CMNIST at q = 0.99.",
+        f"**Its rivals are closer than published.** Its lead is {lead('gmbm', 'badd')} over BAdd, "
+        f"and {lead('gmbm', 'bc-bb')} over a tuned BC+BB.",
+        f"**The gain comes from the first stage.** The second adds {lead('gmbm', 'abil')}, where "
+        "the paper has 2. Algorithm 1 as printed, without our recipe, reaches "
+        f"{mean('gmbm-as-printed')}.",
+        "**On photographs, use `--method auto`.** UTKFace's worst group has "
+        f"{mean('erm', *faces)}% with ERM, {mean('gmbm', *faces)} with GMBM and "
+        f"{mean('auto', *faces)} with `auto`.",
+        "**Bias labels are not always needed.** Without them, `unlabelled` has "
+        f"{mean('unlabelled')} on FB-CMNIST, and lifts blond hair's worst group from "
+        f"{mean('erm-linear', *blond)} to {mean('unlabelled', *blond)}. In UTKFace's worst group "
+        f"it gives {lead('unlabelled', 'erm-linear', *faces)}.",
+        f"**Neither metric can stand alone.** MABA is {mean('gmbm', *maba)} for GMBM and "
+        f"{mean('erm', *maba)} for ERM, and SBA rates random guessing as better than ERM.",
+    ]
+    method = (
+        f"From the {results.profile} profile: 60,000 training digits, and about 5,000 and 9,000 "
+        "training photographs on a frozen DINOv2. Means are of three seeds. Brackets are 95% "
+        "t-intervals over three to five matched seeds."
+    )
+    return "\n".join(f"- {line}" for line in lines) + f"\n\n{method}"
