@@ -1,8 +1,10 @@
 import json
 import os
+import shutil
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import settings
 from PIL import Image
@@ -134,3 +136,62 @@ def worked_case():
         (1, 0, 0, 0): 1, (1, 1, 0, 1): 2, (1, 1, 1, 0): 1, (1, 1, 1, 1): 3,
     }  # fmt: skip
     return np.array([row for row, n in copies.items() for _ in range(n)])
+
+
+@pytest.fixture
+def skewed():
+    """Make a table and vectors in which a plain attribute goes with a harder label."""
+
+    def make(n=600, agreement=0.93, seed=0):
+        rng = np.random.default_rng(seed)
+        y = rng.integers(2, size=n)
+        is_test = np.arange(n) % 3 == 0
+        a = np.where(rng.random(n) < np.where(is_test, 0.5, agreement), y, 1 - y)
+        vectors = rng.normal(size=(n, 12)).astype(np.float32)
+        vectors[:, :2] += np.column_stack([2.2 * y, 7 * a])
+        vectors = vectors @ np.linalg.qr(rng.normal(size=(12, 12)))[0].astype(np.float32)
+        split = np.where(is_test, "test", "train")
+        return pd.DataFrame({"image": np.arange(n), "y": y, "a": a, "split": split}), vectors
+
+    return make
+
+
+@pytest.fixture
+def pictures(tmp_path):
+    """Make a table of noisy pictures, bright for one class, with a corner mark for an attribute."""
+
+    def make(n=24, suffix="png", agreement=0.5, classes=2, side=16):
+        rng = np.random.default_rng(0)
+        y = np.arange(n) % classes
+        mark = np.where(rng.random(n) < agreement, y == 1, y != 1).astype(int)
+        files = [f"p{i:03}.{suffix}" for i in range(n)]
+        for file, label, marked in zip(files, y, mark, strict=True):
+            pixels = rng.integers(0, 160, (side, side, 3)) + 3 * label
+            pixels[: side // 4, : side // 4, 0] += 90 * marked
+            Image.fromarray(pixels.astype(np.uint8)).save(tmp_path / file)
+        frame = pd.DataFrame({"file": files, "y": y, "mark": mark})
+        frame.to_csv(tmp_path / "t.csv", index=False)
+        return tmp_path / "t.csv"
+
+    return make
+
+
+@pytest.fixture
+def browser_page():
+    """A real browser with no network. Its `faults` lists console errors and outside requests."""
+    from playwright.sync_api import sync_playwright
+
+    program = next(
+        filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None
+    )
+    if program is None:
+        pytest.skip("needs Chromium or Chrome on the PATH")
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=program)
+        page = browser.new_context(offline=True, viewport={"width": 1280, "height": 720}).new_page()
+        page.faults = []
+        page.on("console", lambda m: m.type == "error" and page.faults.append(m.text))
+        page.on("pageerror", lambda error: page.faults.append(str(error)))
+        page.on("request", lambda r: r.url.startswith("http") and page.faults.append(r.url))
+        yield page
+        browser.close()

@@ -14,7 +14,7 @@ from gmbm_utils import audit
 from gmbm_utils.cli import main
 from gmbm_utils.core import table
 from gmbm_utils.core.errors import InputError
-from gmbm_utils.own_data import reader
+from gmbm_utils.own_data import reader, table_files
 
 OPTIONS = ["--label", "y", "--prediction", "p", "--bias", "a", "--bias", "b"]
 
@@ -29,7 +29,11 @@ def frame(worked_case):
 
 def scores(source, **options):
     report = audit(source, "y", "p", ["a", "b"], **options).to_dict()
-    return {name: value for name, value in report.items() if name != "notes"}
+    # Leave out what holds the values' own spellings.
+    for each in report["attributes"].values():
+        del each["values"]
+    kept = "n accuracy unbiased conflicting worst_group sba mean_gap cells attributes".split()
+    return {name: report[name] for name in kept}
 
 
 def csv(frame, **options):
@@ -106,6 +110,7 @@ def test_values_are_kept_as_written_and_merges_are_told(frame):
         ("y,p,a,b,b\n1,1,0,0,1\n", "2 columns called 'b'"),
         ("y,p,a,b\n1,1,x,y,0\n", "row 2 has 5 cells"),
         ('y,p,a,b\n1,1,0,"0\n0,0,1,1\n', "row 2 is never closed"),
+        ('y,p,a,b\n1,1,0,"big\n0,0,1,1\n1,0,1,"small\n', "quotation mark in row 2"),
         ("y,p,a,b\ncat,1,0,0\ndog,0,1,1\n", "shares no value"),
         ("y,p,a,b\n1,0.93,0,0\n0,0,1,1\n", "holds scores"),
         ("y,p,a,b\n", "no complete row"),
@@ -124,7 +129,7 @@ def test_bad_input_exits_with_one_message(content, message, tmp_path, capsys):
 def test_limits_are_refused_before_reading(tmp_path, monkeypatch):
     with pytest.raises(InputError, match="--max-order"):
         audit(tmp_path / "absent.csv", "y", "p", [f"b{j}" for j in range(30)])
-    monkeypatch.setattr(user_table, "MOST_BYTES", 3)
+    monkeypatch.setattr(table_files, "MOST_BYTES", 3)
     (tmp_path / "t.csv").write_text("y,p,a,b")
     with pytest.raises(InputError, match="over the limit"):
         scores(tmp_path / "t.csv")

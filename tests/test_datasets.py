@@ -327,3 +327,17 @@ def test_the_image_cache_follows_bytes_and_not_names_or_dates(tmp_path):
     assert pixels("copy", 10, date=99) == first
     assert pixels("same name, size and date", 20, date=0)[1] == 20
     assert pixels("first", 30, date=1)[1] == 30
+
+
+def test_coco_takes_both_splits_from_one_year_and_parses_once(
+    tmp_path, make_coco, workspace, monkeypatch
+):
+    root = tmp_path / "coco"
+    make_coco(root, "train2017", present=0), make_coco(root, "val2017", present=0)
+    make_coco(root, "train2014", present=20), make_coco(root, "val2014", present=10)
+    place = Workspace(tmp_path, workspace.store, workspace.figures)
+    dataset = coco.load(DataSpec("coco", size=32), place)
+    assert (len(dataset.train), len(dataset.test)) == (16, 8)
+    assert all("2014" in path.name for path in dataset.images.files.paths)
+    monkeypatch.setattr(coco, "_parse", None)
+    assert coco.load(DataSpec("coco", size=32), place).fingerprint == dataset.fingerprint

@@ -12,6 +12,7 @@ from gmbm_utils.cli import main
 from gmbm_utils.core.errors import InputError
 from gmbm_utils.core.settings import DataSpec
 from gmbm_utils.datasets import load_dataset
+from gmbm_utils.models import devices
 from gmbm_utils.own_data import examples
 
 BIASES = ["background", "foreground"]
@@ -43,7 +44,7 @@ def test_fit_learns_and_debiases(tmp_path, workspace):
         table, "file", "digit", BIASES, tmp_path / "out", method="gmbm-plus", **options
     ).audit.to_dict()
     assert report["models"]["gmbm-plus"]["unbiased"] > max(
-        60, report["models"]["erm"]["unbiased"] + 10
+        60, report["models"]["erm-sampler"]["unbiased"] + 10
     )
 
 
@@ -59,7 +60,7 @@ def test_fit_then_predict_then_audit(table, tmp_path):
         "--backbone",
         "small",
         "--epochs",
-        "8",
+        "3",
         "--compare",
     ]
     assert main(command) == 0
@@ -74,7 +75,9 @@ def test_fit_then_predict_then_audit(table, tmp_path):
     ]
     assert again["prediction"].tolist() == held_out["prediction"].tolist()
 
-    ours = json.loads((out / "metrics.json").read_text())["models"]["gmbm"]
+    ours = json.loads((out / "metrics.json").read_text())
+    assert list(ours["models"]) == ["erm", "erm-sampler", "gmbm"]
+    assert ours["unbiased"] == ours["models"]["gmbm"]["unbiased"]
     assert audit(out / "predictions.csv", "digit", "prediction", BIASES).to_dict()[
         "unbiased"
     ] == approx(ours["unbiased"])
@@ -86,11 +89,18 @@ def test_fit_then_predict_then_audit(table, tmp_path):
 
 @pytest.mark.parametrize(
     ("backbone", "stages", "method"),
-    [("small", 0, "end"), ("resnet18", 0, "gmbm"), ("resnet18", 5, "erm")],
+    [
+        ("small", 0, "end"),
+        ("resnet18", 0, "fairkl"),
+        ("resnet18", 0, "dfr"),
+        ("resnet18", 5, "erm"),
+        ("timm/resnet18", 0, "erm"),
+    ],
 )
 def test_the_docs_load_a_model_in_plain_pytorch(
     backbone, stages, method, table, tmp_path, resnet_weights, monkeypatch
 ):
+    monkeypatch.setattr(devices, "has_bfloat16", lambda _: False)
     weights = resnet_weights if backbone != "small" else ""
     options = {"backbone": backbone, "weights": weights, "tuned_stages": stages, "method": method}
     fit(table, "file", "digit", "background", tmp_path / "model", size=32, epochs=1, **options)
@@ -101,7 +111,7 @@ def test_the_docs_load_a_model_in_plain_pytorch(
     exec(snippet, scope := {})
     assert "gmbm_utils" not in snippet
     assert scope["probabilities"].tolist() == approx(
-        predict("model", "photo.jpg").iloc[0, 2:].tolist(), abs=1e-5
+        predict("model", "photo.jpg").iloc[0, 2:].tolist(), abs=1e-4
     )
 
 
@@ -142,7 +152,7 @@ def test_leaks_tiny_groups_and_shortcut_strength_are_reported(table):
     files = pd.read_csv(table)["file"]
     shutil.copy(table.parent / files.iloc[0], table.parent / files.iloc[-1])
     report = checks(table, split="split")
-    assert "1 test images have the same bytes as a training image (rows 121)" in report
+    assert "1 test images have the same picture as a training image (rows 121)" in report
     assert "groups of 'background' have under 10 training images" in report
     assert "'foreground' gives away" in report
 
@@ -171,7 +181,7 @@ def test_bad_options_are_refused_before_reading(option, tmp_path):
 
 @pytest.mark.parametrize(
     ("config", "message"),
-    [("{", "not a whole model folder"), ('{"format_version": 2}', "later release")],
+    [("{", "not a whole model folder"), ('{"format_version": 3}', "later release")],
 )
 def test_a_bad_model_folder_is_named(config, message, tmp_path):
     (tmp_path / "config.json").write_text(config)

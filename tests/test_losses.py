@@ -174,3 +174,39 @@ def test_theory_checks_agree_with_the_algebra():
     assert theory.proposition_1()["chain rule"] < 1e-12
     slopes = theory.slopes(theory.gap_variances())
     assert slopes.tolist() == approx([-(1 + 2 * a) for a in slopes.index], abs=0.02)
+
+
+def test_lff_and_xrm_known_values():
+    from gmbm_utils import losses
+
+    half = losses.generalised_cross_entropy(torch.zeros(1, 2), torch.tensor([0]))
+    assert float(half) == pytest.approx(0.5**0.7 * math.log(2))
+    assert float(losses.relative_difficulty(torch.tensor(0.9), torch.tensor(0.1))) == pytest.approx(
+        0.9
+    )
+    flips = [float(losses.flip_probability(torch.tensor(p), k)) for p, k in ((0.8, 2), (0.55, 10))]
+    assert flips == pytest.approx([0.6, 0.5])
+
+
+def test_generalised_cross_entropy_has_the_gradient_of_its_definition():
+    from gmbm_utils import losses
+
+    logits = torch.randn(6, 3, generator=torch.Generator().manual_seed(0), requires_grad=True)
+    labels = torch.arange(6) % 3
+    defined = ((1 - logits.softmax(1)[range(6), labels] ** 0.7) / 0.7).mean()
+    ours = losses.generalised_cross_entropy(logits, labels)
+    torch.testing.assert_close(*(torch.autograd.grad(loss, logits) for loss in (ours, defined)))
+
+
+def test_a_pruned_gradient_is_the_least_squares_residual():
+    from gmbm_utils import losses
+
+    generator = torch.Generator().manual_seed(0)
+    gradient, directions = (
+        torch.randn(5, 8, generator=generator),
+        torch.randn(5, 2, 8, generator=generator),
+    )
+    along = directions.mT @ torch.linalg.lstsq(directions.mT, gradient[..., None]).solution
+    torch.testing.assert_close(
+        losses.pruned(gradient, directions), gradient - along[..., 0], atol=1e-4, rtol=0
+    )

@@ -143,3 +143,14 @@ def test_subsets_have_a_limit():
     assert len(attribute_subsets(40, max_order=2)) == 820
     with pytest.raises(InputError, match="--max-order"):
         attribute_subsets(200)
+
+
+def test_sba_and_maba_take_arrays_lists_and_tensors(worked_case):
+    import torch
+
+    from gmbm_utils.metrics import maba, sba
+
+    labels, predictions, biases = worked_case[:, 0], worked_case[:, 1], worked_case[:, 2:]
+    for convert in (np.asarray, np.ndarray.tolist, torch.tensor, lambda x: x.astype(str)):
+        assert sba(*map(convert, (labels, predictions, biases))) == pytest.approx(6.7242, abs=1e-4)
+    assert maba([0, 1, 0, 1], [0, 0, 0, 1], list("aabb"), [0, 1, 0, 1], list("aabb")) == 25

@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -8,8 +9,16 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
+from gmbm_utils.core.errors import InputError
+from gmbm_utils.report import notebook_outputs
+
 ROOT = Path(__file__).parents[1]
 NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
+PROSE = """() => {
+    const main = document.querySelector("main").cloneNode(true);
+    main.querySelectorAll("pre, code, style, script").forEach(element => element.remove());
+    return main.textContent;
+}"""
 
 
 def run_all(*arguments, cwd, root=ROOT):
@@ -22,7 +31,7 @@ def run_all(*arguments, cwd, root=ROOT):
 
 
 def test_every_notebook_runs(
-    tmp_path, workspace, make_celeba, make_coco, resnet_weights, monkeypatch
+    tmp_path, workspace, make_celeba, make_coco, resnet_weights, monkeypatch, request
 ):
     make_celeba(tmp_path / "my data=1" / "celeba")
     make_coco(tmp_path / "my data=1" / "coco")
@@ -45,12 +54,49 @@ def test_every_notebook_runs(
     expected += ["claims.md", *(f"report/{path.stem}.html" for path in NOTEBOOKS)]
     assert [name for name in expected if not (folder / name).exists()] == []
     results = pd.read_csv(folder / "results.csv")
-    assert set(results["dataset"]) == {"fb-cmnist", "tmp-mnist", "celeba", "coco"}
+    assert set(results["dataset"]) == {"fb-cmnist", "tmp-mnist", "celeba", "celeba-blond", "coco"}
     assert results["value"].notna().all()
-    assert (
-        "not run"
-        not in (folder / "table_4.md").read_text() + (folder / "table_controls.md").read_text()
-    )
+    assert "not run" not in "".join((folder / f"table_{n}.md").read_text() for n in (4, "gsft"))
+    assert (folder / "claims.md").read_text().startswith("# The tiny profile gives no verdicts")
+    assert "not run" in (folder / "report/15_photographs.html").read_text()  # UTKFace is absent
+    check_site(folder / "report", request.getfixturevalue("browser_page"))
+
+
+def check_site(report, page):
+    pages = [path for path in report.glob("*.html") if path.name != "audit.html"]
+    assert len(pages) == len(NOTEBOOKS) + 3
+    for path in pages:
+        page.goto(path.as_uri())
+        assert page.evaluate("document.documentElement.scrollWidth") <= 1280, path
+        assert page.evaluate("[...document.images].every(image => image.naturalWidth)"), path
+        assert not re.search(r"\$|\\[a-z]{3,}", page.evaluate(PROSE)), path
+        assert page.locator("body > nav a").count() == len(pages)
+        for link in page.evaluate("[...document.links].map(link => link.getAttribute('href'))"):
+            file, _, anchor = link.partition("#")
+            assert link.startswith("https://") or (report / (file or path.name)).exists(), link
+            assert file or page.locator(f"[id='{anchor}']").count(), link
+    page.goto((report / "02_abil.html").as_uri())
+    assert page.locator("math").count() > 3 and not page.faults
+
+
+def test_the_own_data_notebooks_work_twice_on_a_users_table(pictures, tmp_path):
+    def run(name, **parameters):
+        cells = json.loads((ROOT / "notebooks" / name).read_text(encoding="utf-8"))["cells"]
+        first, *rest = ("".join(cell["source"]) for cell in cells if cell["cell_type"] == "code")
+        exec(first, scope := {"display": print})
+        scope.update(parameters)
+        for source in rest:
+            exec(source, scope)
+        return scope
+
+    mine = {"table": pictures(48), "label": "y", "biases": ["mark"], "backbone": "small"}
+    for folder in ("model", "model-2"):
+        fitted = run("12_fit_your_images.ipynb", **mine, options={"epochs": 1})["fitted"]
+        assert fitted.folder == tmp_path / folder and "auto" in fitted.audit.models
+    with pytest.raises(InputError, match="set `overwrite = True`"):
+        run("12_fit_your_images.ipynb", **mine, out=fitted.folder)
+    mine |= {"table": fitted.folder / "predictions.csv", "predictions": ["prediction"]}
+    assert run("13_audit_your_model.ipynb", **mine)["result"].to_dict()["n"] == 12
 
 
 def test_photo_notebooks_finish_without_their_data(tmp_path, workspace):
@@ -87,7 +133,11 @@ def test_a_mistyped_option_is_refused_before_anything_runs(arguments, tmp_path, 
 
 
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
-def test_notebooks_have_one_parameters_cell_and_no_outputs(path):
-    cells = json.loads(path.read_text(encoding="utf-8"))["cells"]
+def test_a_notebook_is_small_and_its_outputs_match_its_cells(path, tmp_path):
+    text = path.read_text(encoding="utf-8")
+    cells = json.loads(text)["cells"]
     assert sum("parameters" in cell["metadata"].get("tags", []) for cell in cells) == 1
-    assert not any(cell.get("outputs") for cell in cells)
+    assert notebook_outputs.is_current(path), "Run ./run_all.sh --store-outputs"
+    assert len(text) < 700_000 and str(ROOT) not in text
+    (tmp_path / "edited.ipynb").write_text(text.replace("import Study", "import  Study"), "utf-8")
+    assert not notebook_outputs.is_current(tmp_path / "edited.ipynb")

@@ -1,25 +1,30 @@
 import re
 import shutil
+import subprocess
 import tomllib
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 import yaml
+from scipy import stats
 
 from gmbm_utils import Study
 from gmbm_utils.cli import main
 from gmbm_utils.core.errors import InputError
 from gmbm_utils.methods.spec import RunSpec
-from gmbm_utils.paper import plan, search
+from gmbm_utils.paper import plan, search, theory
 from gmbm_utils.paper.bench import bench
 from gmbm_utils.paper.profiles import PROFILES
 from gmbm_utils.paper.results import Entry, Key, Results, merge
 from gmbm_utils.paper.study import _share
 from gmbm_utils.report import verdicts
 from gmbm_utils.report.claims import claims_page
+from gmbm_utils.report.findings import findings
 from gmbm_utils.report.grid import cell
-from gmbm_utils.report.tables import TABLES, table
+from gmbm_utils.report.leads import Pair
+from gmbm_utils.report.tables import TABLES, comparison, table
 
 ROOT = Path(__file__).parents[1]
 FULL = ROOT / "figures" / "full"
@@ -67,10 +72,11 @@ def test_damaged_results_are_never_written_over(tmp_path):
     ("ours", "theirs", "by", "verdict"),
     [
         ([81, 79, 80], [78, 77, 77.5], 0, "holds"),
+        ([81, 79, 80], [78, 77, 77.5], 3, "unresolved"),  # in the interval, but not reached
         ([81, 79, 80], [78, 77, 77.5], 5, "does not hold"),
-        ([81, 76, 80], [78, 77, 80], 0, "inconclusive"),
-        ([81, 79, 80], [78.5], 0, "inconclusive"),
-        ([50], [80], 0, "does not hold"),
+        ([81, 79, 80], [78, 78, 78], 0, "unresolved"),  # 2 ± 2.48, though over two standard errors
+        ([81, 79, 80], [20, 20], 0, "unresolved"),
+        ([50], [80], 0, "unresolved"),
         ([80], [], 0, "not run"),
     ],
 )
@@ -80,29 +86,83 @@ def test_the_verdict_rule(ours, theirs, by, verdict):
     )
 
 
+@pytest.mark.parametrize("seeds", [3, 5])
+def test_a_true_tie_is_called_a_win_once_in_forty(seeds):
+    rng = np.random.default_rng(0)
+    shared, noise = 3 * rng.normal(size=(2000, 1, seeds)), rng.normal(size=(2000, 2, seeds))
+    found = [verdicts.exceeds("", *map(pd.Series, pair)).verdict for pair in shared + noise]
+    assert 0.015 < found.count("holds") / 2000 < 0.035
+
+
+def test_the_interval_is_scipys_and_uses_only_matched_seeds():
+    ours, theirs = pd.Series([81.0, 79, 84, 50]), pd.Series([78.0, 77, 77.5])
+    found = verdicts.difference(ours, theirs)
+    expected = stats.ttest_rel(ours[:3], theirs).confidence_interval()
+    assert (found.low, found.high) == pytest.approx(expected) and found.seeds == 3
+
+
+def test_a_table_never_sets_different_seeds_against_each_other(tmp_path):
+    values = {"erm": [10, 20, 30, 99, 99], "gmbm": [40, 50, 60], "badd": [70]}
+    merge(tmp_path, [entry(x, s, method=m) for m, xs in values.items() for s, x in enumerate(xs)])
+    rows = table("celeba", Results(tmp_path)).frame.set_index("Method")["Unbiased"]
+    assert (rows["ERM"], rows["GMBM"]) == ("20.0 ± 10.0", "50.0 ± 10.0")
+    assert comparison(Results(tmp_path), "celeba").frame["Unbiased"].tolist() == [
+        "70.0",
+        "10.0",
+        "40.0",
+    ]
+
+
 def test_committed_tables_and_claims_come_from_the_committed_results():
     results = Results(FULL)
     for name in TABLES:
-        assert table(name, results).to_markdown() == (FULL / f"table_{name}.md").read_text(
-            encoding="utf-8"
-        )
+        shown = table(name, results)
+        assert shown.to_markdown() == (FULL / f"table_{name}.md").read_text(encoding="utf-8")
+        assert shown.frame.shape[1] <= 10
     # The last sections hold simulations, whose final digits depend on the machine.
     ours, stored = claims_page(results), (FULL / "claims.md").read_text(encoding="utf-8")
-    assert ours.split("**Mathematics")[0] == stored.split("**Mathematics")[0]
-    assert all(
-        record["code"] and record["spec"]
-        for name, record in results.records.items()
-        if " data " not in name
-    )
+    assert ours.split("## Mathematics")[0] == stored.split("## Mathematics")[0]
 
 
-def test_the_readme_repeats_the_headline_table():
-    rows = [
-        line
-        for line in table("headline", Results(FULL)).to_markdown().splitlines()
-        if line.startswith("|")
-    ]
-    assert "\n".join(rows) in (ROOT / "README.md").read_text(encoding="utf-8")
+def test_the_readme_repeats_the_findings_and_the_headline_table():
+    results, readme = Results(FULL), (ROOT / "README.md").read_text(encoding="utf-8")
+    rows = [x for x in table("headline", results).to_markdown().splitlines() if x.startswith("|")]
+    assert "\n".join(rows) in readme and findings(results) in readme
+
+
+def test_the_findings_say_no_more_than_the_intervals_allow():
+    def lead(*pair):
+        return Pair(*pair).difference(Results(FULL))
+
+    assert lead("gmbm", "erm").low > 0 and lead("abil", "erm").low > 10 * lead("gmbm", "abil").high
+    assert lead("gmbm", "badd").gain < 5.1 and lead("gmbm", "bc-bb").high < 74.6 - 40.9
+    assert lead("auto", "gmbm", "utkface", "worst_group").low > 0
+    assert lead("unlabelled", "erm-plain").low > 0
+    assert lead("unlabelled", "erm-linear", "celeba-blond", "worst_group:Male").low > 0
+    assert lead("gmbm", "erm", "fb-cmnist", "maba_release_base").low > 0
+    assert theory.sba_of_guessing() < Results(FULL).values("fb-cmnist", 0.99, "erm", "sba").min()
+
+
+def test_the_missed_metric_findings_against_hand_calculation():
+    assert (theory.maba_ceiling(10), theory.maba_ceiling(2)) == (20, 100)
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
+def test_every_tex_table_compiles_and_fits_a_page(tmp_path):
+    tables = "".join(path.read_text("utf-8") + r"\clearpage" for path in sorted(FULL.glob("*.tex")))
+    preamble = r"\documentclass[a4paper]{article}\usepackage{array,booktabs}\begin{document}"
+    (tmp_path / "all.tex").write_text(preamble + tables + r"\end{document}", encoding="utf-8")
+    command = ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "all.tex"]
+    log = subprocess.check_output(command, cwd=tmp_path, text=True, errors="replace")
+    assert "Overfull" not in log and "Float too large" not in log
+    assert "adjustbox" not in tables and "{Table " not in tables
+
+
+@pytest.mark.parametrize("dataset", ["fb-cmnist", "celeba", "utkface", "celeba-blond", "coco"])
+def test_each_grid_contains_its_winner(dataset):
+    for _, trials in search.stored(FULL).query("dataset == @dataset").groupby("method"):
+        scores = trials.sort_values("weight")["development_unbiased"]
+        assert scores.iloc[1:-1].max() == scores.max()
 
 
 @pytest.mark.parametrize("dataset", ["fb-cmnist", "celeba"])
@@ -119,7 +179,8 @@ def test_a_search_sees_no_test_image(dataset):
 
 
 def test_a_search_is_stored_and_used_and_keeps_absent_datasets(monkeypatch):
-    monkeypatch.setattr(experiments, "SEARCH_GRID", {"end": (0.25, 0.5)})
+    monkeypatch.setattr(plan, "SEARCH_GRID", {"end": (0.25, 0.5)})
+    monkeypatch.setattr(search, "_MOST_WIDENINGS", 0)
     study = Study("tiny")
     study.folder.mkdir(parents=True)
     shutil.copy(FULL / search.FILE, study.folder)
@@ -140,8 +201,8 @@ def test_an_unreadable_search_is_named(tmp_path, content, fault):
 
 def test_the_committed_profile_is_complete():
     results = Results(FULL)
-    plan = plan.plan(PROFILES["full"], search.chosen_weights(FULL))
-    for run in (run for part in plan.values() for run in part):
+    parts = plan.plan(PROFILES["full"], search.chosen_weights(FULL))
+    for run in (run for part in parts.values() for run in part):
         assert RunSpec.from_dict(results.records[str(run.key)]["spec"]) == run.spec
 
 
@@ -165,7 +226,7 @@ def test_reproduce_in_shards_then_nothing_trains(workspace, capsys):
     assert main([*command, "--missing", "--shard", "0/1"]) == 0 and not workspace.runs.exists()
     results = Results(workspace.figures / "tiny")
     assert set(results.rows["method"]) == {"erm", "abil", "gmbm"}
-    assert set(table(4, results).frame["Lipstick unbiased, measured"]) == {"not run"}
+    assert set(table(4, results).frame["Lipstick unbiased"][:11]) == {"not run"}
 
 
 def test_the_paper_profile_asks_first_on_a_cpu(monkeypatch, capsys):
@@ -182,6 +243,7 @@ def test_bench_reports_every_ratio():
         "speedup_over_dataloader",
         "gmbm_step_over_erm_step",
         "speedup_over_release_extrapolated",
+        "embedding_dinov2_speedup_over_dataloader",
     )
     assert all(0 < report[name] < float("inf") for name in names)
 

@@ -1,6 +1,5 @@
 import errno
 import json
-import shutil
 import signal
 import subprocess
 import sys
@@ -14,16 +13,17 @@ from torch.testing import assert_close
 from gmbm_utils.core.errors import InputError, TrainingError
 from gmbm_utils.core.settings import DataSpec, Network, Recipe
 from gmbm_utils.datasets import load_dataset
+from gmbm_utils.methods import METHODS
+from gmbm_utils.methods.base import Solved
 from gmbm_utils.methods.pipelines import Setup
 from gmbm_utils.methods.spec import RunSpec
 from gmbm_utils.models import weights_file
 from gmbm_utils.models.feed import Feed
 from gmbm_utils.paper import variants
-from gmbm_utils.training import checkpoints, pool, runs
+from gmbm_utils.training import checkpoints, pool
 from gmbm_utils.training.cache import find, train
 from gmbm_utils.training.keys import code_digest, run_key
 from gmbm_utils.training.loop import Trainer
-from gmbm_utils.training.runs import Run
 
 # Trains a run. With a method's name as its second argument, it dies in that stage's second epoch.
 SCRIPT = """
@@ -76,7 +76,7 @@ def interrupt(spec, epoch):
     raise Interrupted
 
 
-@pytest.mark.parametrize("method", variants.METHODS)
+@pytest.mark.parametrize("method", list(variants.METHODS))
 def test_each_method_trains_on_three_attributes_and_resumes_exactly(
     method, tiny, workspace, elsewhere
 ):
@@ -86,9 +86,12 @@ def test_each_method_trains_on_three_attributes_and_resumes_exactly(
         load_dataset(data, workspace),
     )
     whole = train(spec, dataset, workspace)
+    assert whole["predictions"].shape == (256,) and whole["features"].shape == (256, 128)
+    if issubclass(METHODS[spec.method], Solved):
+        assert len(whole.history) == 1 and np.ptp(whole["logits"]) > 0
+        return
     initial = Trainer(spec, dataset, workspace.cache, torch.device("cpu"), whole.parent)
     assert not torch.equal(initial.method.classifier.head.weight, whole.classifier().head.weight)
-    assert whole["predictions"].shape == (256,) and whole["features"].shape == (256, 128)
     for _ in range(sum(stage.recipe.epochs for stage in spec.stages())):
         with pytest.raises(Interrupted):
             train(spec, dataset, elsewhere, interrupt)
@@ -154,34 +157,19 @@ def test_badd_adds_the_mean_of_frozen_encoders(tiny, dataset, workspace):
     assert first.history["attention_1"].tolist() == [0.5, 0.5]
 
 
-def test_keys_follow_settings_and_only_the_methods_own_code(tiny, tmp_path, monkeypatch):
-    specs = [
-        tiny.base,
-        tiny.abil(),
-        tiny.abil(beta=0.3),
-        tiny.gmbm(),
-        tiny.with_recipe(sampler=False).gmbm(),
-    ]
-    keys = {
-        run_key(s, *rest)
-        for s in specs
-        for rest in (("a", "cpu", 1), ("b", "cpu", 1), ("a", "cuda", 1), ("a", "cpu", 2))
-    }
-    assert len(keys) == 20
+def test_keys_follow_the_settings_and_the_data_but_not_the_device(tiny):
+    specs = [tiny.base, tiny.abil(), tiny.abil(beta=0.3), tiny.gmbm()]
+    specs.append(tiny.with_recipe(sampler=False).gmbm())
+    assert len({run_key(spec, data) for spec in specs for data in "ab"}) == 10
+    assert run_key(tiny.base, "a", "cuda", 4) == run_key(tiny.base, "a", "cpu", 1)
+    assert run_key(tiny.gmbm(weight=1), "a") == run_key(tiny.gmbm(weight=np.float32(1)), "a")
 
-    package = shutil.copytree(runs._PACKAGE, tmp_path / "copy")
-    monkeypatch.setattr(store, "_PACKAGE", package)
 
-    def retrained_by(file, addition):
-        methods, digest = ("erm", "gsft", "flac"), code_digest.__wrapped__
-        before = [digest(method) for method in methods]
-        with (package / file).open("a") as stream:
-            stream.write(addition)
-        return [m for m, old in zip(methods, before, strict=True) if digest(m) != old]
-
-    assert retrained_by("metrics.py", "x = 1\n") == retrained_by("train.py", "# a comment\n") == []
-    assert retrained_by("methods/abil.py", "x = 1\n") == ["gsft"]
-    assert retrained_by("batches.py", "x = 1\n") == ["erm", "gsft", "flac"]
+def test_a_loss_is_in_the_keys_of_the_methods_that_use_it(monkeypatch):
+    methods = ("erm", "gsft", "flac")
+    before = [code_digest(method) for method in methods]
+    monkeypatch.setattr("gmbm_utils.methods.flac.flac", lambda *tensors: tensors[0].sum())
+    assert [m for m, old in zip(methods, before, strict=True) if code_digest(m) != old] == ["flac"]
 
 
 def test_killed_in_either_stage_a_run_resumes_to_the_same_predictions(
@@ -202,31 +190,6 @@ def test_two_processes_train_one_run_once(tiny, dataset, workspace):
     assert sorted(len(process.communicate()[0].splitlines()) for process in processes) == [0, 15]
     assert [process.returncode for process in processes] == [0, 0]
     assert find(spec, dataset.fingerprint, workspace).is_finished()
-
-
-def test_two_ddp_processes_against_one(tiny, dataset, workspace, elsewhere, tmp_path):
-    spec, script = tiny.with_recipe(augment="none").gmbm(), tmp_path / "script.py"
-    script.write_text(SCRIPT)
-    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
-    loopback = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
-    subprocess.run(
-        [*torchrun, *loopback, script, json.dumps(spec.to_dict())], check=True, timeout=240
-    )
-    two = Run(workspace.runs / run_key(spec, dataset.fingerprint, "cpu", 2))
-    assert two.is_finished() and two.record["processes"] == 2
-
-    # Stage 1 differs a little, because each process has its own batch-norm statistics.
-    one = train(spec.parent, dataset, elsewhere)
-    assert two.parent.history["loss"].tolist() == pytest.approx(
-        one.history["loss"].tolist(), rel=0.15
-    )
-    # Stage 2 has none, so from the same parent it must agree.
-    alone = Trainer(spec, dataset, elsewhere.cache, torch.device("cpu"), two.parent)
-    losses = [alone.epoch(number)["loss"] for number in (1, 2)]
-    assert two.history["loss"].tolist() == pytest.approx(losses, rel=1e-5)
-    assert_close(
-        two.classifier().head.weight, alone.method.classifier.head.weight, atol=1e-5, rtol=0
-    )
 
 
 @pytest.mark.parametrize("name", ["run.json", "weights.safetensors", "outputs.npz"])

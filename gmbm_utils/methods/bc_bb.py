@@ -24,7 +24,7 @@ class BCBB(LogitAdjustment):
 
     options: Options
     grid = (0.01, 0.1, 1.0, 10.0, 100.0, 1000.0)
-    pretrained_defaults = {"weight": 0.1}
+    pretrained_defaults = {"weight": 1.0}
     relative_cost = 2.0
     splits_over_processes = False
 

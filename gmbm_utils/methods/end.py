@@ -20,7 +20,7 @@ class EnD(Regularised):
         activation: Literal["tanh", "relu"] = "tanh"  # Tanh lets cosines be negative
 
     grid = (0.1, 0.3, 1.0, 3.0, 10.0)
-    pretrained_defaults = {"weight": 0.1}
+    pretrained_defaults = {"weight": 1.0}
     former_defaults = {"activation": "relu"}
     unit_features = True
 

@@ -21,7 +21,7 @@ class FLAC(Regularised):
         weight: float = 100.0
 
     grid = (1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7)  # the authors' ratio on CelebA is 2e6
-    pretrained_defaults = {"weight": 1000.0}
+    pretrained_defaults = {"weight": 1e5}
 
     @classmethod
     def stages(cls, setup: Setup, **options: Option) -> RunSpec:

@@ -107,7 +107,9 @@ def discover(
     frame = usable.frame.loc[rows.table.frame.index]
     others = frame.drop(columns=[image, label])
     found = []
-    if candidates := shortcuts.candidates(vectors, everything.labels, seed):
+    # A pretrained network can pass over a small mark or a tint, which thumbnails show plainly.
+    views = [vectors, torch.tensor(rows.thumbnails).float()] if network.pretrained else [vectors]
+    if candidates := shortcuts.candidates(views, everything.labels, seed):
         correct = _held_out_correct(vectors, everything, rows.copies, seed)
         found = [
             describe(f"shortcut_{number}", candidate, schema, everything.labels, correct, others)

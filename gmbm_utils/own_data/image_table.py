@@ -49,6 +49,7 @@ class ImageRows:
     table: UserTable
     images: Images
     copies: np.ndarray  # shared by the rows that show one picture
+    thumbnails: np.ndarray | None = None
 
 
 def read(source: Source, columns: Columns, others: bool = False) -> tuple[UserTable, Columns, Path]:
@@ -98,7 +99,7 @@ def with_images(
     kept = np.flatnonzero(seen.readable)[order]
     images = cached_images([paths[i] for i in kept], size, cache, seen.window())
     table = replace(table, frame=table.frame.iloc[kept], notes=notes)
-    return ImageRows(table, images, seen.copies()[order])
+    return ImageRows(table, images, seen.copies()[order], seen.looks["thumbnail"][order])
 
 
 def with_vectors(table: UserTable, vectors: np.ndarray) -> ImageRows:
@@ -135,7 +136,7 @@ def annotations(table: UserTable, columns: Columns, notes: list[str]) -> tuple[S
             f"Warning: '{columns.label}' has -1 beside 0 and 1, and it trains as a third class. "
             "If it means uncertain, pass --missing=-1."
         )
-    return schema, Split(np.arange(len(biases)), classes.codes[0], biases)
+    return schema, Split(np.arange(len(biases)), classes.codes[0].copy(), biases)
 
 
 def to_dataset(

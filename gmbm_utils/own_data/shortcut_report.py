@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from gmbm_utils.core.dataset import UNKNOWN, Files, Schema, cross_counts
-from gmbm_utils.metrics import conditional_entropy
+from gmbm_utils.metrics import conditional_entropy, mean_with_interval
 from gmbm_utils.own_data import categories, pages, uncertainty
 from gmbm_utils.own_data.audit_words import with_interval
 from gmbm_utils.own_data.shortcuts import Candidate
@@ -48,8 +48,8 @@ class Shortcut:
         lines = [
             f"{self.name}: side B holds {shares.max():.0%} of '{classes[shares.argmax()]}' and "
             f"{shares.min():.0%} of '{classes[shares.argmin()]}'.",
-            f"A plain model's held-out accuracy is {agrees} where the side agrees with the class, "
-            f"and {conflicts} where it conflicts.",
+            f"A plain model's held-out accuracy, as a mean over the classes, is {agrees} where the "
+            f"side agrees with the class, and {conflicts} where it conflicts.",
         ]
         if self.resembles:
             lines.append(
@@ -76,9 +76,17 @@ def describe(
     counts = cross_counts(labels, sides, (len(schema.classes), 2))
     shares = counts[:, 1] / counts.sum(1)
     usual_side = shares > shares.mean()
-    groups = uncertainty.Groups((sides != usual_side[labels]).astype(np.int64), 2)
-    accuracy = uncertainty.share(correct, groups).assign(n=groups.sizes)
+    conflicts = sides != usual_side[labels]
+    accuracy = pd.DataFrame([_over_classes(correct[r], labels[r]) for r in (~conflicts, conflicts)])
     return Shortcut(name, candidate, schema, counts, accuracy, *_closest(sides, labels, others))
+
+
+def _over_classes(correct: np.ndarray, labels: np.ndarray) -> dict[str, float]:
+    """The mean of the classes' accuracies, so that a large class cannot hide a small one."""
+    groups = uncertainty.Groups(labels, labels.max(initial=0) + 1)
+    cells = uncertainty.share(correct, groups).dropna().rename(columns={"value": "accuracy"})
+    value, low, high = mean_with_interval(cells)
+    return {"value": value, "low": low, "high": high, "n": len(labels)}
 
 
 def _codes(column: pd.Series) -> np.ndarray | None:
@@ -100,11 +108,13 @@ def _closest(
         if (codes := _codes(column)) is None or (known := codes != UNKNOWN).sum() < 20:
             continue
         side, label, value = sides[known], labels[known], codes[known]
-        before = conditional_entropy(side, label)
         both = label * (value.max() + 1) + value
-        # Many small cells explain something by chance: Miller and Madow's estimate of how much.
-        chance = (len(np.unique(both)) - len(np.unique(label))) / (2 * len(side) * np.log(2))
-        told = (before - conditional_entropy(side, both) - chance) / before if before else 0
+        # Many small cells explain something by chance, which shuffling within the classes shows.
+        shuffled = np.empty_like(side)
+        noise = np.random.default_rng(0).random(len(side))
+        shuffled[np.lexsort([noise, label])] = side[np.argsort(label, kind="stable")]
+        before = conditional_entropy(shuffled, both)
+        told = 1 - conditional_entropy(side, both) / before if before else 0
         if told > best[0]:
             counts = cross_counts(value, side, (value.max() + 1, 2))
             best = told, str(name), 100 * counts.max(1).sum() / counts.sum()

@@ -44,7 +44,9 @@ def _photographs(folder: Path) -> list[Path]:
     for path in paths:
         shapes = Image.fromarray(rng.integers(20, 236, (12, 16, 3), np.uint8)).resize(_PHOTO)
         grain = rng.normal(0, 4, (*_PHOTO[::-1], 1))
-        Image.fromarray((shapes + grain).clip(0, 255).astype(np.uint8)).save(path, quality=85)
+        Image.fromarray((np.asarray(shapes) + grain).clip(0, 255).astype(np.uint8)).save(
+            path, quality=85
+        )
     return paths
 
 

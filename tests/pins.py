@@ -1,0 +1,43 @@
+"""What each method computes on tiny data. `python tests/pins.py` writes pins.json again."""
+
+import json
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+from gmbm_utils.core.dataset import Images
+from gmbm_utils.core.settings import DataSpec, Network, Recipe
+from gmbm_utils.core.workspace import Workspace
+from gmbm_utils.datasets import load_dataset
+from gmbm_utils.methods.pipelines import Setup
+from gmbm_utils.methods.spec import RunSpec
+from gmbm_utils.paper import plan, variants
+from gmbm_utils.training.cache import train
+
+FILE = Path(__file__).with_name("pins.json")
+# These need a frozen trunk, for which thumbnails stand. The tuned ResNet pair is ERM and GMBM.
+ON_VECTORS = ["auto", "auto-tenth", "erm-linear", "dfr", "unlabelled", "xrm", "gmbm"]
+NAMES = [f"{name} on vectors" for name in ON_VECTORS]
+NAMES += sorted(plan.planned_methods() - {*variants.TUNED_TRUNK, *ON_VECTORS[:4]})
+
+
+def losses(name, workspace):
+    """Every epoch's loss, over all the stages."""
+    data = DataSpec("fb-cmnist", 0.9, limit=256, stand_in=True)
+    method, on_vectors, _ = name.partition(" on vectors")
+    base = RunSpec(data, recipe=Recipe(epochs=2, batch_size=64))
+    if on_vectors:
+        base = replace(base, network=Network("embeddings", width=48))
+    spec = variants.build(method, Setup(base, tuning_epochs=2))
+    dataset = load_dataset(spec.data, workspace)
+    if on_vectors:
+        vectors = dataset.images.array.reshape(-1, 4, 7, 4, 7, 3).mean((2, 4)).reshape(-1, 48)
+        dataset = replace(dataset, images=Images("thumbnails", lambda: vectors, None, vectors))
+    return [x for stage in train(spec, dataset, workspace).stages() for x in stage.history["loss"]]
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        store = Workspace(*[Path(scratch)] * 3)
+        lines = [f"{json.dumps(name)}: {json.dumps(losses(name, store))}" for name in NAMES]
+    FILE.write_text("{\n" + ",\n".join(lines) + "\n}\n")

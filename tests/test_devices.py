@@ -1,0 +1,244 @@
+"""Several processes, bfloat16, and GPUs. Tests marked `cuda` skip where there is none."""
+
+import json
+import logging
+import os
+import subprocess
+import sys
+import threading
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+import torch
+from pytest import approx
+from torch.testing import assert_close
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from gmbm_utils import Study, fit, predict
+from gmbm_utils.cli import main
+from gmbm_utils.core import files
+from gmbm_utils.methods import METHODS, registry
+from gmbm_utils.methods.base import Solved
+from gmbm_utils.models import devices
+from gmbm_utils.paper.entries import time_used
+from gmbm_utils.paper.results import Results
+from gmbm_utils.training import pool
+from gmbm_utils.training.cache import train
+from gmbm_utils.training.loop import Trainer
+
+ROOT = Path(__file__).parents[1]
+STEPWISE = [name for name in registry.offered() if not issubclass(METHODS[name], Solved)]
+CPU = torch.device("cpu")
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+# Writes one step's gradients for each method. Batch norm uses its running statistics, since each
+# process would otherwise have its own.
+GRADIENTS = """
+import sys, torch
+from gmbm_utils import Study
+from gmbm_utils.cli import main
+from gmbm_utils.methods import METHODS
+from gmbm_utils.models import devices
+from gmbm_utils.training.cache import train
+from gmbm_utils.training.loop import Trainer
+
+def gradients(names):
+    study, found = Study("tiny"), {}
+    for name in names:
+        spec = study.setup(q=0.5).with_recipe(augment="none").build(name)
+        dataset = study.dataset(q=0.5)
+        parent = spec.parent and train(spec.parent, dataset, study.workspace)
+        trainer = Trainer(spec, dataset, study.workspace.cache, torch.device("cpu"), parent)
+        trainer.method.eval()
+        trainer.step(trainer.order(0)[0])
+        found[name] = [p.grad for p in trainer.method.parameters() if p.grad is not None]
+        found[name] += [b for n, b in trainer.method.named_buffers() if n == "weights"]
+    return found
+
+if __name__ == "__main__":
+    with devices.torchrun_group():
+        torch.save(gradients(sys.argv[1:]), f"rank{devices.rank()}.pt")
+        assert main(["reproduce", "--profile", "tiny", "--only", "abil", "gsft"]) == 0
+"""
+
+
+def trainer_of(spec, dataset, workspace, device=CPU):
+    parent = spec.parent and train(spec.parent, dataset, workspace)
+    return Trainer(spec, dataset, workspace.cache, device, parent)
+
+
+def test_two_processes_update_as_one_and_a_plain_process_finds_their_runs(tmp_path, workspace):
+    names = [name for name in STEPWISE if METHODS[name].splits_over_processes]
+    (tmp_path / "script.py").write_text(GRADIENTS)
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
+    loopback = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+    subprocess.run(
+        [*torchrun, *loopback, "script.py", *names], cwd=tmp_path, check=True, timeout=400
+    )
+    exec(GRADIENTS, scope := {"__name__": "alone"})
+    alone = scope["gradients"](names)
+    assert {"erm", "gmbm", "group-dro"} <= set(alone)
+    for rank in (0, 1):
+        assert_close(torch.load(tmp_path / f"rank{rank}.pt"), alone, atol=1e-5, rtol=1e-3)
+
+    for figure in (workspace.figures / "tiny").glob("*.png"):
+        figure.unlink()
+    stamps = {path: path.stat().st_mtime_ns for path in workspace.runs.glob("*/*")}
+    assert main(["reproduce", "--profile", "tiny", "--only", "abil", "gsft"]) == 0
+    assert stamps == {path: path.stat().st_mtime_ns for path in workspace.runs.glob("*/*")}
+    drawn = {path.stem for path in (workspace.figures / "tiny").glob("*.png")}
+    assert {
+        "figure_s1",
+        "figure_s1a",
+        "tmp_mnist_samples",
+        "accuracy_by_cell",
+        "embedding",
+    } <= drawn
+    assert Study("tiny").cached_run("gmbm").record["processes"] == 2
+
+
+def test_the_docs_say_which_methods_split_over_processes():
+    page = (ROOT / "docs/clusters.md").read_text(encoding="utf-8")
+    same, other = (
+        next(x for x in page.splitlines() if x.startswith(s)) for s in ("| The same", "| Not")
+    )
+    for name in STEPWISE:
+        assert f"`{name}`" in (same if METHODS[name].splits_over_processes else other)
+
+
+@pytest.mark.parametrize("method", STEPWISE)
+def test_a_step_is_float32_under_bfloat16_and_never_waits_for_the_host(
+    method, tiny, dataset, workspace, monkeypatch
+):
+    trainer = trainer_of(tiny.build(method), dataset, workspace)
+    index = trainer.order(0)[0]
+    trainer.method.draw(trainer.feed, index)
+    calls = set()
+
+    class Spy(TorchDispatchMode):
+        def __torch_dispatch__(self, operation, types, arguments=(), options=None):
+            name = operation.__name__.split(".")[0]
+            masks = name.startswith("index") and isinstance(arguments[1], list)
+            calls.add(
+                "mask"
+                if masks and any(getattr(x, "dtype", 0) == torch.bool for x in arguments[1])
+                else name
+            )
+            return operation(*arguments, **options or {})
+
+    monkeypatch.setattr(devices, "mixed_precision", lambda _: torch.autocast("cpu", torch.bfloat16))
+    with Spy():
+        record = trainer.step(index)
+    assert {value.dtype for value in record.values()} == {torch.float32}
+    assert not calls & {
+        "_local_scalar_dense",
+        "nonzero",
+        "masked_select",
+        "_unique2",
+        "bincount",
+        "mask",
+    }
+
+
+def test_losses_keep_their_precision_under_autocast():
+    from gmbm_utils import losses
+
+    generator = torch.Generator().manual_seed(0)
+    h = (torch.rand(64, 128, generator=generator) + 3).bfloat16()
+    b = (torch.rand(64, 2, 128, generator=generator) + 3).bfloat16()
+    y, a = torch.arange(64) % 2, torch.arange(64) % 3
+
+    def measured(h, b):
+        return [
+            losses.bias_contrastive(h, y, a),
+            losses.fairkl(h, y, a),
+            *losses.geometry(h, b).values(),
+        ]
+
+    with torch.autocast("cpu", torch.bfloat16):
+        halved = measured(h, b)
+    assert_close(halved, measured(h.float(), b.float()), atol=1e-6, rtol=1e-6)
+
+
+def test_a_gpus_time_is_not_called_core_seconds(tiny, dataset, workspace):
+    run = train(tiny.base, dataset, workspace)
+    assert list(time_used(run)) == ["core_seconds"]
+    run.record.update(device="cuda", processes=2)
+    assert time_used(run) == {"gpu_seconds": approx(2 * run.history["seconds"].sum())}
+
+
+def test_workers_are_started_for_the_gpus_that_pytorch_sees(tiny, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0,1,7,8")
+    monkeypatch.setattr(devices, "pick_device", lambda: torch.device("cuda", 0))
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    monkeypatch.setattr(pool, "cores", lambda: 6)
+    work = {replace(tiny.base, seed=seed): 1.0 for seed in range(20)}
+    assert [each["LOCAL_RANK"] for each in pool._environments(work)] == list("010101")
+
+
+def test_a_gpu_that_pytorch_cannot_use_is_mentioned(tmp_path, monkeypatch, caplog):
+    (tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho 'GPU 0: Some card'")
+    (tmp_path / "nvidia-smi").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: False)
+    devices._mention_unused_gpu.__wrapped__()
+    assert "cannot use" in caplog.text
+
+
+def test_waiting_for_a_lock_is_said(tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(files, "_SILENT_WAIT", 0.01)
+    caplog.set_level(logging.INFO, "gmbm_utils")
+    waiter = threading.Thread(target=lambda: files.lock(tmp_path / "x").__enter__().release())
+    with files.lock(tmp_path / "x"):
+        waiter.start()
+        waiter.join(0.5)
+    waiter.join()
+    assert "Waiting for another process" in caplog.text
+
+
+def test_slurm_shards_run_side_by_side_and_merge(workspace):
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    shared = os.environ | {"PATH": path, "PROFILE": "tiny", "SLURM_ARRAY_TASK_COUNT": "2"}
+    command = ["bash", ROOT / "docs/slurm.sh", "--only", "abil", "gsft", "--seeds", "2"]
+    jobs = [subprocess.Popen(command, env=shared | {"SLURM_ARRAY_TASK_ID": i}) for i in "01"]
+    assert [job.wait() for job in jobs] == [0, 0]
+    subprocess.run(command, env=shared, check=True)
+    assert len(Results(workspace.figures / "tiny").records) == 6
+    assert "over seeds 0, 1" in (workspace.figures / "tiny/table_3.md").read_text(encoding="utf-8")
+
+
+@pytest.mark.cuda
+@needs_gpu
+@pytest.mark.parametrize("method", registry.offered())
+def test_each_method_trains_on_a_gpu(method, tiny, dataset, workspace, monkeypatch):
+    monkeypatch.setenv("GMBM_DEVICE", "cuda")
+    run = train(tiny.build(method), dataset, workspace)
+    assert run.is_finished() and run.record["device"] == "cuda" and "gpu_seconds" in time_used(run)
+
+
+@pytest.mark.cuda
+@needs_gpu
+def test_a_run_resumes_on_a_gpu(tiny, dataset, workspace, monkeypatch):
+    def interrupt(spec, epoch):
+        raise KeyboardInterrupt
+
+    monkeypatch.setenv("GMBM_DEVICE", "cuda")
+    with pytest.raises(KeyboardInterrupt):
+        train(tiny.abil(), dataset, workspace, interrupt)
+    epochs = []
+    run = train(tiny.abil(), dataset, workspace, lambda _, epoch: epochs.append(epoch["epoch"]))
+    assert epochs == [2] and len(run.history) == 2
+
+
+@pytest.mark.cuda
+@needs_gpu
+def test_a_model_fitted_on_a_gpu_predicts_on_a_cpu(pictures, tmp_path, monkeypatch):
+    monkeypatch.setenv("GMBM_DEVICE", "cuda")
+    fitted = fit(pictures(), "file", "y", "mark", tmp_path / "m", backbone="small", epochs=2)
+    on_gpu = predict(fitted.folder, fitted.held_out).iloc[:, 2:].to_numpy()
+    monkeypatch.setenv("GMBM_DEVICE", "cpu")
+    assert predict(fitted.folder, fitted.held_out).iloc[:, 2:].to_numpy() == approx(
+        on_gpu, abs=0.02
+    )
+    assert json.loads((fitted.folder / "config.json").read_text())["method"] == "gmbm"

@@ -1,0 +1,113 @@
+"""What must stay as it is: each method's arithmetic, and whatever release 4a3cf5a wrote."""
+
+import importlib
+import json
+import pickle
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pins
+import pytest
+import torch
+from pytest import approx
+from safetensors.torch import load_file, save_file
+
+from gmbm_utils import _moved, audit, fit, predict
+from gmbm_utils.core.errors import InputError
+from gmbm_utils.core.workspace import Workspace
+from gmbm_utils.methods.spec import RunSpec
+from gmbm_utils.paper.results import Results
+from gmbm_utils.report.grid import cell
+from gmbm_utils.training.cache import train
+from gmbm_utils.training.runs import Run
+
+RELEASED = Path(__file__).with_name("released")
+EXPECTED = json.loads((RELEASED / "expected.json").read_text())
+OTHER_CPUS = 0.01  # Adam magnifies their different rounding
+
+
+@pytest.fixture(scope="module")
+def store(tmp_path_factory):
+    return Workspace(*[tmp_path_factory.mktemp("store")] * 3)
+
+
+def test_each_committed_method_computes_what_it_did(store):
+    pinned = json.loads(pins.FILE.read_text())
+    changed = [
+        name
+        for name in pins.NAMES
+        if pins.losses(name, store) != approx(pinned.get(name), rel=OTHER_CPUS, abs=2e-3)
+    ]
+    assert not changed, (
+        f"These now compute something else: {changed}. If that is meant, run `gmbm reproduce "
+        "--profile full` for their rows of figures/full, and then `python tests/pins.py`."
+    )
+
+
+def test_the_released_methods_compute_what_they_did_then(tiny, dataset, store):
+    then = {"end": {"activation": "relu"}, "fairkl": {"activation": "relu", "weight": 10}}
+    for method, expected in json.loads((RELEASED / "losses.json").read_text()).items():
+        run = train(tiny.build(method, **then.get(method, {})), dataset, store)
+        losses = [x for stage in run.stages() for x in stage.history["loss"]]
+        assert losses == approx(expected, rel=OTHER_CPUS, abs=2e-3), method
+
+
+def test_a_released_model_predicts_the_same():
+    found = predict(RELEASED / "model", RELEASED / "images").iloc[:, 2:].to_numpy()
+    assert found == approx(np.array(EXPECTED["probabilities"]), abs=1e-4)
+
+
+@pytest.mark.parametrize("value", [0, float("nan")])
+def test_a_released_model_with_damaged_weights_is_refused(value, tmp_path):
+    model = shutil.copytree(RELEASED / "model", tmp_path / "model")
+    weights = load_file(RELEASED / "model/model.safetensors")
+    weights["backbone.3.weight"][:] = value
+    save_file(weights, model / "model.safetensors")
+    with pytest.raises(InputError, match="damaged"):
+        predict(model, RELEASED / "images")
+
+
+def test_a_released_model_can_be_overwritten(tmp_path, skewed):
+    model = shutil.copytree(RELEASED / "model", tmp_path / "model")
+    table, vectors = skewed(90)
+    fit(table, "image", "y", "a", model, embeddings=vectors, method="dfr", overwrite=True)
+    assert len(predict(model, vectors)) == 90
+
+
+def test_a_released_run_opens_whole_and_reads_unit_features():
+    run = Run(RELEASED / "run")
+    assert run.is_finished() and len(run.history) == 12
+    assert run.spec.options == {"weight": 1.0, "activation": "relu"}
+    logits = run.classifier().logits(torch.from_numpy(run["features"]))
+    assert logits.detach().numpy() == approx(run["logits"], abs=5e-3)
+
+
+def test_released_results_open():
+    results = Results(RELEASED / "results")
+    assert results.values("fb-cmnist", 0.99, "gmbm", "unbiased").tolist() == EXPECTED["gmbm"]
+    assert cell(results, "fb-cmnist", 0.99, "gmbm", "unbiased") == "84.0 ± 2.3 (3 seeds)"
+    assert {RunSpec.from_dict(r["spec"]).parent.method for r in results.records.values()} == {
+        "abil"
+    }
+
+
+def test_every_released_key_of_an_audit_gives_what_it_gave():
+    def check(then, now):
+        for key, value in then.items():
+            check(value, now[key]) if isinstance(value, dict) else same(value, now[key])
+
+    def same(then, now):
+        assert now == approx(then)
+
+    table, training = RELEASED / "model/predictions.csv", RELEASED / "train.csv"
+    check(EXPECTED["audit"], audit(table, "y", "prediction", "a", train=training).to_dict())
+
+
+def test_released_import_paths_and_pickles_work():
+    for old in _moved.MOVED:
+        assert dir(importlib.import_module(f"gmbm_utils.{old}"))
+    from gmbm_utils.store import Run as Moved
+
+    assert Moved is Run
+    assert pickle.loads(b"cgmbm_utils.config\nRunSpec\n.") is RunSpec
