@@ -96,7 +96,7 @@ def test_two_models_are_compared_on_the_same_rows(clinic):
 @pytest.mark.parametrize("repeats", [1, 5])
 def test_intervals_cover_about_95_percent(repeats):
     """2,000 trials at once, as groups. A subject's rows share most of their noise."""
-    rng, trials, people = np.random.default_rng(0), 2000, 60
+    rng, trials, people = np.random.default_rng(0), 2000, 80
     subjects = np.arange(trials * people).repeat(repeats)
     groups = Groups(subjects // people, trials, subjects if repeats > 1 else None)
 

@@ -45,4 +45,4 @@ class GroupDRO(Method):
         weights = reweight(self.weights, devices.summed(shares), self.options.step)
         self.weights.copy_(weights)
         # DDP averages the processes' gradients, and the shares must add up.
-        return {"loss": devices.processes() * (weights @ shares), "main_loss": losses.mean()}
+        return {"loss": devices.processes() * (weights * shares).sum(), "main_loss": losses.mean()}

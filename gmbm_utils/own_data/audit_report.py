@@ -97,8 +97,9 @@ class Audit:
             report |= {"changes": self.changes(), "comparisons": self.comparisons}
         return _plain(report)
 
-    def summary(self) -> Table:
-        return audit_tables.summary(self._models, self.changes())
+    def summary(self, brief: bool = False) -> Table:
+        """Every metric of every model or, if `brief`, the accuracies alone."""
+        return audit_tables.summary(self._models, {} if brief else self.changes(), brief)
 
     def groups(
         self, model: str, attributes: Sequence[int] | None = None, most: int = MOST_ROWS

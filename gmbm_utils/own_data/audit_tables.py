@@ -20,9 +20,9 @@ def _heading(rate: str) -> str:
 
 
 def summary(
-    models: dict[str, ModelScores], changes: dict[str, dict[str, dict[str, float]]]
+    models: dict[str, ModelScores], changes: dict[str, dict[str, dict[str, float]]], brief: bool
 ) -> Table:
-    columns = {name: _summary_column(model.summary) for name, model in models.items()}
+    columns = {name: _summary_column(model.summary, brief) for name, model in models.items()}
     order = list(dict.fromkeys(row for column in columns.values() for row in column))
     for name, attributes in changes.items():
         if attributes:
@@ -40,7 +40,7 @@ def summary(
     return Table(caption, frame.rename_axis("Metric").reset_index(allow_duplicates=True))
 
 
-def _summary_column(scores: dict[str, Any]) -> dict[str, str]:
+def _summary_column(scores: dict[str, Any], brief: bool) -> dict[str, str]:
     column = {"Accuracy": metric(scores, "accuracy")}
     column |= {_heading(name): metric(scores, name) for name in RATES if name in scores}
     column["Mean over joint groups"] = shown(scores["group_mean"])
@@ -53,6 +53,8 @@ def _summary_column(scores: dict[str, Any]) -> dict[str, str]:
         column |= {
             f"{attribute}: {m.replace('_', ' ')}": metric(values, m) for m in ATTRIBUTE_METRICS
         }
+    if brief:
+        return column
     titles = {
         "sba": "SBA (shrinks with N)",
         "sba_variance": "SBA variance",

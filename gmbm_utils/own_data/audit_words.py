@@ -56,7 +56,7 @@ def findings(model: ModelScores, whose: str) -> list[str]:
         lines = [f"No group{whose} is large enough to judge. The lowest is {_worst(model)}."]
     else:
         lines = [f"The worst group{whose} is {_worst(model)}."]
-    if best["accuracy"] > worst["accuracy"]:
+    if best["accuracy"] > worst["accuracy"] and not worst["too_small"]:
         lines.append(
             f"That is {best['accuracy'] - worst['accuracy']:.1f} points below the best, "
             f"{group_name(schema, best)} ({best['accuracy']:.1f}%; n = {best['n']:,})."

@@ -65,7 +65,8 @@ def _splits(vectors: torch.Tensor, labels: np.ndarray, seed: int) -> list[tuple[
     independent = _independent_components(scaled, labels, seed)
     if not independent.size:
         return []
-    starts = _two_sides(independent)[0] > 0
+    # With few images ICA is unsteady, and a plain shortcut lies along a leading axis anyway.
+    starts = _two_sides(np.column_stack([independent, whitened[:, :MOST_CANDIDATES]]))[0] > 0
     positions, separations = _sharpened(whitened, starts.astype(np.float32))
     return list(zip(positions.T, separations.tolist(), strict=True))
 
