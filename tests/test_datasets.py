@@ -341,3 +341,19 @@ def test_coco_takes_both_splits_from_one_year_and_parses_once(
     assert all("2014" in path.name for path in dataset.images.files.paths)
     monkeypatch.setattr(coco, "_parse", None)
     assert coco.load(DataSpec("coco", size=32), place).fingerprint == dataset.fingerprint
+
+
+def test_blond_hair_holds_out_a_seeded_quarter_and_bar_its_official_split(
+    tmp_path, make_celeba, workspace
+):
+    table = make_celeba(tmp_path / "celeba") / "list_attr_celeba.txt"
+    table.write_text(table.read_text().replace("Heavy_Makeup", "Blond_Hair"))
+    for name in ("train/pole vaulting_1", "train/diving_2", "train/diving_3", "test/diving_4"):
+        (tmp_path / "bar" / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "bar" / f"{name}.jpg").write_text(name)
+    place = Workspace(tmp_path, workspace.store, workspace.figures)
+    first, second = (load_dataset(DataSpec("celeba-blond", seed=seed), place) for seed in (0, 1))
+    assert len(first.test) == 10 and set(first.test.rows) != set(second.test.rows)
+    assert (first.train.labels == first.train.rows % 2).all()
+    bar = load_dataset(DataSpec("bar"), place)
+    assert bar.schema.classes == ("diving", "pole vaulting") and list(bar.train.labels) == [0, 0, 1]

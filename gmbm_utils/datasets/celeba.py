@@ -79,6 +79,8 @@ def load_blond(spec: DataSpec, workspace: Workspace) -> Dataset:
         return mask
 
     columns = [spec.target or "Blond_Hair", *(spec.attributes or ("Male", "Young"))]
+    if not spec.target and not {"Blond_Hair", "Young"} <= set(attribute_table(workspace.data)):
+        raise MissingDataError("This CelebA table lacks Blond_Hair or Young. Download it whole.")
     return _load(spec, workspace, columns, is_train)
 
 

@@ -20,7 +20,9 @@ PHOTOS = ("celeba", "coco")  # the paper's
 OUR_PHOTOS = ("utkface", "celeba-blond")
 HEADLINE = ("erm", "bc-bb", "badd", "gmbm", "gmbm-plus")
 BASELINES = ("bc-bb", "end", "flac", "fairkl")
-ON_TMP_MNIST = ("erm", "logit-adjustment", "gmbm", "plus-short", "gmbm-long", "gmbm-plus")
+ON_TMP_MNIST = ("erm", "logit-adjustment", "gmbm", "plus-short", "gmbm-plus")
+# Epochs are made equal by cutting GMBM+ short, which costs far less than lengthening its rivals.
+ABOUT_PLUS = tuple(name for name in variants.PLUS_STUDY if not name.endswith(("long", "ceiling")))
 ON_PHOTOS = (
     "erm",
     "erm-sampler",
@@ -154,7 +156,7 @@ def plan(profile: Profile, weights: Weights) -> dict[str, list[Experiment]]:
         + runs(extra(variants.CONTROLS)),
         "plus": runs(["gmbm-plus"], qs=profile.qs)
         + runs(extra(ON_TMP_MNIST), "tmp-mnist")
-        + runs(["logit-adjustment", "group-dro", *extra(variants.PLUS_STUDY)]),
+        + runs(["logit-adjustment", "group-dro", *extra(ABOUT_PLUS)]),
         "celeba": runs([*on_papers_photos, *tuned_trunk], "celeba"),
         "coco": runs(on_papers_photos, "coco"),
         "latent": latent,

@@ -4,7 +4,6 @@ import logging
 import os
 from collections.abc import Iterable
 from dataclasses import replace
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -60,7 +59,7 @@ class Study:
     def results(self) -> Results:
         return Results(self.folder)
 
-    @cached_property
+    @property
     def committed(self) -> Results:
         """The `full` results that come with the checkout, whatever this study's profile."""
         return Results(self.workspace.committed)

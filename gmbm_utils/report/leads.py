@@ -36,11 +36,10 @@ class Pair:
         if (found := self.difference(results)) is None:
             return ""
         one, other = variants.title(self.method), variants.title(self.rival)
+        interval = f"{found.show(digits)} over {found.seeds} seeds"
         if found.low > 0 or found.high < 0:
-            return (
-                f"{one} is {'above' if found.gain > 0 else 'below'} {other}: {found.show(digits)}."
-            )
-        return f"{one} against {other} is unresolved: {found.show(digits)}."
+            return f"{one} is {'above' if found.gain > 0 else 'below'} {other}: {interval}."
+        return f"{one} against {other} is unresolved: {interval}."
 
 
 def conclusion(results: Results, lead_in: str, *pairs: Pair, digits: int = 1) -> str:

@@ -70,7 +70,7 @@ def _controls(caption: str, methods: Iterable[str], *pairs: Pair) -> Callable[[R
 
 
 def _plus(results: Results) -> Table:
-    methods = ["erm", "gmbm", "group-dro", "gmbm-plus", *variants.PLUS_STUDY]
+    methods = ["erm", "gmbm", "group-dro", "gmbm-plus", *plan.ABOUT_PLUS]
     pairs = [
         Pair("plus-short", rival) for rival in ("plus-short-no-swap", "erm-jitter", "gmbm-swap")
     ]
