@@ -45,7 +45,7 @@ _SEEDS_WHEN_CLOSE = 5
 # On FB-CMNIST at q = 0.99, these lie within a few points of GMBM.
 _CLOSE = (
     "abil", "gmbm", "badd", "bc-bb", "logit-adjustment", *variants.WEIGHTINGS,
-    *variants.GSFT_READINGS,
+    *(name for name in variants.GSFT_READINGS if name.startswith("gmbm-lambda")),
 )  # fmt: skip
 
 Weights = Mapping[tuple[str, str], float]  # loss weights, by dataset and method
@@ -124,7 +124,8 @@ def plan(profile: Profile, weights: Weights) -> dict[str, list[Experiment]]:
         methods: Iterable[str], dataset: str = "fb-cmnist", qs: Iterable[float] = (HARDEST_Q,)
     ) -> list[Experiment]:
         def seeds(method: str, q: float) -> int:
-            if method in variants.TUNED_TRUNK:  # a demonstration, which no verdict rests on
+            # No verdict rests on these.
+            if method in variants.TUNED_TRUNK or (method in variants.SWEEPS and q != HARDEST_Q):
                 return 1
             is_close = (dataset, q) == ("fb-cmnist", HARDEST_Q) and method in _CLOSE
             if is_close and profile.seeds >= PROFILES["full"].seeds:

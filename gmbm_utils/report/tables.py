@@ -21,8 +21,8 @@ from gmbm_utils.report.published import QS
 __all__ = ["ATTRIBUTES", "TABLES", "comparison", "table"]
 
 _MAIN = ("erm", "badd", "gmbm")
-_ALL = ("erm", *BASELINES, "badd", "gmbm", "group-dro", "logit-adjustment", "gmbm-plus")
-_ON_PHOTOS = ("erm", "erm-sampler", *_ALL[1:])
+_ALL = ("erm", *BASELINES, "badd", "gmbm", "gmbm-plus")
+_ON_PHOTOS = ("erm", "erm-sampler", *_ALL[1:-1], "group-dro", "logit-adjustment", "gmbm-plus")
 _WEIGHTINGS = ("erm", "gmbm", *variants.WEIGHTINGS)
 _MABA = {
     "base": "Base, mean",
@@ -43,6 +43,7 @@ def _paper(
     columns: Sequence[Line],
     *notes: str,
     extended: bool = False,
+    any_count: bool = False,
 ) -> Callable[[Results], Table]:
     def draw(results: Results) -> Table:
         lead_in, pairs, digits = _CONCLUSIONS.get(name, ("", [], 1))
@@ -50,7 +51,9 @@ def _paper(
             f"Table {name.upper()}. {caption}{conclusion(results, lead_in, *pairs, digits=digits)}"
         )
         every = [*rows, *users_rows(results, columns)] if extended else rows
-        return grid(results, whole, corner, every, columns, published.TABLES[name], notes)
+        return grid(
+            results, whole, corner, every, columns, published.TABLES[name], notes, any_count
+        )
 
     return draw
 
@@ -103,7 +106,13 @@ def _sweep(name: str, penalty: str, caption: str) -> Callable[[Results], Table]:
     address = {"method": penalty + "-{alpha:g}-{beta:g}", "metric": "unbiased", "style": ".2f"}
     columns = [Line(f"α = {alpha:g}", address | {"alpha": alpha}) for alpha in weights]
     return _paper(
-        name, caption, "Weights", rows, columns, "α weights the background, β the foreground."
+        name,
+        caption,
+        "Weights",
+        rows,
+        columns,
+        "α weights the background, β the foreground.",
+        any_count=True,
     )
 
 
@@ -242,7 +251,7 @@ TABLES: dict[str, Callable[[Results], Table]] = {
         "Method",
         method_rows(_ALL),
         q_lines(metric="unbiased"),
-        f"{_ADDED} {LONGER}",
+        f"GMBM+ is our addition. {LONGER}",
         extended=True,
     ),
     "4": _paper(
