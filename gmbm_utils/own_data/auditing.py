@@ -262,7 +262,7 @@ def _numbers(table: UserTable, column: str) -> np.ndarray:
         try:
             value = float(plain[:-1]) / 100 if plain.endswith("%") else float(plain)
         except ValueError:
-            return None
+            return None if (unusual := number(text)) is None else float(unusual)
         return value if math.isfinite(value) else None
 
     values = np.array([parse(text) for text in table.frame[column].to_numpy()], float)
