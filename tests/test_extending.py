@@ -110,7 +110,7 @@ print(table("headline", study.results))
     notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, sources)))
     NotebookClient(notebook, kernel_name="python3", timeout=240).execute()
     shown = "".join(output.get("text", "") for output in notebook.cells[1].outputs)
-    assert "2 processes" in shown and re.search(r"Spectral decoupling .* \d+\.\d ± ", shown)
+    assert "Processes: 2" in shown and re.search(r"Spectral decoupling .* \d+\.\d ± ", shown)
 
 
 def test_a_mistyped_option_names_the_valid_ones():

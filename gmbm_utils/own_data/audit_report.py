@@ -87,7 +87,15 @@ class Audit:
         return [*self.remarks, *audit_words.cautions(self._models, self.changes())]
 
     def warnings(self) -> list[str]:
-        return [note for note in self.notes() if note.startswith("Warning")]
+        """Those that bear on the findings."""
+        return [x for x in self.notes() if x.startswith("Warning") and x not in self._readings()]
+
+    def _readings(self) -> list[str]:
+        notes = audit_words.cautions(self._models, {})
+        cautions = [
+            x for x in notes if x.startswith("Warning") and audit_words.concerns_a_metric(x)
+        ]
+        return audit_words.readings(self._main) + cautions
 
     def to_dict(self) -> dict[str, Any]:
         """What `--json` prints. The top level describes one model; undefined is None."""
@@ -120,7 +128,7 @@ class Audit:
         if self.positive is not None and self.schema.attributes:
             parts += [audit_tables.rates(name, model, 12) for name, model in self._models.items()]
         other = [note for note in self.notes() if not note.startswith("Warning")]
-        parts += [self.summary(), "\n".join(audit_words.readings(self._main) + other)]
+        parts += [self.summary(), "\n".join(self._readings() + other)]
         return "\n\n".join(map(str, parts)).rstrip()
 
     def __repr__(self) -> str:
@@ -137,7 +145,7 @@ class Audit:
             findings=self.findings(),
             notes=self.notes(),
             warnings=self.warnings(),
-            readings=audit_words.readings(self._main),
+            readings=self._readings(),
             models=list(self.models),
             plot=self._plot(),
             groups=len(self._main.ranked),

@@ -69,7 +69,7 @@ def findings(model: ModelScores, whose: str) -> list[str]:
             f"{low['accuracy']:.1f}% for {low['values'][name]} and {high['accuracy']:.1f}% for "
             f"{high['values'][name]}."
         )
-    elif schema.attributes:
+    elif gap:
         lines.append("No attribute changes a class's accuracy by more than chance could.")
     rates = "".join(f", {TITLES[name]} {metric(scores, name)}" for name in RATES if name in scores)
     positive = "" if model.positive is None else f" for '{schema.classes[model.positive]}'"
@@ -120,6 +120,11 @@ def readings(model: ModelScores) -> list[str]:
             "test set raises it even for a perfect model."
         )
     return lines
+
+
+def concerns_a_metric(warning: str) -> bool:
+    """Such a warning belongs beside that metric, and not beside the findings."""
+    return any(name in warning for name in ("SBA", "MABA", "train-weighted"))
 
 
 def cautions(

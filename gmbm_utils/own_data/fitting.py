@@ -2,7 +2,6 @@
 
 import logging
 import math
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -52,9 +51,7 @@ class Fitted:
     def __str__(self) -> str:
         if self.audit is None:
             return "\n".join(self.checks)
-        # Cautions about SBA and MABA stay in the page, since the screen shows neither.
-        shown = [x for x in self.audit.warnings() if not re.search("SBA|MABA|train-weighted", x)]
-        warnings = [line for line in shown if line not in self.checks]
+        warnings = [line for line in self.audit.warnings() if line not in self.checks]
         parts = [
             *self.audit.beside,
             self.audit.summary(brief=True),

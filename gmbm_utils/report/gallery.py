@@ -59,7 +59,7 @@ CAPTIONS = {
     "metrics_under_shift": "Shift alone raises a perfect classifier's MABA, and moves an imperfect "
     "one's SBA too.",
     "sba_variance": "SBA's weight does not equalise the noise: that would be a flat line.",
-    "attention_by_image": "The attention hardly adapts: every image's weight is near one half.",
+    "attention_by_image": "The attention adapts to the image, but only mildly around one half.",
     "abil_dynamics": "The cosines stay far from the 0 that Proposition 2 predicts.",
     "embedding": "ERM's features cluster by colour, and the debiased ones mostly by digit.",
     "tmp_mnist_samples": "In TMP-MNIST, texture, corner mark and position give the digit away.",

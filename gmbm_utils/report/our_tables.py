@@ -83,7 +83,7 @@ def _cost(results: Results) -> Table:
     on_gpu = not results.values("fb-cmnist", HARDEST_Q, "gmbm", "gpu_seconds").empty
     metric, title = ("gpu_seconds", "GPU-seconds") if on_gpu else ("core_seconds", "Core-seconds")
     columns = _on("fb-cmnist", [Line(title, {"metric": metric, "style": ".0f"}), _ON_DIGITS[0]])
-    methods = ["erm", "logit-adjustment", "bc-bb", "badd", "gmbm", "plus-short", "unlabelled"]
+    methods = ["erm", "erm-jitter", "badd", "gmbm", "gmbm-swap", "plus-short", "unlabelled"]
     caption = "The time that a run took, over all its stages: FB-CMNIST at q = 0.99."
     return _ours(caption, methods, columns)(results)
 

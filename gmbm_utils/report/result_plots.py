@@ -71,7 +71,7 @@ def method_bars(results: Results, methods: Iterable[str]) -> Plot:
 
 def accuracy_against_cost(results: Results) -> Plot:
     """A row per method: its accuracy, and beside it the time that it took."""
-    methods = ["erm", "logit-adjustment", "bc-bb", "badd", "gmbm", "plus-short", "unlabelled"]
+    methods = ["erm", "erm-jitter", "badd", "gmbm", "gmbm-swap", "plus-short", "unlabelled"]
     on_gpu = not results.values("fb-cmnist", HARDEST_Q, "gmbm", "gpu_seconds").empty
     clock = "gpu_seconds" if on_gpu else "core_seconds"
     note = source_note(results, "q = 0.99. Each dot is one seed.")

@@ -148,7 +148,7 @@ def train_all(
     processes = devices.processes() if here else len(environments)
     if devices.rank() == 0:
         device = devices.name(devices.pick_device())
-        _log.info("Training on %s: %d stages, %d processes.", device, len(work), processes)
+        _log.info("Training on %s. Stages: %d. Processes: %d.", device, len(work), processes)
 
     def finished(spec: RunSpec) -> None:
         progress.finished(spec)
