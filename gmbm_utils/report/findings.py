@@ -1,6 +1,6 @@
 """The findings of the README, the gallery and the site, with every number from the results."""
 
-from gmbm_utils.paper.plan import DIGITS, HARDEST_Q
+from gmbm_utils.paper.plan import DIGITS, HARDEST_Q, OUR_PHOTOS
 from gmbm_utils.paper.results import Results
 from gmbm_utils.report.leads import Pair
 from gmbm_utils.report.verdicts import FEWEST_SEEDS
@@ -23,10 +23,10 @@ def findings(results: Results) -> str:
     lines = [
         "**GMBM's advantage over ERM replicates**, under another network and recipe: "
         f"{lead('gmbm', 'erm')} points of unbiased accuracy on FB-CMNIST at q = 0.99.",
-        f"**Its rivals are closer than published.** Its lead is {lead('gmbm', 'badd')} over BAdd, "
-        f"and {lead('gmbm', 'bc-bb')} over a tuned BC+BB.",
-        f"**The gain comes from the first stage.** The second adds {lead('gmbm', 'abil')}, where "
-        "the paper has 2. Algorithm 1 as printed, without our recipe, reaches "
+        "**Its lead over its best rivals does not.** Against a tuned BC+BB it is "
+        f"{lead('gmbm', 'bc-bb')}, and against BAdd {lead('gmbm', 'badd')}.",
+        "**The gain comes from the first stage and the recipe.** Where the paper has 2 points, "
+        f"the second stage adds {lead('gmbm', 'abil')}. Algorithm 1 as printed reaches only "
         f"{mean('gmbm-as-printed')}.",
         "**On photographs, use `--method auto`.** UTKFace's worst group has "
         f"{mean('erm', *faces)}% with ERM, {mean('gmbm', *faces)} with GMBM and "
@@ -38,9 +38,12 @@ def findings(results: Results) -> str:
         f"**Neither metric can stand alone.** MABA is {mean('gmbm', *maba)} for GMBM and "
         f"{mean('erm', *maba)} for ERM, and SBA rates random guessing as better than ERM.",
     ]
+    digits, first, second = (
+        (results.data_used(name) or {}).get("n_train", 0) for name in ("fb-cmnist", *OUR_PHOTOS)
+    )
     method = (
-        f"From the {results.profile} profile: 60,000 training digits, and about 5,000 and 9,000 "
-        "training photographs on a frozen DINOv2. Means are of three seeds. Brackets are 95% "
-        "t-intervals over three to five matched seeds."
+        f"From the {results.profile} profile: {digits:,} training digits, and {first:,} and "
+        f"{second:,} training photographs on a frozen DINOv2. Means are of three seeds. Brackets "
+        "are 95% t-intervals over three to five matched seeds."
     )
     return "\n".join(f"- {line}" for line in lines) + f"\n\n{method}"

@@ -57,7 +57,7 @@ class _Cell:
         values = self.values(results)
         if values.empty:
             was_run = not results.values(self.dataset, self.q, self.method, "accuracy").empty
-            may_be_undefined = self.metric.startswith(("conflicting", "maba"))
+            may_be_undefined = self.metric.startswith(("conflicting", "maba", "label_in"))
             return "undefined" if was_run and may_be_undefined else NOT_RUN
         if self.method == DATA_ONLY:
             return format(values.mean(), self.style)
@@ -69,11 +69,17 @@ class _Cell:
 
 
 def cell(
-    results: Results, dataset: str, q: float | None, method: str, metric: str, style: str = ".1f"
+    results: Results,
+    dataset: str,
+    q: float | None,
+    method: str,
+    metric: str,
+    style: str = ".1f",
+    most: int | None = None,
 ) -> str:
-    """One value on its own: the mean ± deviation over all its seeds, and their number."""
+    """One value on its own: the mean ± deviation over its first `most` seeds, and their number."""
     address = _Cell(dataset, q, method, metric, style)
-    seeds = list(address.values(results).index)
+    seeds = sorted(address.values(results).index)[:most]
     text = address.text(results, seeds)
     if not seeds or method == DATA_ONLY:
         return text

@@ -14,6 +14,7 @@ from gmbm_utils.report.grid import DATASET_TITLES, Line, cell, grid, provenance
 from gmbm_utils.report.leads import Pair, conclusion
 from gmbm_utils.report.lines import ATTRIBUTES, attribute_columns, method_rows, q_lines, users_rows
 from gmbm_utils.report.setup import settings_table
+from gmbm_utils.report.verdicts import FEWEST_SEEDS
 
 LONGER = f"On digits, GMBM+ trains for {PLUS_EPOCH_FACTOR} times the epochs of the others."
 _WORST = Line("Worst joint group", {"metric": "worst_group"})
@@ -124,10 +125,13 @@ def beside_committed(
     q = HARDEST_Q if dataset in plan.DIGITS else None
     sources = {f"This run ({results.profile})": results, "Committed (full)": committed}
     rows = [
-        [variants.title(name), *(cell(each, dataset, q, name, metric) for each in sources.values())]
+        [
+            variants.title(name),
+            *(cell(each, dataset, q, name, metric, most=FEWEST_SEEDS) for each in sources.values()),
+        ]
         for name in methods
     ]
-    measure = metric.replace("_", " ").replace(":", " for ").capitalize()
+    measure = f"{metric.replace('_', '-').capitalize()} accuracy"
     caption = f"{measure} (%) on {DATASET_TITLES[dataset]}{' at q = 0.99' if q else ''}."
     notes = [f"{title}: {provenance(each, dataset)}" for title, each in sources.items()]
     if results.profile in ("quick", "tiny"):
@@ -225,7 +229,8 @@ OURS: dict[str, Callable[[Results], Table]] = {
         extended=True,
     ),
     "diagnosis": _ours(
-        "Why GMBM gains little on a frozen trunk: stage 1 alone (%).",
+        "Why GMBM gains little on a frozen trunk: its bias features carry the label. "
+        "Stage 1 alone (%).",
         ["erm", "abil", *variants.DIAGNOSIS, "abil-per-value"],
         [
             _column("utkface", "worst group", "worst_group"),
