@@ -39,7 +39,7 @@ dependencies:
   - pip
   - pip:
       - fairlearn>=0.11
-      - import-linter>=2.1
+      - import-linter>=2.18
       - latex2mathml>=3.77
       - playwright>=1.48
       - --editable .

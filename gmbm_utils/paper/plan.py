@@ -173,7 +173,7 @@ def plan(profile: Profile, weights: Weights) -> dict[str, list[Experiment]]:
         )
         + on_each(PHOTOS, extra(["erm-linear", "auto"])),
         "unlabelled": runs(["unlabelled", *extra(["erm-plain", "lff", "xrm"])])
-        + runs(extra(["unlabelled", "erm-plain", "lff", "xrm"]), "tmp-mnist")
+        + runs(extra(["unlabelled", "erm"]), "tmp-mnist")
         + on_each([*OUR_PHOTOS, "bar"], ["erm-linear", "erm", *WITHOUT_LABELS])
         + on_each(OUR_PHOTOS, ["auto", "auto-tenth"])
         + on_each(PHOTOS, extra(["erm-linear", "unlabelled"])),

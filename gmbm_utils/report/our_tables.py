@@ -247,11 +247,12 @@ OURS: dict[str, Callable[[Results], Table]] = {
     ),
     "unlabelled_digits": _ours(
         "Without bias labels: unbiased accuracy (%) on digits at q = 0.99.",
-        ["erm-plain", *_UNLABELLED, "gmbm"],
+        ["erm-plain", *_UNLABELLED, "erm", "gmbm"],
         [_column(name, "unbiased", "unbiased") for name in plan.DIGITS],
         "On FB-CMNIST:",
         [Pair("unlabelled", "gmbm")],
-        "GMBM reads the bias labels, and the others do not. All share the network and epochs.",
+        "The last two rows read the bias labels, ERM through its sampler. All share the network "
+        "and epochs.",
     ),
     "unlabelled_photos": _ours(
         "Without bias labels, or with few: photographs on DINOv2-small (%).",
