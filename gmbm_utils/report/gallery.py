@@ -61,7 +61,7 @@ CAPTIONS = {
     "sba_variance": "SBA's weight does not equalise the noise: that would be a flat line.",
     "attention_by_image": "The attention adapts to the image, but only mildly around one half.",
     "abil_dynamics": "The cosines stay far from the 0 that Proposition 2 predicts.",
-    "embedding": "ERM's features cluster by colour, and the debiased ones mostly by digit.",
+    "embedding": "ERM's features mix the digits, and GMBM's cluster by digit.",
     "tmp_mnist_samples": "In TMP-MNIST, texture, corner mark and position give the digit away.",
     "accuracy_against_cost": "The most accurate methods here are not the dearest.",
 }
