@@ -189,6 +189,7 @@ def browser_page():
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=program)
         page = browser.new_context(offline=True, viewport={"width": 1280, "height": 720}).new_page()
+        page.set_default_timeout(15_000)
         page.faults = []
         page.on("console", lambda m: m.type == "error" and page.faults.append(m.text))
         page.on("pageerror", lambda error: page.faults.append(str(error)))

@@ -256,7 +256,7 @@ def test_shuffled_labels_give_no_shortcut(seed, skewed):
 
 
 def test_the_discovery_page_works_offline_and_builds_the_command(pictures, tmp_path, browser_page):
-    command = ["discover", str(pictures(120, agreement=0.85)), "--image", "file", "--label", "y"]
+    command = ["discover", str(pictures(300, agreement=0.8)), "--image", "file", "--label", "y"]
     assert main([*command, "--backbone", "small", "--out", str(tmp_path / "found")]) == 0
     browser_page.goto((tmp_path / "found/report.html").as_uri())
     browser_page.check("input[value=shortcut_1]")

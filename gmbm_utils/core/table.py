@@ -87,10 +87,7 @@ class Table:
         widths = [max(map(len, column)) + 2 for column in columns]
         if sum(widths) <= _LINE_CHARACTERS:
             return "".join("r" if numeric else "l" for numeric in self._numeric())
-        words = [
-            1.2 * max(map(len, " ".join(column).replace("± ", "±").split() or [""])) + 2
-            for column in columns
-        ]
+        words = [1.2 * max(map(len, " ".join(column).split() or [""])) + 2 for column in columns]
         cells = [max(map(len, column[1:]), default=0) + 2 for column in columns]
         wanted = [max(cell - word, 0.5) for cell, word in zip(cells, words, strict=True)]
         spare = max(_LINE_CHARACTERS - sum(words), 0)
@@ -105,7 +102,6 @@ class Table:
 
     def to_latex(self) -> str:
         header, *rows = (" & ".join(line) + r" \\" for line in self._lines(latex, r"\textbf{{{}}}"))
-        rows = [row.replace(r"$\pm$ ", r"$\pm$\,") for row in rows]  # a line may break before it
         if self.rule_before is not None:
             rows.insert(self.rule_before, r"\midrule")
         numbered = re.match(r"Table (S?\d+)\. ", self.caption)
