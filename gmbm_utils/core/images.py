@@ -59,6 +59,11 @@ def is_deep(image: Image.Image) -> bool:
     return image.mode == "F" or image.mode.startswith("I")
 
 
+def window_between(low: float, high: float) -> tuple[float, float]:
+    """A flat picture's window is widened, so that scaling never divides by zero."""
+    return low, high if high > low else low + 1
+
+
 def to_rgb(image: Image.Image, window: Window = None) -> Image.Image:
     if is_deep(image):
         image = _to_eight_bits(np.asarray(image), window)

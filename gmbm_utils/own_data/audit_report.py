@@ -88,7 +88,8 @@ class Audit:
 
     def warnings(self) -> list[str]:
         """Those that bear on the findings."""
-        return [x for x in self.notes() if x.startswith("Warning") and x not in self._readings()]
+        readings = self._readings()
+        return [x for x in self.notes() if x.startswith("Warning") and x not in readings]
 
     def _readings(self) -> list[str]:
         notes = audit_words.cautions(self._models, {})

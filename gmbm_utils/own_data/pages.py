@@ -9,7 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from gmbm_utils.core.images import Window, attempt_in_chunks, is_deep, open_upright, to_rgb
+from gmbm_utils.core.images import (
+    Window,
+    attempt_in_chunks,
+    is_deep,
+    open_upright,
+    to_rgb,
+    window_between,
+)
 
 _SIDE = 112
 
@@ -35,8 +42,7 @@ def _thumbnail(path: Path, window: Window) -> bytes:
     image = open_upright(path, _SIDE)
     if is_deep(image) and window is None:
         values = np.asarray(image)
-        low, high = float(values.min()), float(values.max())
-        window = low, high if high > low else low + 1
+        window = window_between(float(values.min()), float(values.max()))
     image = to_rgb(image, window)
     image.thumbnail((_SIDE, _SIDE))
     buffer = io.BytesIO()

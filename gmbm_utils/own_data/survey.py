@@ -16,6 +16,7 @@ from gmbm_utils.core.images import (
     is_deep,
     open_upright,
     to_rgb,
+    window_between,
 )
 from gmbm_utils.core.memo import open_memo
 
@@ -43,8 +44,7 @@ class Survey:
         ranges = self.looks["range"][self.looks["deep"]]
         if not len(ranges):
             return None
-        low, high = float(ranges.min()), float(ranges.max())
-        return low, high if high > low else low + 1
+        return window_between(float(ranges.min()), float(ranges.max()))
 
     def notes(self) -> list[str]:
         if not (window := self.window()):
@@ -100,7 +100,7 @@ def _look(path: Path) -> bytes:
     if deep := is_deep(image):
         values = np.asarray(image)
         low, high = float(values.min()), float(values.max())
-    shown = to_rgb(image, (low, high if high > low else low + 1))
+    shown = to_rgb(image, window_between(low, high))
     pixels = hashlib.sha256(f"{low} {high} {shown.size}".encode() + shown.tobytes()).digest()
     thumbnail = np.asarray(shown.resize((_SIDE, _SIDE), Image.Resampling.BILINEAR)).ravel()
     return np.array((int.from_bytes(pixels[:8]), deep, (low, high), thumbnail), _LOOK).tobytes()

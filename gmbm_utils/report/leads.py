@@ -29,7 +29,7 @@ class Pair:
         """Such as "+2.1 [-0.3, +4.5], unresolved"."""
         if (found := self.difference(results)) is None:
             return "not run on three seeds"
-        return found.show(digits) + ("" if found.low > 0 or found.high < 0 else ", unresolved")
+        return found.show(digits) + ("" if found.is_resolved else ", unresolved")
 
     def sentence(self, results: Results, digits: int = 1) -> str:
         """Empty without enough seeds."""
@@ -37,7 +37,7 @@ class Pair:
             return ""
         one, other = variants.title(self.method), variants.title(self.rival)
         interval = f"{found.show(digits)} over {found.seeds} seeds"
-        if found.low > 0 or found.high < 0:
+        if found.is_resolved:
             return f"{one} is {'above' if found.gain > 0 else 'below'} {other}: {interval}."
         return f"{one} against {other} is unresolved: {interval}."
 

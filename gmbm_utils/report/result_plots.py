@@ -133,7 +133,7 @@ def paired_differences(results: Results, blocks: Mapping[str, Sequence[Pair]]) -
             seeds = f"{found.seeds} seeds" if found else "not run"
             names.append(f"{variants.title(pair.method)} − {variants.title(pair.rival)} ({seeds})")
             if found:
-                colour = BLUE if found.low > 0 or found.high < 0 else GREY
+                colour = BLUE if found.is_resolved else GREY
                 axis.plot([found.low, found.high], [y, y], color=colour)
                 axis.plot(
                     found.gain,

@@ -35,6 +35,10 @@ class Difference:
     high: float
     seeds: int
 
+    @property
+    def is_resolved(self) -> bool:
+        return self.low > 0 or self.high < 0
+
     def show(self, digits: int = 1) -> str:
         return f"{self.gain:+.{digits}f} [{self.low:+.{digits}f}, {self.high:+.{digits}f}]"
 
