@@ -35,6 +35,7 @@ ON_PHOTOS = (
 )
 LINEAR_HEADS = ("erm-linear", "dfr", "auto")
 WITHOUT_LABELS = ("lff", "xrm", "unlabelled")
+_RIVALS_ON_DIGITS = ("erm-plain", "lff", "xrm")  # of `unlabelled`
 PARTS = (
     "abil", "gsft", "baselines", "ablations", "plus", "celeba", "coco", "latent",
     "photographs", "unlabelled",
@@ -42,10 +43,10 @@ PARTS = (
 SEARCH_GRID = View(lambda: {name: kind.grid for name, kind in METHODS.items() if kind.grid})
 _EMBEDDING_SIZE = 168
 _SEEDS_WHEN_CLOSE = 5
-# On FB-CMNIST at q = 0.99, these lie within a few points of GMBM.
+# On FB-CMNIST at q = 0.99, each of these lies within a few points of one that it is judged against.
 _CLOSE = (
-    "abil", "gmbm", "badd", "bc-bb", "logit-adjustment", *variants.WEIGHTINGS,
-    *(name for name in variants.GSFT_READINGS if name.startswith("gmbm-lambda")),
+    "erm", "abil", "gmbm", "badd", "bc-bb", "logit-adjustment", *variants.WEIGHTINGS,
+    *variants.ABIL_READINGS, *variants.GSFT_READINGS, *variants.GSFT_ON_ERM, *variants.SWEEPS,
 )  # fmt: skip
 
 Weights = Mapping[tuple[str, str], float]  # loss weights, by dataset and method
@@ -124,8 +125,7 @@ def plan(profile: Profile, weights: Weights) -> dict[str, list[Experiment]]:
         methods: Iterable[str], dataset: str = "fb-cmnist", qs: Iterable[float] = (HARDEST_Q,)
     ) -> list[Experiment]:
         def seeds(method: str, q: float) -> int:
-            # No verdict rests on these.
-            if method in variants.TUNED_TRUNK or (method in variants.SWEEPS and q != HARDEST_Q):
+            if method in variants.TUNED_TRUNK:  # no verdict rests on these
                 return 1
             is_close = (dataset, q) == ("fb-cmnist", HARDEST_Q) and method in _CLOSE
             if is_close and profile.seeds >= PROFILES["full"].seeds:
@@ -172,8 +172,8 @@ def plan(profile: Profile, weights: Weights) -> dict[str, list[Experiment]]:
             ],
         )
         + on_each(PHOTOS, extra(["erm-linear", "auto"])),
-        "unlabelled": runs(["unlabelled", *extra(["erm-plain", "lff", "xrm"])])
-        + runs(extra(["unlabelled", "erm"]), "tmp-mnist")
+        "unlabelled": runs(["unlabelled", *extra(_RIVALS_ON_DIGITS)])
+        + runs(extra(["unlabelled", "erm", *_RIVALS_ON_DIGITS]), "tmp-mnist")
         + on_each([*OUR_PHOTOS, "bar"], ["erm-linear", "erm", *WITHOUT_LABELS])
         + on_each(OUR_PHOTOS, ["auto", "auto-tenth"])
         + on_each(PHOTOS, extra(["erm-linear", "unlabelled"])),
