@@ -211,3 +211,9 @@ def test_a_report_is_not_overwritten_unasked(frame, tmp_path):
         main(["audit", str(tmp_path / "t.csv"), *OPTIONS, "--html", str(tmp_path / "r.html")]) == 2
     )
     assert (tmp_path / "r.html").read_text() == "mine"
+
+
+def test_a_models_name_does_not_move_its_warning_to_the_metrics(frame):
+    result = audit(frame.assign(low_SBA=1), "y", "low_SBA", ["a", "b"])
+    assert "Warning: 'low_SBA' only ever predicts '1'." in result.warnings()
+    assert "mostly noise" in str(result) and "mostly noise" not in "".join(result.warnings())

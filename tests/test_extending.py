@@ -80,6 +80,16 @@ def test_a_method_in_one_file_reaches_the_tables_and_fit(import_text, pictures, 
     assert list(fitted.audit.models) == ["spectral"]
 
 
+@pytest.mark.parametrize("reads", [True, False])
+def test_a_method_gets_validation_rows_if_it_asks(import_text, skewed, reads):
+    import_text("mine", f"{SPECTRAL}\n    reads_validation = {reads}\n")
+    rows, vectors = skewed(200)
+    rows.loc[:19, "split"] = "validation"
+    options = {"method": "spectral", "embeddings": vectors, "split": "split", "check_only": True}
+    checks = fit(rows, "image", "y", "a", **options).checks
+    assert ("20 validation rows are not used by this method." in checks) != reads
+
+
 def test_an_edit_changes_the_key_but_a_comment_or_a_move_does_not(import_text):
     def key(name, text):
         import_text(name, text)

@@ -59,6 +59,7 @@ class Auto(Solved):
     options: Options
     uses = (ERM, GroupWeights, LogitAdjustment, PretrainEncoders, ABIL, GSFT, GMBMPlus)
     default_backbone = DINOV2
+    reads_validation = True
     relative_cost = 8.0
 
     def solve(self, feed: Feed) -> float:

@@ -56,6 +56,7 @@ class Method(nn.Module):
     default_backbone: ClassVar[str | None] = None  # on photographs, if not the usual one
     relative_cost: ClassVar[float] = 1.3  # beside ERM's; only for guessing the time left
     reads_biases: ClassVar[bool] = True  # if not, it is never shown them
+    reads_validation: ClassVar[bool] = False  # if not, `fit` gives it no validation rows
     splits_over_processes: ClassVar[bool] = True  # a batch's loss is the mean of its shares' losses
     unit_features = False  # whether the head reads h / |h|
 

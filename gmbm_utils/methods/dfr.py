@@ -90,6 +90,7 @@ class DFR(Solved):
 
     options: Options
     uses = (ERM,)
+    reads_validation = True
 
     @torch.no_grad()
     def solve(self, feed: Feed) -> float:

@@ -92,11 +92,8 @@ class Audit:
         return [x for x in self.notes() if x.startswith("Warning") and x not in readings]
 
     def _readings(self) -> list[str]:
-        notes = audit_words.cautions(self._models, {})
-        cautions = [
-            x for x in notes if x.startswith("Warning") and audit_words.concerns_a_metric(x)
-        ]
-        return audit_words.readings(self._main) + cautions
+        cautions = audit_words.metric_cautions(self._models[self._first])
+        return audit_words.readings(self._main) + [x for x in cautions if x.startswith("Warning")]
 
     def to_dict(self) -> dict[str, Any]:
         """What `--json` prints. The top level describes one model; undefined is None."""

@@ -122,11 +122,6 @@ def readings(model: ModelScores) -> list[str]:
     return lines
 
 
-def concerns_a_metric(warning: str) -> bool:
-    """Such a warning belongs beside that metric, and not beside the findings."""
-    return any(name in warning for name in ("SBA", "MABA", "train-weighted"))
-
-
 def cautions(
     models: dict[str, ModelScores], changes: dict[str, dict[str, dict[str, float]]]
 ) -> list[str]:
@@ -136,8 +131,7 @@ def cautions(
         if len(only := np.unique(model.outcomes.predictions)) == 1:
             notes.append(f"Warning: '{name}' only ever predicts '{model.schema.classes[only[0]]}'.")
     notes += _small_groups(first)
-    if first.joint:
-        notes += _metric_cautions(first)
+    notes += metric_cautions(first)
     if first.subjects is not None:
         notes.append(f"The intervals allow for {first.everyone.units[0]:,} subjects.")
     for name, attributes in changes.items():
@@ -175,7 +169,10 @@ def _small_groups(model: ModelScores) -> list[str]:
     return notes
 
 
-def _metric_cautions(model: ModelScores) -> list[str]:
+def metric_cautions(model: ModelScores) -> list[str]:
+    """Those of the `cautions` that belong beside a metric, and not beside the findings."""
+    if not model.joint:
+        return []
     outcomes = model.outcomes
     pairs = outcomes.pairs
     notes = []

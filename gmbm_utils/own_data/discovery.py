@@ -92,8 +92,7 @@ def discover(
     every, columns, home = image_table.read(
         table, image_table.Columns(image, label, (), as_written=exact), others=True
     )
-    usable = image_table.settled(every, columns, Blanks(drop_blank, False, missing, fill or {}))
-    image_table.annotations(usable, columns, [])  # refuse a bad column before opening any image
+    usable = image_table.usable(every, columns, Blanks(drop_blank, False, missing, fill or {}))
     cache = Workspace.locate().cache
     used = replace(usable, frame=usable.frame[[image, label]])
     rows = image_table.with_images(used, image, home, size, cache, folders(images), skip_unreadable)
@@ -119,16 +118,8 @@ def discover(
     files = rows.images.files
     assert files is not None
     attributes = _attributes(frame, image, files.paths, found)
-    command = [
-        "gmbm",
-        "fit",
-        str(Path(folder or ".", ATTRIBUTES)),
-        "--image",
-        image,
-        "--label",
-        label,
-    ]
-    command += ["--method", "auto", "--out", "model"]
+    command = ["gmbm", "fit", str(Path(folder or ".", ATTRIBUTES))]
+    command += ["--image", image, "--label", label, "--method", "auto", "--out", "model"]
     if isinstance(backbone, str) and backbone != DINOV2:
         command += ["--backbone", backbone]
     if size != image_size(network, None):

@@ -127,10 +127,7 @@ def fit(
     exact = sorted(categories.among(as_written, [label, *biases]))
     columns = image_table.Columns(image, label, biases, split, subject, bins, categorical, exact)
     every, columns, home = image_table.read(table, columns)
-    usable = image_table.settled(
-        every, columns, Blanks(drop_blank, keep_blank, missing, fill or {})
-    )
-    image_table.annotations(usable, columns, [])  # refuse a bad column before opening any image
+    usable = image_table.usable(every, columns, Blanks(drop_blank, keep_blank, missing, fill or {}))
     workspace = Workspace.locate()
     if embeddings is None:
         rows = image_table.with_images(
@@ -140,9 +137,9 @@ def fit(
         vectors = given_embeddings(embeddings, len(every.frame))
         rows = image_table.with_vectors(usable, vectors[every.frame.index.isin(usable.frame.index)])
         plan = replace(plan, network=replace(network, width=vectors.shape[1]))
-    is_blind = not METHODS[method].reads_biases
+    kind = METHODS[method]
     dataset, checks = image_table.to_dataset(
-        rows, columns, seed, is_blind, validates=method in ("auto", "dfr")
+        rows, columns, seed, blind=not kind.reads_biases, validates=kind.reads_validation
     )
     for line in [*checks, _forecast(plan, dataset, seeds)]:
         _log.info("%s", line)

@@ -69,10 +69,13 @@ def read(source: Source, columns: Columns, others: bool = False) -> tuple[UserTa
     return UserTable(str(path), read_cells(frame, list(frame)).frame, notes), columns, path
 
 
-def settled(table: UserTable, columns: Columns, blanks: Blanks) -> UserTable:
+def usable(table: UserTable, columns: Columns, blanks: Blanks) -> UserTable:
+    """The rows that `blanks` keeps. A bad column is refused here, before any image is opened."""
     blanks.check(columns.names())
     required = [name for name in (columns.image, columns.split) if name]
-    return blanks.settle(table, [columns.label], columns.biases, required)
+    kept = blanks.settle(table, [columns.label], columns.biases, required)
+    annotations(kept, columns, [])
+    return kept
 
 
 def with_images(

@@ -21,6 +21,7 @@ _NOT_TRAINING = {
 _DECLARATIONS = (
     "Options", "name", "title", "offered", "grid", "stages", "pretrained_defaults",
     "former_defaults", "default_backbone", "relative_cost", "splits_over_processes",
+    "reads_validation",
 )  # fmt: skip
 
 
