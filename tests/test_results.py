@@ -19,7 +19,7 @@ from gmbm_utils.paper.bench import bench
 from gmbm_utils.paper.profiles import PROFILES
 from gmbm_utils.paper.results import Entry, Key, Results, merge
 from gmbm_utils.paper.study import _share
-from gmbm_utils.report import verdicts
+from gmbm_utils.report import result_plots, verdicts
 from gmbm_utils.report.claims import claims_page
 from gmbm_utils.report.findings import findings
 from gmbm_utils.report.grid import cell
@@ -111,6 +111,17 @@ def test_a_table_never_sets_different_seeds_against_each_other(tmp_path):
         "10.0",
         "40.0",
     ]
+
+
+def test_a_plot_never_sets_different_seeds_against_each_other(tmp_path):
+    values = {"erm": [10, 20, 30, 99, 99], "gmbm": [40, 50, 60]}
+    runs = [(m, seed, x) for m, xs in values.items() for seed, x in enumerate(xs)]
+    record = entry(0).record
+    merge(
+        tmp_path, [Entry(Key("fb-cmnist", 0.99, m, s), {"unbiased": x}, record) for m, s, x in runs]
+    )
+    (axis,) = result_plots.method_bars(Results(tmp_path), values).axes
+    assert [bar.get_width() for bar in axis.patches] == [20, 50]
 
 
 def test_committed_tables_and_claims_come_from_the_committed_results():
@@ -205,6 +216,21 @@ def test_the_committed_profile_is_complete():
     parts = plan.plan(PROFILES["full"], search.chosen_weights(FULL))
     for run in (run for part in parts.values() for run in part):
         assert RunSpec.from_dict(results.records[str(run.key)]["spec"]) == run.spec
+
+
+def test_one_version_of_each_methods_code_made_its_committed_runs_and_its_search():
+    runs = [run for run in Results(FULL).records.values() if "spec" in run]
+    made_by = pd.DataFrame({"method": run["spec"]["method"], "code": run["code"]} for run in runs)
+    versions = pd.concat([made_by, search.stored(FULL)]).groupby("method")["code"].nunique()
+    assert versions[versions > 1].index.tolist() == [], "Run these again on every dataset."
+
+
+@pytest.mark.parametrize("name", ["3", "s1", "s3", "s7", "s8", "unlabelled_digits"])
+def test_every_cell_on_digits_has_three_seeds(name):
+    shown = table(name, Results(FULL))
+    measured = shown.frame[~shown.frame.iloc[:, 0].str.startswith("Published")]
+    assert "seeds 0, 1, 2" in shown.notes[0]
+    assert measured.iloc[:, 1:].stack().str.contains(" ± ").all()
 
 
 def test_shards_cover_every_run_once_and_keep_families_together():

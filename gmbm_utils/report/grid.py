@@ -98,10 +98,9 @@ def provenance(results: Results, dataset: str) -> str:
     return text + "."
 
 
-def _shared_seeds(results: Results, cells: Iterable[_Cell], any_count: bool) -> list[int]:
-    """Those of every cell. Unless `any_count`, a cell with too few does not hold the rest back."""
-    each = [set(c.values(results).index) for c in cells if c.method != DATA_ONLY]
-    each = [seeds for seeds in each if seeds]
+def shared_seeds(values: Iterable[pd.Series], any_count: bool = False) -> list[int]:
+    """Those of every series. Unless `any_count`, one with too few does not hold the rest back."""
+    each = [set(by_seed.index) for by_seed in values if len(by_seed)]
     enough = [seeds for seeds in each if any_count or len(seeds) >= FEWEST_SEEDS]
     return sorted(set.intersection(*(enough or each)) or each[0]) if each else []
 
@@ -133,7 +132,7 @@ def grid(
     """Every measured cell uses the same seeds. Published values get a block of their own."""
     cells = [[_Cell.at(row, column) for column in columns] for row in rows]
     every = [each for line in cells for each in line]
-    seeds = _shared_seeds(results, every, any_count)
+    seeds = shared_seeds((c.values(results) for c in every if c.method != DATA_ONLY), any_count)
     texts = [[each.text(results, seeds) for each in line] for line in cells]
     lines = [[row.title, *line] for row, line in zip(rows, texts, strict=True)]
     printed = [

@@ -17,6 +17,7 @@ from gmbm_utils.report.setup import settings_table
 from gmbm_utils.report.verdicts import FEWEST_SEEDS
 
 LONGER = f"On digits, GMBM+ trains for {PLUS_EPOCH_FACTOR} times the epochs of the others."
+TIMED = ("erm", "erm-jitter", "badd", "gmbm", "gmbm-swap", "plus-short", "unlabelled")
 _WORST = Line("Worst joint group", {"metric": "worst_group"})
 _ACCURACY = Line("Accuracy", {"metric": "accuracy"})
 _ON_DIGITS = [
@@ -80,13 +81,17 @@ def _plus(results: Results) -> Table:
     return _ours(caption, methods, _on("fb-cmnist", _ON_DIGITS), "", pairs, note)(results)
 
 
-def _cost(results: Results) -> Table:
+def clock(results: Results) -> tuple[str, str]:
+    """The metric that timed these runs, and its title."""
     on_gpu = not results.values("fb-cmnist", HARDEST_Q, "gmbm", "gpu_seconds").empty
-    metric, title = ("gpu_seconds", "GPU-seconds") if on_gpu else ("core_seconds", "Core-seconds")
+    return ("gpu_seconds", "GPU-seconds") if on_gpu else ("core_seconds", "Core-seconds")
+
+
+def _cost(results: Results) -> Table:
+    metric, title = clock(results)
     columns = _on("fb-cmnist", [Line(title, {"metric": metric, "style": ".0f"}), _ON_DIGITS[0]])
-    methods = ["erm", "erm-jitter", "badd", "gmbm", "gmbm-swap", "plus-short", "unlabelled"]
     caption = "The time that a run took, over all its stages: FB-CMNIST at q = 0.99."
-    return _ours(caption, methods, columns)(results)
+    return _ours(caption, TIMED, columns)(results)
 
 
 def _column(dataset: str, title: str, metric: str) -> Line:

@@ -7,11 +7,12 @@ import numpy as np
 import pandas as pd
 
 from gmbm_utils.paper import theory, variants
-from gmbm_utils.paper.plan import BASELINES, HARDEST_Q, HEADLINE, WITHOUT_LABELS
+from gmbm_utils.paper.plan import BASELINES, DIGITS, HARDEST_Q, HEADLINE, WITHOUT_LABELS
 from gmbm_utils.paper.results import DATA_ONLY, Results
 from gmbm_utils.report import published
-from gmbm_utils.report.grid import provenance
+from gmbm_utils.report.grid import provenance, shared_seeds
 from gmbm_utils.report.leads import Pair
+from gmbm_utils.report.our_tables import TIMED, clock
 from gmbm_utils.report.style import (
     BLUE,
     GREY,
@@ -28,6 +29,16 @@ from gmbm_utils.report.verdicts import FEWEST_SEEDS
 
 def source_note(results: Results, detail: str) -> str:
     return f"{results.profile.capitalize()} profile. {provenance(results, 'fb-cmnist')} {detail}"
+
+
+def _matched(
+    results: Results, methods: Iterable[str], metric: str, dataset: str = "fb-cmnist"
+) -> dict[str, pd.Series]:
+    """Each method's values, on the seeds that a table of them would show."""
+    q = HARDEST_Q if dataset in DIGITS else None
+    scores = {name: results.values(dataset, q, name, metric) for name in methods}
+    seeds = shared_seeds(scores.values())
+    return {name: values[values.index.isin(seeds)] for name, values in scores.items()}
 
 
 def accuracy_by_q(results: Results) -> Plot:
@@ -55,8 +66,7 @@ def accuracy_by_q(results: Results) -> Plot:
 
 def method_bars(results: Results, methods: Iterable[str]) -> Plot:
     """Unbiased accuracy at q = 0.99, a bar per method that was run."""
-    scores = {name: results.values("fb-cmnist", HARDEST_Q, name, "unbiased") for name in methods}
-    scores = {name: values for name, values in scores.items() if len(values)}
+    scores = {name: x for name, x in _matched(results, methods, "unbiased").items() if len(x)}
     note = source_note(results, "q = 0.99. Each dot is one seed.")
     figure, (axis,) = panels(size=(7.5, 1.2 + 0.28 * len(scores)), note=note)
     for y, (name, values) in enumerate(scores.items()):
@@ -71,16 +81,11 @@ def method_bars(results: Results, methods: Iterable[str]) -> Plot:
 
 def accuracy_against_cost(results: Results) -> Plot:
     """A row per method: its accuracy, and beside it the time that it took."""
-    methods = ["erm", "erm-jitter", "badd", "gmbm", "gmbm-swap", "plus-short", "unlabelled"]
-    on_gpu = not results.values("fb-cmnist", HARDEST_Q, "gmbm", "gpu_seconds").empty
-    clock = "gpu_seconds" if on_gpu else "core_seconds"
     note = source_note(results, "q = 0.99. Each dot is one seed.")
     figure, axes = panels(1, 2, (7.5, 2.8), note, sharey=True)
-    titles = {"unbiased": "unbiased accuracy (%)", clock: clock.replace("_", "-")}
-    for axis, (metric, title) in zip(axes, titles.items(), strict=True):
-        _dots(
-            axis, {name: results.values("fb-cmnist", HARDEST_Q, name, metric) for name in methods}
-        )
+    measures = [("unbiased", "Unbiased accuracy (%)"), clock(results)]
+    for axis, (metric, title) in zip(axes, measures, strict=True):
+        _dots(axis, _matched(results, TIMED, metric))
         label(axis, x=title)
     axes[1].set_xlim(left=0)
     return figure
@@ -109,7 +114,7 @@ def photographs(results: Results) -> Plot:
     note = f"{results.profile.capitalize()} profile. Dots are seeds, and bars their means. {sizes}"
     figure, axes = panels(1, 2, (7.5, 4.4), note, sharey=True)
     for axis, (dataset, (metric, title)) in zip(axes, panel.items(), strict=True):
-        _dots(axis, {name: results.values(dataset, None, name, metric) for name in methods})
+        _dots(axis, _matched(results, methods, metric, dataset))
         label(axis, title, "accuracy (%)")
         axis.set_xlim(0, 100)
         axis.set_yticks(range(len(methods)), [_with_labels_used(name) for name in methods])

@@ -43,7 +43,6 @@ def _paper(
     columns: Sequence[Line],
     *notes: str,
     extended: bool = False,
-    any_count: bool = False,
 ) -> Callable[[Results], Table]:
     def draw(results: Results) -> Table:
         lead_in, pairs, digits = _CONCLUSIONS.get(name, ("", [], 1))
@@ -51,9 +50,7 @@ def _paper(
             f"Table {name.upper()}. {caption}{conclusion(results, lead_in, *pairs, digits=digits)}"
         )
         every = [*rows, *users_rows(results, columns)] if extended else rows
-        return grid(
-            results, whole, corner, every, columns, published.TABLES[name], notes, any_count
-        )
+        return grid(results, whole, corner, every, columns, published.TABLES[name], notes)
 
     return draw
 
@@ -105,15 +102,8 @@ def _sweep(name: str, penalty: str, caption: str) -> Callable[[Results], Table]:
     ]
     address = {"method": penalty + "-{alpha:g}-{beta:g}", "metric": "unbiased", "style": ".2f"}
     columns = [Line(f"α = {alpha:g}", address | {"alpha": alpha}) for alpha in weights]
-    return _paper(
-        name,
-        caption,
-        "Weights",
-        rows,
-        columns,
-        "α weights the background, β the foreground.",
-        any_count=True,
-    )
+    note = "α weights the background, β the foreground."
+    return _paper(name, caption, "Weights", rows, columns, note)
 
 
 def _hyperparameters(results: Results) -> Table:

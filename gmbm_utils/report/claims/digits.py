@@ -140,7 +140,7 @@ def stages(e: Evidence) -> Claims:
             quoted(
                 words, place, "GSFT against the mean of the nine cells, so that none is picked."
             ),
-            _lead_over_sweep(e, penalty, HARDEST_Q),
+            together([_lead_over_sweep(e, penalty, q) for q in QS]),
         )
 
 
