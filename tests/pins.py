@@ -18,6 +18,7 @@ FILE = Path(__file__).with_name("pins.json")
 # These need a frozen trunk, for which thumbnails stand. The tuned ResNet pair is ERM and GMBM.
 ON_VECTORS = ["auto", "auto-tenth", "erm-linear", "dfr", "unlabelled", "xrm", "gmbm"]
 NAMES = [f"{name} on vectors" for name in ON_VECTORS]
+NAMES += [f"auto:{name} on vectors" for name in ("group-weights", "logit-adjustment")]
 NAMES += sorted(plan.planned_methods() - {*variants.TUNED_TRUNK, *ON_VECTORS[:4]})
 
 
@@ -28,7 +29,9 @@ def losses(name, workspace):
     base = RunSpec(data, recipe=Recipe(epochs=2, batch_size=64))
     if on_vectors:
         base = replace(base, network=Network("embeddings", width=48))
-    spec = variants.build(method, Setup(base, tuning_epochs=2))
+    method, _, candidate = method.partition(":")
+    options = {"candidates": candidate} if candidate else {}
+    spec = variants.build(method, Setup(base, tuning_epochs=2), **options)
     dataset = load_dataset(spec.data, workspace)
     if on_vectors:
         vectors = dataset.images.array.reshape(-1, 4, 7, 4, 7, 3).mean((2, 4)).reshape(-1, 48)

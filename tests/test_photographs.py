@@ -70,6 +70,23 @@ def test_selection_sees_an_empty_group_that_two_shortcuts_would_sink():
     assert scorer.score(even) > scorer.score(leaning) + 50
 
 
+def test_a_few_mislabelled_rows_do_not_make_guessing_win():
+    labels, bias = np.repeat([[0, 0], [0, 1], [1, 0], [1, 1]], [3000, 3000, 5, 3000], axis=0).T
+    noise = np.random.default_rng(0).normal(size=9005)
+    sound = np.where((labels == 1) & (bias == 0), -2, 2) + noise
+    scorer = GroupScorer(Split(np.arange(9005), labels, bias[:, None]))
+    assert scorer.accuracies(sound).min() < 10 < scorer.accuracies(noise).min()
+    assert scorer.score(sound) > scorer.score(noise) + 20
+
+
+def test_the_selection_score_against_hand_calculation():
+    labels, bias = np.repeat([[0, 0], [0, 1], [1, 0], [1, 1]], [990, 990, 30, 990], axis=0).T
+    margin = np.where((labels == 1) & (bias == 0), -1.0, 1.0)
+    # Three groups have 100% at a trust of 990 / (990 + 10), and one has 0% at 30 / (30 + 10).
+    scorer = GroupScorer(Split(np.arange(3000), labels, bias[:, None]))
+    assert scorer.score(margin) == approx(0.25 * 100 * 2.97 / (2.97 + 0.75))
+
+
 def test_auto_beats_erm_and_never_looks_at_test_labels(skewed, fit_on):
     table, vectors = skewed(900)
     report, weights, shown = fit_on(table, vectors, method="auto")
@@ -80,6 +97,18 @@ def test_auto_beats_erm_and_never_looks_at_test_labels(skewed, fit_on):
     table.loc[is_test, "y"] = np.random.default_rng(0).permutation(table["y"][is_test])
     again, same_weights, _ = fit_on(table, vectors, method="auto")
     assert again["training"] == report["training"] and same_weights == weights
+
+
+def test_auto_beats_erm_with_many_classes_and_values(fit_on):
+    rng = np.random.default_rng(0)
+    y, other = rng.integers(6, size=(2, 2400))
+    is_test = np.arange(2400) % 2 == 0
+    a = np.where(is_test | (rng.random(2400) < 0.1), other, y)
+    vectors = np.hstack([2.5 * np.eye(6)[y], 8 * np.eye(6)[a]]) + rng.normal(size=(2400, 12))
+    split = np.where(is_test, "test", "train")
+    table = pd.DataFrame({"image": range(2400), "y": y, "a": a, "split": split})
+    report, _, _ = fit_on(table, vectors, method="auto")
+    assert report["group_mean"] > report["models"]["erm"]["group_mean"] + 10
 
 
 def test_auto_says_when_nothing_beats_erm(skewed, fit_on):

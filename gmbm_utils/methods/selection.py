@@ -3,6 +3,9 @@
 In skewed data, a row that conflicts on one attribute is nearly always aligned on the others, so
 the groups that decide the worst case are almost empty. Their accuracy is therefore drawn towards
 what the other groups predict, taking each attribute to shift a class's margin by its own amount.
+
+Where a class hardly ever has a value at all, those few rows are often mislabelled, and guessing
+would beat every real model on them. Such groups count for less in the score.
 """
 
 import itertools
@@ -16,6 +19,9 @@ from scipy.special import ndtr
 from gmbm_utils.core.dataset import Split, group_ids
 
 _ROWS_THE_MODEL_IS_WORTH = 50
+# In a small table, or with many classes, every minority has few rows. So a pair of a class and a
+# value is half trusted at this share of the mean pair's rows, or at this many if that is fewer.
+_SHARE_FOR_HALF_TRUST, _ROWS_FOR_HALF_TRUST = 1 / 75, 30
 _MOST_COMBINATIONS = 256  # past which only the groups that occur are scored
 _WORST_SHARE = 1 / 4
 
@@ -24,6 +30,10 @@ def margins(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """The true class's logit less its best rival's."""
     is_true = np.arange(logits.shape[1]) == labels[:, None]
     return logits[is_true] - np.where(is_true, -np.inf, logits).max(1)
+
+
+def _trust(sizes: np.ndarray) -> np.ndarray:
+    return sizes / (sizes + min(_SHARE_FOR_HALF_TRUST * sizes.mean(), _ROWS_FOR_HALF_TRUST))
 
 
 class GroupScorer:
@@ -41,10 +51,13 @@ class GroupScorer:
         self._labels = rows.labels
         self.sizes = np.bincount(self._groups, minlength=len(cells))
         # One effect for each class, and one for each value of each attribute within a class.
-        effects = [cells[:, [0]], *(cells[:, [0, j]] for j in range(1, cells.shape[1]))]
+        columns = [[0], *([0, j] for j in range(1, cells.shape[1]))]
+        effects = [group_ids(cells[:, each]) for each in columns]
+        pairs = effects[1:] or effects
+        self._trust = np.min([_trust(np.bincount(e, self.sizes))[e] for e in pairs], axis=0)
         ones = np.ones(len(cells))
         self._design = sparse.hstack(
-            [sparse.csr_array((ones, (np.arange(len(cells)), group_ids(e)))) for e in effects]
+            [sparse.csr_array((ones, (np.arange(len(cells)), e))) for e in effects]
         ).tocsr()
         gram = self._design.T @ sparse.diags_array(self.sizes.astype(float)) @ self._design
         self._solver = splu((gram + 0.5 * sparse.eye_array(gram.shape[0])).tocsc())
@@ -62,5 +75,7 @@ class GroupScorer:
 
     def score(self, margin: np.ndarray) -> float:
         """The mean of the worst quarter of the groups, which is steadier than the one worst."""
-        accuracies = np.sort(self.accuracies(margin))
-        return float(accuracies[: math.ceil(_WORST_SHARE * len(accuracies))].mean())
+        accuracies = self.accuracies(margin)
+        usual = np.average(accuracies, weights=self._trust)
+        ranked = np.sort(usual + self._trust * (accuracies - usual))
+        return float(ranked[: math.ceil(_WORST_SHARE * len(ranked))].mean())

@@ -84,8 +84,9 @@ class FitReport:
         ]
         frame = pd.DataFrame(rows, columns=["Candidate", "Best setting", "Score", "Accuracy", ""])
         note = (
-            "The score is the estimated accuracy of the worst quarter of the joint groups. The "
-            f"smallest has {found['smallest_group']:,} rows. No test row was used."
+            "The score follows the accuracy of the worst quarter of the joint groups, with less "
+            "weight on the very rare. It ranks the candidates, and is no forecast. The smallest "
+            f"group has {found['smallest_group']:,} rows. No test row was used."
         )
         return [
             Table(f"Candidates on {found['validation_rows']:,} validation rows", frame, (note,))

@@ -60,6 +60,12 @@ _SETTINGS = [
     ("Per-value ABIL: scale", "3", "A prototype on these benchmarks", "yes"),
     ("Auto: candidates", "Five methods", "Prototypes on these benchmarks", "yes"),
     ("Auto: grid and score", "18 adjusted heads; worst quarter", _MADE_UP, "no"),
+    (
+        "Auto: trust in rare groups",
+        "Half at 30 rows or fewer",
+        f"{_MADE_UP}, after Auto had been scored without it",
+        "yes",
+    ),
     ("Unlabelled: the two ideas", "Weak models; clusters", "Prototypes on these benchmarks", "yes"),
     ("Unlabelled: digits", "Four weak models, prior", _DEVELOPMENT, "no"),
     ("Unlabelled: trunks", "L2 0.03; strength 1 to 0.1", _MADE_UP, "no"),
