@@ -26,11 +26,13 @@ def findings(results: Results) -> str:
         "**Its lead over its best rivals does not.** Against a tuned BC+BB it is "
         f"{lead('gmbm', 'bc-bb')}, and against BAdd {lead('gmbm', 'badd')}.",
         "**The gain comes from the first stage and the recipe.** Where the paper has 2 points, "
-        f"the second stage adds {lead('gmbm', 'abil')}. Algorithm 1 as printed reaches only "
+        f"the second stage adds {lead('gmbm', 'abil')}. A plain mean in place of the attention "
+        f"gives {lead('gmbm-mean', 'gmbm')}. Algorithm 1 as printed reaches only "
         f"{mean('gmbm-as-printed')}.",
         "**On photographs, use `--method auto`.** UTKFace's worst group has "
         f"{mean('erm', *faces)}% with ERM, {mean('gmbm', *faces)} with GMBM and "
-        f"{mean('auto', *faces)} with `auto`.",
+        f"{mean('auto', *faces)} with `auto`. Plain logit adjustment has "
+        f"{mean('logit-adjustment', *faces)}: what `auto` adds is the choosing.",
         "**Bias labels are not always needed.** Without them, `unlabelled` has "
         f"{mean('unlabelled')} on FB-CMNIST, and lifts blond hair's worst group from "
         f"{mean('erm-linear', *blond)} to {mean('unlabelled', *blond)}. In UTKFace's worst group "
