@@ -147,7 +147,9 @@ def test_the_findings_say_no_more_than_the_intervals_allow():
 
     assert lead("gmbm", "erm").low > 0 and lead("abil", "erm").low > 10 * lead("gmbm", "abil").high
     assert lead("gmbm", "badd").high < 5.1 and lead("gmbm", "bc-bb").high < 0
-    assert lead("gmbm", "gmbm-as-printed").low > 0
+    assert lead("gmbm", "gmbm-as-printed").low > 0 and lead("gmbm", "gmbm-mean").low < 0
+    on_digits = ("erm", "bc-bb", "badd", "abil", "gmbm-mean")
+    assert {lead("gmbm", rival).seeds for rival in on_digits} == {5}
     assert lead("auto", "gmbm", "utkface", "worst_group").low > 0
     assert lead("unlabelled", "erm-plain").low > 0
     assert lead("unlabelled", "erm-linear", "celeba-blond", "worst_group:Male").low > 0

@@ -17,6 +17,10 @@ def findings(results: Results) -> str:
     def lead(method: str, rival: str, dataset: str = "fb-cmnist", metric: str = "unbiased") -> str:
         return Pair(method, rival, dataset, metric).shown(results)
 
+    def seeds(dataset: str) -> int:
+        found = Pair("gmbm", "erm", dataset).difference(results)
+        return found.seeds if found else 0
+
     faces = "utkface", "worst_group"
     blond = "celeba-blond", "worst_group:Male"
     maba = "fb-cmnist", "maba_release_base"
@@ -46,6 +50,7 @@ def findings(results: Results) -> str:
     method = (
         f"From the {results.profile} profile: {digits:,} training digits, and {first:,} and "
         f"{second:,} training photographs on a frozen DINOv2. Means are of three seeds. Brackets "
-        "are 95% t-intervals over three to five matched seeds."
+        f"are 95% t-intervals over matched seeds: {seeds('fb-cmnist')} on digits, and "
+        f"{seeds('utkface')} on photographs."
     )
     return "\n".join(f"- {line}" for line in lines) + f"\n\n{method}"

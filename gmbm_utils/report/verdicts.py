@@ -17,7 +17,10 @@ RULE = """\
 - A claim of several comparisons holds if all hold, and fails if one fails. If none fails and one is
   missing, it is **not run**. The intervals are not widened for the number of comparisons.
 - A claim about a whole dataset that we measured on a sample is always **unresolved**.
-- The seeds vary the weights, the batches and the colouring, but the test digits stay the same."""
+- The seeds vary the weights, the batches and the colouring, but the test digits stay the same.
+  Comparisons at q = 0.99 that were close on three seeds have five.
+- Another CPU rounds differently, which acts like another seed. A verdict whose interval ends near
+  its threshold may change there."""
 
 
 @dataclass(frozen=True)

@@ -200,7 +200,11 @@ def latent_space(e: Evidence) -> Claims:
         ),
     )
     yield (
-        quoted("cosine similarities change markedly with q", "Table S5", "The foreground's rises."),
+        quoted(
+            "cosine similarities change markedly with q",
+            "Table S5",
+            "Any rise of the foreground's counts; the published steps are 0.03 and 0.09.",
+        ),
         e.rises_with_q("abil", "cosine_2"),
     )
     yield (
