@@ -61,6 +61,11 @@ class Experiment:
     title: str = ""
 
 
+def stored_q(dataset: str, q: float = HARDEST_Q) -> float | None:
+    """The q under which a benchmark's results stand. Photographs have none."""
+    return q if dataset in DIGITS else None
+
+
 def setup(
     profile: Profile, dataset: str, q: float | None, seed: int, backbone: str | None = None
 ) -> Setup:

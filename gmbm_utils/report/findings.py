@@ -1,6 +1,6 @@
 """The findings of the README, the gallery and the site, with every number from the results."""
 
-from gmbm_utils.paper.plan import DIGITS, HARDEST_Q, OUR_PHOTOS
+from gmbm_utils.paper.plan import OUR_PHOTOS, stored_q
 from gmbm_utils.paper.results import Results
 from gmbm_utils.report.leads import Pair
 from gmbm_utils.report.verdicts import FEWEST_SEEDS
@@ -10,7 +10,7 @@ def findings(results: Results) -> str:
     """Markdown. A test checks each heading against the intervals that follow it."""
 
     def mean(method: str, dataset: str = "fb-cmnist", metric: str = "unbiased") -> str:
-        values = results.values(dataset, HARDEST_Q if dataset in DIGITS else None, method, metric)
+        values = results.values(dataset, stored_q(dataset), method, metric)
         values = values[values.index < FEWEST_SEEDS]
         return f"{values.mean():.1f}" if len(values) == FEWEST_SEEDS else "not run"
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from gmbm_utils.paper import variants
-from gmbm_utils.paper.plan import DIGITS, HARDEST_Q
+from gmbm_utils.paper.plan import HARDEST_Q, stored_q
 from gmbm_utils.paper.results import Results
 from gmbm_utils.report.verdicts import Difference, difference
 
@@ -19,7 +19,7 @@ class Pair:
     q: float = HARDEST_Q
 
     def difference(self, results: Results) -> Difference | None:
-        q = self.q if self.dataset in DIGITS else None
+        q = stored_q(self.dataset, self.q)
         one, other = (
             results.values(self.dataset, q, m, self.metric) for m in (self.method, self.rival)
         )

@@ -41,11 +41,10 @@ _HEADS = (
     "All stand on one frozen DINOv2-small. DFR, Auto and 'ERM, linear head' fit a linear head; "
     "the others train a small network under one recipe."
 )
-_UNLABELLED = ("lff", "xrm", "unlabelled")
 
 
 def _on(dataset: str, columns: Iterable[Line]) -> list[Line]:
-    q = HARDEST_Q if dataset in plan.DIGITS else None
+    q = plan.stored_q(dataset)
     return [Line(c.title, {"dataset": dataset, "q": q, **c.address}) for c in columns]
 
 
@@ -127,7 +126,7 @@ def beside_committed(
     metric: str = "unbiased",
 ) -> Table:
     """This machine's numbers beside the committed ones. They differ in data, epochs and seeds."""
-    q = HARDEST_Q if dataset in plan.DIGITS else None
+    q = plan.stored_q(dataset)
     sources = {f"This run ({results.profile})": results, "Committed (full)": committed}
     rows = [
         [
@@ -252,7 +251,7 @@ OURS: dict[str, Callable[[Results], Table]] = {
     ),
     "unlabelled_digits": _ours(
         "Without bias labels: unbiased accuracy (%) on digits at q = 0.99.",
-        ["erm-plain", *_UNLABELLED, "erm", "gmbm"],
+        ["erm-plain", *plan.WITHOUT_LABELS, "erm", "gmbm"],
         [_column(name, "unbiased", "unbiased") for name in plan.DIGITS],
         "On FB-CMNIST:",
         [Pair("unlabelled", "gmbm")],

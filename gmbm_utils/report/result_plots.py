@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from gmbm_utils.paper import theory, variants
-from gmbm_utils.paper.plan import BASELINES, DIGITS, HARDEST_Q, HEADLINE, WITHOUT_LABELS
+from gmbm_utils.paper.plan import BASELINES, HEADLINE, WITHOUT_LABELS, stored_q
 from gmbm_utils.paper.results import DATA_ONLY, Results
 from gmbm_utils.report import published
 from gmbm_utils.report.grid import provenance, shared_seeds
@@ -35,8 +35,7 @@ def _matched(
     results: Results, methods: Iterable[str], metric: str, dataset: str = "fb-cmnist"
 ) -> dict[str, pd.Series]:
     """Each method's values, on the seeds that a table of them would show."""
-    q = HARDEST_Q if dataset in DIGITS else None
-    scores = {name: results.values(dataset, q, name, metric) for name in methods}
+    scores = {name: results.values(dataset, stored_q(dataset), name, metric) for name in methods}
     seeds = shared_seeds(scores.values())
     return {name: values[values.index.isin(seeds)] for name, values in scores.items()}
 
