@@ -1,9 +1,17 @@
-"""What each method computes on tiny data. `python tests/pins.py` writes pins.json again."""
+"""What each method computes on tiny data. `python tests/pins.py` writes pins.json again.
+
+The runs are in float64. In float32, Adam magnifies a change in the weights' last bit to several
+percent of the loss within 24 steps, so no pin could be both tight and the same on every CPU.
+"""
 
 import json
 import tempfile
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from unittest import mock
+
+import torch
 
 from gmbm_utils.core.dataset import Images
 from gmbm_utils.core.settings import DataSpec, Network, Recipe
@@ -11,10 +19,12 @@ from gmbm_utils.core.workspace import Workspace
 from gmbm_utils.datasets import load_dataset
 from gmbm_utils.methods.pipelines import Setup
 from gmbm_utils.methods.spec import RunSpec
+from gmbm_utils.models import classifier, feed
 from gmbm_utils.paper import plan, variants
 from gmbm_utils.training.cache import train
 
 FILE = Path(__file__).with_name("pins.json")
+TOLERANCE = 1e-9
 # These need a frozen trunk, for which thumbnails stand. The tuned ResNet pair is ERM and GMBM.
 ON_VECTORS = ["auto", "auto-tenth", "erm-linear", "dfr", "unlabelled", "xrm", "gmbm"]
 NAMES = [f"{name} on vectors" for name in ON_VECTORS]
@@ -22,8 +32,28 @@ NAMES += [f"auto:{name} on vectors" for name in ("group-weights", "logit-adjustm
 NAMES += sorted(plan.planned_methods() - {*variants.TUNED_TRUNK, *ON_VECTORS[:4]})
 
 
-def losses(name, workspace):
-    """Every epoch's loss, over all the stages."""
+@contextmanager
+def in_float64():
+    def start_in(dtype):
+        torch.set_default_dtype(dtype)
+        feed._unit_grid.cache_clear()
+        classifier._row_statistics.cache_clear()
+
+    start_in(torch.float64)
+    try:
+        with mock.patch.multiple(torch.Tensor, float=torch.Tensor.double, half=torch.Tensor.double):
+            yield
+    finally:
+        start_in(torch.float32)
+
+
+def values(run):
+    """Every epoch's loss, over all the stages, and then the length of the test logits."""
+    losses = [x for stage in run.stages() for x in stage.history["loss"]]
+    return [*losses, float((run["logits"] ** 2).sum() ** 0.5)]
+
+
+def trained(name, workspace):
     data = DataSpec("fb-cmnist", 0.9, limit=256, stand_in=True)
     method, on_vectors, _ = name.partition(" on vectors")
     base = RunSpec(data, recipe=Recipe(epochs=2, batch_size=64))
@@ -36,11 +66,13 @@ def losses(name, workspace):
     if on_vectors:
         vectors = dataset.images.array.reshape(-1, 4, 7, 4, 7, 3).mean((2, 4)).reshape(-1, 48)
         dataset = replace(dataset, images=Images("thumbnails", lambda: vectors, None, vectors))
-    return [x for stage in train(spec, dataset, workspace).stages() for x in stage.history["loss"]]
+    with in_float64():
+        return train(spec, dataset, workspace)
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         store = Workspace(*[Path(scratch)] * 3)
-        lines = [f"{json.dumps(name)}: {json.dumps(losses(name, store))}" for name in NAMES]
+        found = {name: values(trained(name, store)) for name in NAMES}
+    lines = [f"{json.dumps(name)}: {json.dumps(pinned)}" for name, pinned in found.items()]
     FILE.write_text("{\n" + ",\n".join(lines) + "\n}\n")

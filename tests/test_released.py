@@ -1,6 +1,7 @@
 """What must stay as it is: each method's arithmetic, and whatever release 4a3cf5a wrote."""
 
 import importlib
+import itertools
 import json
 import pickle
 import shutil
@@ -24,7 +25,7 @@ from gmbm_utils.training.runs import Run
 
 RELEASED = Path(__file__).with_name("released")
 EXPECTED = json.loads((RELEASED / "expected.json").read_text())
-OTHER_CPUS = 0.01  # Adam magnifies their different rounding
+PINNED = json.loads(pins.FILE.read_text())
 
 
 @pytest.fixture(scope="module")
@@ -33,11 +34,10 @@ def store(tmp_path_factory):
 
 
 def test_each_committed_method_computes_what_it_did(store):
-    pinned = json.loads(pins.FILE.read_text())
     changed = [
         name
         for name in pins.NAMES
-        if pins.losses(name, store) != approx(pinned.get(name), rel=OTHER_CPUS, abs=2e-3)
+        if pins.values(pins.trained(name, store)) != approx(PINNED.get(name), rel=pins.TOLERANCE)
     ]
     assert not changed, (
         f"These now compute something else: {changed}. If that is meant, run `gmbm reproduce "
@@ -48,9 +48,23 @@ def test_each_committed_method_computes_what_it_did(store):
 def test_the_released_methods_compute_what_they_did_then(tiny, dataset, store):
     then = {"end": {"activation": "relu"}, "fairkl": {"activation": "relu", "weight": 10}}
     for method, expected in json.loads((RELEASED / "losses.json").read_text()).items():
-        run = train(tiny.build(method, **then.get(method, {})), dataset, store)
-        losses = [x for stage in run.stages() for x in stage.history["loss"]]
-        assert losses == approx(expected, rel=OTHER_CPUS, abs=2e-3), method
+        with pins.in_float64():
+            run = train(tiny.build(method, **then.get(method, {})), dataset, store)
+        assert pins.values(run) == approx(expected, rel=pins.TOLERANCE), method
+
+
+def test_a_pin_fails_for_every_method_that_computes_something_else():
+    alike = {
+        pair
+        for pair in itertools.combinations(PINNED, 2)
+        if PINNED[pair[0]] == approx(PINNED[pair[1]], rel=100 * pins.TOLERANCE)
+    }
+    assert alike == {
+        ("auto on vectors", "erm-linear on vectors"),  # auto chooses that head
+        ("erm", "erm-sampler"),  # digits always have the sampler
+        ("gmbm-lambda-0", "similarity-0-0"),  # neither has a penalty
+        ("logit-adjustment", "plus-short-no-swap"),  # two names of one run
+    }
 
 
 def test_a_released_model_predicts_the_same():
