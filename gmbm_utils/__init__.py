@@ -10,11 +10,11 @@ if TYPE_CHECKING:
     from gmbm_utils.datasets import register_dataset
     from gmbm_utils.methods import Method, register_method
     from gmbm_utils.models import Preprocessing, register_backbone
-    from gmbm_utils.own_data.auditing import audit
-    from gmbm_utils.own_data.discovery import discover
-    from gmbm_utils.own_data.embedding import embed
-    from gmbm_utils.own_data.fitting import fit
-    from gmbm_utils.own_data.predicting import predict
+    from gmbm_utils.own_data.commands.auditing import audit
+    from gmbm_utils.own_data.commands.discovering import discover
+    from gmbm_utils.own_data.commands.embedding import embed
+    from gmbm_utils.own_data.commands.fitting import fit
+    from gmbm_utils.own_data.commands.predicting import predict
     from gmbm_utils.paper.study import Study
 
 __all__ = [
@@ -29,11 +29,11 @@ _HOMES = {
     "Method": "methods",
     "Preprocessing": "models",
     "Study": "paper.study",
-    "audit": "own_data.auditing",
-    "discover": "own_data.discovery",
-    "embed": "own_data.embedding",
-    "fit": "own_data.fitting",
-    "predict": "own_data.predicting",
+    "audit": "own_data.commands.auditing",
+    "discover": "own_data.commands.discovering",
+    "embed": "own_data.commands.embedding",
+    "fit": "own_data.commands.fitting",
+    "predict": "own_data.commands.predicting",
     "register_backbone": "models",
     "register_dataset": "datasets",
     "register_method": "methods",
@@ -45,6 +45,4 @@ _moved.install()
 def __getattr__(name: str) -> Any:
     if name in _HOMES:
         return getattr(import_module(f"gmbm_utils.{_HOMES[name]}"), name)
-    if name in _moved.MOVED:
-        return import_module(f"gmbm_utils.{name}")
-    raise AttributeError(f"module 'gmbm_utils' has no attribute {name!r}")
+    return _moved.forwarder(__name__)(name)

@@ -37,7 +37,8 @@ class _Model(argparse.Action):
 
 class _Methods(argparse.Action):
     def __call__(self, parser: Any, options: Any, value: Any, flag: str | None = None) -> None:
-        from gmbm_utils.methods import METHODS, registry
+        from gmbm_utils.framework import registry
+        from gmbm_utils.methods import METHODS
 
         print("\n".join(f"{name:18}{METHODS[name].title}" for name in registry.offered()))
         parser.exit()
@@ -308,8 +309,8 @@ def _as_arguments(options: dict[str, Any]) -> dict[str, Any]:
 
 
 def _fit(**options: Any) -> None:
-    from gmbm_utils.own_data import cache_folder
-    from gmbm_utils.own_data.fitting import fit
+    from gmbm_utils.own_data.commands import cache_folder
+    from gmbm_utils.own_data.commands.fitting import fit
 
     fitted = fit(**_as_arguments(options))
     if fitted.audit:
@@ -317,21 +318,21 @@ def _fit(**options: Any) -> None:
 
 
 def _discover(**options: Any) -> None:
-    from gmbm_utils.own_data.discovery import discover
+    from gmbm_utils.own_data.commands.discovering import discover
 
     print(f"\n{discover(**_as_arguments(options))}")
 
 
 def _predict(**options: Any) -> None:
-    from gmbm_utils.own_data.predicting import predict
+    from gmbm_utils.own_data.commands.predicting import predict
 
     print(f"Wrote {len(predict(**options)):,} predictions to {options['out']}.")
 
 
 def _audit(as_json: bool, html: str | None, overwrite: bool, **options: Any) -> None:
     from gmbm_utils.core.files import refuse_existing, write_text
-    from gmbm_utils.own_data.auditing import audit
-    from gmbm_utils.own_data.output_folder import refuse_input
+    from gmbm_utils.own_data.commands.auditing import audit
+    from gmbm_utils.own_data.export.output_folder import refuse_input
 
     if html:
         refuse_existing(Path(html), overwrite)
@@ -343,7 +344,7 @@ def _audit(as_json: bool, html: str | None, overwrite: bool, **options: Any) -> 
 
 
 def _cache(clear: bool, runs: bool) -> None:
-    from gmbm_utils.own_data import cache_folder
+    from gmbm_utils.own_data.commands import cache_folder
 
     if runs and not clear:
         raise InputError("--runs goes with --clear.")

@@ -19,6 +19,7 @@ from gmbm_utils.core.errors import InputError
 from gmbm_utils.core.settings import check_choice
 
 MIN_SUPPORT = 5
+TINY_GROUP = 10  # rows
 MOST_ATTRIBUTES = 10  # whose every subset is scored
 MOST_SUBSETS = 2**MOST_ATTRIBUTES - 1
 MOST_WORK = 20_000_000  # subsets of attributes times distinct rows

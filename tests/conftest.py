@@ -12,8 +12,8 @@ from PIL import Image
 from gmbm_utils.core.settings import DataSpec, Recipe
 from gmbm_utils.core.workspace import Workspace
 from gmbm_utils.datasets import load_dataset
-from gmbm_utils.methods.pipelines import Setup
-from gmbm_utils.methods.spec import RunSpec
+from gmbm_utils.framework.pipelines import Setup
+from gmbm_utils.framework.spec import RunSpec
 
 ROOT = Path(__file__).parents[1]
 # Read before the fixture below hides it.

@@ -17,8 +17,8 @@ from gmbm_utils.core.dataset import Images
 from gmbm_utils.core.settings import DataSpec, Network, Recipe
 from gmbm_utils.core.workspace import Workspace
 from gmbm_utils.datasets import load_dataset
-from gmbm_utils.methods.pipelines import Setup
-from gmbm_utils.methods.spec import RunSpec
+from gmbm_utils.framework.pipelines import Setup
+from gmbm_utils.framework.spec import RunSpec
 from gmbm_utils.models import classifier, feed
 from gmbm_utils.paper import plan, variants
 from gmbm_utils.training.cache import train

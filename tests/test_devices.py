@@ -18,8 +18,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from gmbm_utils import Study, fit, predict
 from gmbm_utils.cli import main
 from gmbm_utils.core import files
-from gmbm_utils.methods import METHODS, registry
-from gmbm_utils.methods.base import Solved
+from gmbm_utils.framework import registry
+from gmbm_utils.framework.base import Solved
+from gmbm_utils.methods import METHODS
 from gmbm_utils.models import devices
 from gmbm_utils.paper.entries import time_used
 from gmbm_utils.paper.results import Results

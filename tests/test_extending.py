@@ -17,9 +17,10 @@ from gmbm_utils import Study, _run_all, fit, predict
 from gmbm_utils.core.errors import InputError
 from gmbm_utils.core.files import file_digest
 from gmbm_utils.datasets import BENCHMARKS
-from gmbm_utils.methods import METHODS, registry
+from gmbm_utils.framework import registry
+from gmbm_utils.methods import METHODS
 from gmbm_utils.models import normalise
-from gmbm_utils.own_data.model_folder import load_model
+from gmbm_utils.own_data.export.model_folder import load_model
 from gmbm_utils.report.tables import table
 from gmbm_utils.training.keys import code_digest
 from gmbm_utils.training.runs import Run

@@ -13,7 +13,7 @@ from gmbm_utils.core.errors import InputError
 from gmbm_utils.core.settings import DataSpec
 from gmbm_utils.datasets import load_dataset
 from gmbm_utils.models import devices
-from gmbm_utils.own_data import examples
+from gmbm_utils.own_data.commands import examples
 
 BIASES = ["background", "foreground"]
 COLUMNS = ["--image", "file", "--label", "digit", "--bias", "background", "--bias", "foreground"]

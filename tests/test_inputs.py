@@ -23,9 +23,10 @@ from gmbm_utils.cli import main
 from gmbm_utils.core import images
 from gmbm_utils.core.errors import InputError
 from gmbm_utils.core.workspace import Workspace
-from gmbm_utils.own_data import image_paths, output_folder
-from gmbm_utils.own_data.model_folder import load_model
-from gmbm_utils.own_data.reader import read_cells
+from gmbm_utils.own_data.export import output_folder
+from gmbm_utils.own_data.export.model_folder import load_model
+from gmbm_utils.own_data.inputs import image_paths
+from gmbm_utils.own_data.inputs.reader import read_cells
 
 WORDS = [
     "café",

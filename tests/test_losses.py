@@ -10,6 +10,7 @@ from pytest import approx
 from torch.testing import assert_close
 
 from gmbm_utils.core.dataset import Split
+from gmbm_utils.framework.priors import log_prior, sampler_weights, single_shortcut_prior
 from gmbm_utils.losses import (
     adjusted_cross_entropy,
     bias_contrastive,
@@ -20,7 +21,6 @@ from gmbm_utils.losses import (
     swap_statistics,
 )
 from gmbm_utils.methods import abil, gsft
-from gmbm_utils.methods.priors import log_prior, sampler_weights, single_shortcut_prior
 from gmbm_utils.models.feed import warp
 from gmbm_utils.paper import theory
 from gmbm_utils.paper.latent import inter_group_cosine, probe_accuracy

@@ -18,10 +18,10 @@ from gmbm_utils.core.dataset import Split
 from gmbm_utils.core.errors import InputError
 from gmbm_utils.core.settings import DataSpec
 from gmbm_utils.datasets import load_dataset
-from gmbm_utils.methods.heads import Objective, solve_heads
-from gmbm_utils.methods.selection import GroupScorer
+from gmbm_utils.framework.heads import Objective, solve_heads
+from gmbm_utils.framework.selection import GroupScorer
 from gmbm_utils.models import backbones, devices, embeddings
-from gmbm_utils.own_data import shortcuts
+from gmbm_utils.own_data.discovery import shortcuts
 
 
 def module():

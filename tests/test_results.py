@@ -13,7 +13,7 @@ from scipy import stats
 from gmbm_utils import Study
 from gmbm_utils.cli import main
 from gmbm_utils.core.errors import InputError
-from gmbm_utils.methods.spec import RunSpec
+from gmbm_utils.framework.spec import RunSpec
 from gmbm_utils.paper import plan, search, theory
 from gmbm_utils.paper.bench import bench
 from gmbm_utils.paper.profiles import PROFILES

@@ -13,10 +13,10 @@ from torch.testing import assert_close
 from gmbm_utils.core.errors import InputError, TrainingError
 from gmbm_utils.core.settings import DataSpec, Network, Recipe
 from gmbm_utils.datasets import load_dataset
+from gmbm_utils.framework.base import Solved
+from gmbm_utils.framework.pipelines import Setup
+from gmbm_utils.framework.spec import RunSpec
 from gmbm_utils.methods import METHODS
-from gmbm_utils.methods.base import Solved
-from gmbm_utils.methods.pipelines import Setup
-from gmbm_utils.methods.spec import RunSpec
 from gmbm_utils.models import weights_file
 from gmbm_utils.models.feed import Feed
 from gmbm_utils.paper import variants
@@ -30,7 +30,7 @@ SCRIPT = """
 import json, os, signal, sys
 from gmbm_utils.core import settings
 from gmbm_utils.core.workspace import Workspace
-from gmbm_utils.methods.spec import RunSpec
+from gmbm_utils.framework.spec import RunSpec
 from gmbm_utils import datasets
 from gmbm_utils.models import devices
 from gmbm_utils.training import loop

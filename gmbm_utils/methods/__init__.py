@@ -3,10 +3,15 @@
 import pkgutil
 from importlib import import_module
 
-from gmbm_utils.methods.base import Context, Method
-from gmbm_utils.methods.registry import METHODS, register_method
+from gmbm_utils import _moved
+from gmbm_utils.framework import registry
+from gmbm_utils.framework.base import Context, Method
+from gmbm_utils.framework.registry import register_method
 
 __all__ = ["METHODS", "Context", "Method", "register_method"]
+__getattr__ = _moved.forwarder(__name__)
+
+METHODS: dict[str, type[Method]] = registry.METHODS
 
 for _module in pkgutil.iter_modules(__path__):
     import_module(f"{__name__}.{_module.name}")

@@ -8,12 +8,12 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from gmbm_utils.core.settings import Option
+from gmbm_utils.framework.base import Context, Method
+from gmbm_utils.framework.pipelines import Setup
+from gmbm_utils.framework.registry import register_method
+from gmbm_utils.framework.spec import RunSpec
 from gmbm_utils.losses import attention, fuse, geometry, same, swap_some
-from gmbm_utils.methods.base import Context, Method
 from gmbm_utils.methods.encoders import BiasHeads, PretrainEncoders
-from gmbm_utils.methods.pipelines import Setup
-from gmbm_utils.methods.registry import register_method
-from gmbm_utils.methods.spec import RunSpec
 from gmbm_utils.models.feed import Batch
 
 __all__ = ["ABIL", "PretrainEncoders", "attention", "fuse", "geometry"]

@@ -4,10 +4,10 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from gmbm_utils.core.settings import Option
+from gmbm_utils.framework.pipelines import Setup
+from gmbm_utils.framework.registry import register_method
+from gmbm_utils.framework.spec import RunSpec
 from gmbm_utils.methods.abil import ABIL
-from gmbm_utils.methods.pipelines import Setup
-from gmbm_utils.methods.registry import register_method
-from gmbm_utils.methods.spec import RunSpec
 
 
 @register_method("abil-per-value", "ABIL, per-value features")

@@ -9,20 +9,20 @@ import torch.nn.functional as F
 
 from gmbm_utils.core.dataset import Split, stratified_folds
 from gmbm_utils.core.settings import DINOV2
+from gmbm_utils.framework.base import Method, Solved
+from gmbm_utils.framework.heads import FOLDS, Head, Objective, linear_classifier, solve_heads
+from gmbm_utils.framework.pipelines import Setup
+from gmbm_utils.framework.priors import group_weights, joint_posterior
+from gmbm_utils.framework.registry import register_method
+from gmbm_utils.framework.selection import GroupScorer, margins
 from gmbm_utils.methods.abil import ABIL
-from gmbm_utils.methods.base import Method, Solved
 from gmbm_utils.methods.dfr import reweighted_head
 from gmbm_utils.methods.encoders import PretrainEncoders
 from gmbm_utils.methods.erm import ERM
 from gmbm_utils.methods.group_weights import GroupWeights
 from gmbm_utils.methods.gsft import GSFT
-from gmbm_utils.methods.heads import FOLDS, Head, Objective, linear_classifier, solve_heads
 from gmbm_utils.methods.logit_adjustment import LogitAdjustment
-from gmbm_utils.methods.pipelines import Setup
 from gmbm_utils.methods.plus import GMBMPlus
-from gmbm_utils.methods.priors import group_weights, joint_posterior
-from gmbm_utils.methods.registry import register_method
-from gmbm_utils.methods.selection import GroupScorer, margins
 from gmbm_utils.models.classifier import Classifier
 from gmbm_utils.models.feed import Feed
 

@@ -6,11 +6,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from gmbm_utils.framework.base import Context, Method
+from gmbm_utils.framework.priors import SAMPLER_CAP
+from gmbm_utils.framework.registry import register_method
 from gmbm_utils.losses import adjusted_cross_entropy, bias_contrastive
-from gmbm_utils.methods.base import Context, Method
 from gmbm_utils.methods.logit_adjustment import LogitAdjustment
-from gmbm_utils.methods.priors import SAMPLER_CAP
-from gmbm_utils.methods.registry import register_method
 from gmbm_utils.models.feed import Batch, Feed
 
 

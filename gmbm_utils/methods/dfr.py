@@ -8,10 +8,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from gmbm_utils.core.dataset import Split, stratified_folds
-from gmbm_utils.methods.base import Method, Solved
+from gmbm_utils.framework.base import Method, Solved
+from gmbm_utils.framework.heads import Head, standardised
+from gmbm_utils.framework.registry import register_method
 from gmbm_utils.methods.erm import ERM
-from gmbm_utils.methods.heads import Head, standardised
-from gmbm_utils.methods.registry import register_method
 from gmbm_utils.models.classifier import Classifier, Readout
 from gmbm_utils.models.feed import Feed
 

@@ -4,8 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from gmbm_utils.methods.base import Context, Method
-from gmbm_utils.methods.registry import register_method
+from gmbm_utils.framework.base import Context, Method
+from gmbm_utils.framework.registry import register_method
 from gmbm_utils.models.classifier import feature_width
 from gmbm_utils.models.feed import Batch
 

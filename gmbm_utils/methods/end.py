@@ -6,9 +6,9 @@ from typing import Literal
 import torch
 from torch import Tensor
 
+from gmbm_utils.framework.registry import register_method
+from gmbm_utils.framework.regularised import Regularised
 from gmbm_utils.losses import end_terms
-from gmbm_utils.methods.registry import register_method
-from gmbm_utils.methods.regularised import Regularised
 from gmbm_utils.models.feed import Batch
 
 

@@ -1,7 +1,7 @@
 """Empirical risk minimisation: plain cross-entropy, under the shared recipe."""
 
-from gmbm_utils.methods.base import Method
-from gmbm_utils.methods.registry import register_method
+from gmbm_utils.framework.base import Method
+from gmbm_utils.framework.registry import register_method
 
 
 @register_method("erm", "ERM")

@@ -1,10 +1,10 @@
 """ERM with the release's sampler, which photographs otherwise go without."""
 
 from gmbm_utils.core.settings import Option
-from gmbm_utils.methods.base import Method
-from gmbm_utils.methods.pipelines import Setup
-from gmbm_utils.methods.registry import register_method
-from gmbm_utils.methods.spec import RunSpec
+from gmbm_utils.framework.base import Method
+from gmbm_utils.framework.pipelines import Setup
+from gmbm_utils.framework.registry import register_method
+from gmbm_utils.framework.spec import RunSpec
 
 
 @register_method("erm-sampler", "ERM with the sampler")

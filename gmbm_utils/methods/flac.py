@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 from torch import Tensor
 
 from gmbm_utils.core.settings import Option
+from gmbm_utils.framework.base import Context
+from gmbm_utils.framework.pipelines import Setup
+from gmbm_utils.framework.registry import register_method
+from gmbm_utils.framework.regularised import Regularised
+from gmbm_utils.framework.spec import RunSpec
 from gmbm_utils.losses import flac
-from gmbm_utils.methods.base import Context
-from gmbm_utils.methods.pipelines import Setup
-from gmbm_utils.methods.registry import register_method
-from gmbm_utils.methods.regularised import Regularised
-from gmbm_utils.methods.spec import RunSpec
 from gmbm_utils.models.feed import Batch
 
 

@@ -3,11 +3,11 @@
 from dataclasses import dataclass, fields, replace
 
 from gmbm_utils.core.settings import Option
+from gmbm_utils.framework.pipelines import Setup
+from gmbm_utils.framework.registry import register_method
+from gmbm_utils.framework.spec import RunSpec
 from gmbm_utils.methods.abil import ABIL
 from gmbm_utils.methods.gsft import GSFT
-from gmbm_utils.methods.pipelines import Setup
-from gmbm_utils.methods.registry import register_method
-from gmbm_utils.methods.spec import RunSpec
 
 
 @register_method("gmbm", "GMBM")

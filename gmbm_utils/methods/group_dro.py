@@ -7,9 +7,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from gmbm_utils.framework.base import Context, Method
+from gmbm_utils.framework.registry import register_method
 from gmbm_utils.losses import reweight
-from gmbm_utils.methods.base import Context, Method
-from gmbm_utils.methods.registry import register_method
 from gmbm_utils.models import devices
 from gmbm_utils.models.feed import Batch
 

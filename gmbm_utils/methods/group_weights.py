@@ -3,9 +3,9 @@
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from gmbm_utils.methods.base import Context, Method
-from gmbm_utils.methods.priors import group_weights
-from gmbm_utils.methods.registry import register_method
+from gmbm_utils.framework.base import Context, Method
+from gmbm_utils.framework.priors import group_weights
+from gmbm_utils.framework.registry import register_method
 from gmbm_utils.models.feed import Batch
 
 

@@ -11,11 +11,11 @@ from torch import Tensor, nn
 
 from gmbm_utils.core.disk_array import cached_array
 from gmbm_utils.core.settings import Option
+from gmbm_utils.framework.base import Context, Method
+from gmbm_utils.framework.pipelines import Setup
+from gmbm_utils.framework.registry import register_method
+from gmbm_utils.framework.spec import RunSpec
 from gmbm_utils.losses import feature_gradient, geometry, penalties, pruned, residual
-from gmbm_utils.methods.base import Context, Method
-from gmbm_utils.methods.pipelines import Setup
-from gmbm_utils.methods.registry import register_method
-from gmbm_utils.methods.spec import RunSpec
 from gmbm_utils.models.feed import Batch, Feed, Rows
 
 _NORMS = (nn.BatchNorm1d, nn.BatchNorm2d)

@@ -6,9 +6,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from gmbm_utils.framework.base import Context, Method
+from gmbm_utils.framework.registry import register_method
 from gmbm_utils.losses import generalised_cross_entropy, relative_difficulty
-from gmbm_utils.methods.base import Context, Method
-from gmbm_utils.methods.registry import register_method
 from gmbm_utils.models.classifier import Classifier
 from gmbm_utils.models.feed import Batch
 

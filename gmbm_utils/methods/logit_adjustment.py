@@ -2,10 +2,10 @@
 
 from torch import Tensor, nn
 
+from gmbm_utils.framework.base import Context, Method
+from gmbm_utils.framework.priors import log_prior
+from gmbm_utils.framework.registry import register_method
 from gmbm_utils.losses import adjusted_cross_entropy
-from gmbm_utils.methods.base import Context, Method
-from gmbm_utils.methods.priors import log_prior
-from gmbm_utils.methods.registry import register_method
 from gmbm_utils.models.feed import Batch
 
 

@@ -7,13 +7,13 @@ import torch
 from torch import Tensor, nn
 
 from gmbm_utils.core.settings import Option
+from gmbm_utils.framework.base import Context, Method
+from gmbm_utils.framework.pipelines import Setup
+from gmbm_utils.framework.priors import single_shortcut_prior
+from gmbm_utils.framework.registry import register_method
+from gmbm_utils.framework.spec import RunSpec
 from gmbm_utils.losses import adjusted_cross_entropy, swap_some, swap_statistics
-from gmbm_utils.methods.base import Context, Method
 from gmbm_utils.methods.logit_adjustment import LogitAdjustment
-from gmbm_utils.methods.pipelines import Setup
-from gmbm_utils.methods.priors import single_shortcut_prior
-from gmbm_utils.methods.registry import register_method
-from gmbm_utils.methods.spec import RunSpec
 from gmbm_utils.models.feed import Batch
 
 __all__ = ["GMBMPlus", "single_shortcut_prior", "swap_statistics"]

@@ -9,12 +9,12 @@ from torch import Tensor, nn
 
 from gmbm_utils.core.dataset import Split
 from gmbm_utils.core.settings import DINOV2, Option
+from gmbm_utils.framework.base import Method
+from gmbm_utils.framework.pipelines import Setup
+from gmbm_utils.framework.priors import sampler_weights, single_shortcut_prior
+from gmbm_utils.framework.registry import register_method
+from gmbm_utils.framework.spec import RunSpec
 from gmbm_utils.losses import adjusted_cross_entropy, generalised_cross_entropy, swap_some
-from gmbm_utils.methods.base import Method
-from gmbm_utils.methods.pipelines import Setup
-from gmbm_utils.methods.priors import sampler_weights, single_shortcut_prior
-from gmbm_utils.methods.registry import register_method
-from gmbm_utils.methods.spec import RunSpec
 from gmbm_utils.methods.unlabelled_head import UnlabelledHead
 from gmbm_utils.models.feed import Batch, Feed
 

@@ -7,8 +7,8 @@ from torch import Tensor
 
 from gmbm_utils.core.dataset import cross_counts
 from gmbm_utils.core.settings import DINOV2
-from gmbm_utils.methods.base import Solved
-from gmbm_utils.methods.heads import (
+from gmbm_utils.framework.base import Solved
+from gmbm_utils.framework.heads import (
     Objective,
     held_out_logits,
     linear_classifier,
@@ -16,7 +16,7 @@ from gmbm_utils.methods.heads import (
     solve_heads,
     standardised,
 )
-from gmbm_utils.methods.registry import register_method
+from gmbm_utils.framework.registry import register_method
 from gmbm_utils.models.feed import Feed
 
 _CLUSTERS_PER_CLASS = (4, 8, 16)

@@ -7,12 +7,12 @@ from torch import Tensor, nn
 
 from gmbm_utils.core.dataset import group_ids
 from gmbm_utils.core.settings import Option
+from gmbm_utils.framework.base import Context, Method
+from gmbm_utils.framework.pipelines import Setup
+from gmbm_utils.framework.registry import register_method
+from gmbm_utils.framework.spec import RunSpec
 from gmbm_utils.losses import flip_probability
-from gmbm_utils.methods.base import Context, Method
 from gmbm_utils.methods.group_dro import GroupDRO
-from gmbm_utils.methods.pipelines import Setup
-from gmbm_utils.methods.registry import register_method
-from gmbm_utils.methods.spec import RunSpec
 from gmbm_utils.models.classifier import Classifier, Readout
 from gmbm_utils.models.feed import Batch, Feed
 

@@ -22,9 +22,9 @@ from gmbm_utils.core.dataset import Dataset
 from gmbm_utils.core.settings import DataSpec
 from gmbm_utils.core.workspace import Workspace
 from gmbm_utils.datasets import load_dataset
+from gmbm_utils.framework.priors import sampler_weights
+from gmbm_utils.framework.spec import RunSpec
 from gmbm_utils.methods import gsft
-from gmbm_utils.methods.priors import sampler_weights
-from gmbm_utils.methods.spec import RunSpec
 from gmbm_utils.models import WIDTH, Classifier, devices
 from gmbm_utils.models.devices import to_device
 from gmbm_utils.paper import plan

@@ -7,9 +7,9 @@ from functools import cache
 from gmbm_utils.core.settings import DataSpec, Network, Option
 from gmbm_utils.core.view import View
 from gmbm_utils.datasets import benchmark
+from gmbm_utils.framework.pipelines import Setup
+from gmbm_utils.framework.spec import RunSpec
 from gmbm_utils.methods import METHODS
-from gmbm_utils.methods.pipelines import Setup
-from gmbm_utils.methods.spec import RunSpec
 from gmbm_utils.paper import variants
 from gmbm_utils.paper.profiles import PROFILES, Profile
 from gmbm_utils.paper.results import Key

@@ -8,7 +8,7 @@ import pandas as pd
 
 from gmbm_utils.core.files import write_text
 from gmbm_utils.core.workspace import Workspace
-from gmbm_utils.methods.spec import RunSpec
+from gmbm_utils.framework.spec import RunSpec
 from gmbm_utils.paper import plan
 from gmbm_utils.paper.profiles import Profile
 from gmbm_utils.paper.results import read_stored_csv

@@ -14,8 +14,8 @@ from gmbm_utils.core.machine import cores
 from gmbm_utils.core.settings import Network, Option, check_choice, check_whole
 from gmbm_utils.core.workspace import Workspace
 from gmbm_utils.datasets import benchmark, load_dataset
-from gmbm_utils.methods.pipelines import Setup
-from gmbm_utils.methods.spec import RunSpec
+from gmbm_utils.framework.pipelines import Setup
+from gmbm_utils.framework.spec import RunSpec
 from gmbm_utils.models import devices
 from gmbm_utils.paper import latent, plan, search, shift, variants
 from gmbm_utils.paper.entries import measure

@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 from gmbm_utils.core.errors import InputError
 from gmbm_utils.core.settings import Option, check_choice
 from gmbm_utils.core.view import View
-from gmbm_utils.methods import registry
-from gmbm_utils.methods.pipelines import Setup
-from gmbm_utils.methods.spec import RunSpec
+from gmbm_utils.framework import registry
+from gmbm_utils.framework.pipelines import Setup
+from gmbm_utils.framework.spec import RunSpec
 
 
 @dataclass(frozen=True)

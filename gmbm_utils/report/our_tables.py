@@ -6,7 +6,7 @@ import pandas as pd
 
 from gmbm_utils.core.table import Table
 from gmbm_utils.datasets import BENCHMARKS
-from gmbm_utils.methods.pipelines import PLUS_EPOCH_FACTOR
+from gmbm_utils.framework.pipelines import PLUS_EPOCH_FACTOR
 from gmbm_utils.paper import plan, variants
 from gmbm_utils.paper.plan import HARDEST_Q, HEADLINE
 from gmbm_utils.paper.results import Results

@@ -11,8 +11,8 @@ from matplotlib.colors import LogNorm
 from gmbm_utils.core.dataset import Dataset, Split, cross_counts, group_ids
 from gmbm_utils.core.images import read_image
 from gmbm_utils.metrics import conditional_entropy
-from gmbm_utils.own_data.discovery import Discovery
-from gmbm_utils.own_data.shortcut_report import SIDES
+from gmbm_utils.own_data.commands.discovering import Discovery
+from gmbm_utils.own_data.pages.shortcut_report import SIDES
 from gmbm_utils.report.style import Plot, label, panels
 
 

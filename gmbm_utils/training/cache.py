@@ -6,7 +6,7 @@ from gmbm_utils.core.dataset import Dataset
 from gmbm_utils.core.errors import TrainingError
 from gmbm_utils.core.files import lock
 from gmbm_utils.core.workspace import Workspace
-from gmbm_utils.methods.spec import RunSpec
+from gmbm_utils.framework.spec import RunSpec
 from gmbm_utils.models import devices
 from gmbm_utils.training.keys import code_digest, run_key
 from gmbm_utils.training.loop import OnEpoch, Trainer

@@ -1,7 +1,7 @@
 """Rough training times, for "time left" and for asking before a long run. Never a result."""
 
+from gmbm_utils.framework.spec import RunSpec
 from gmbm_utils.methods import METHODS
-from gmbm_utils.methods.spec import RunSpec
 
 # Seconds per thousand images of an ERM step on one 2 GHz core: at 28 pixels for the digit
 # networks, and for each tuned stage of a ResNet-18 at 128 pixels.

@@ -3,8 +3,8 @@
 from gmbm_utils.core.code import code_behind
 from gmbm_utils.core.files import digest
 from gmbm_utils.core.settings import GIVEN_EMBEDDINGS, Network
+from gmbm_utils.framework.spec import RunSpec
 from gmbm_utils.methods import METHODS
-from gmbm_utils.methods.spec import RunSpec
 from gmbm_utils.models import backbones
 from gmbm_utils.models.weights import weights_digest
 from gmbm_utils.training.loop import Trainer

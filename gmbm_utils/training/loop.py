@@ -17,10 +17,10 @@ from torch.optim import lr_scheduler
 from gmbm_utils.core.dataset import Dataset
 from gmbm_utils.core.errors import InputError, TrainingError
 from gmbm_utils.core.settings import Recipe
+from gmbm_utils.framework.base import Solved
+from gmbm_utils.framework.completion import completed
+from gmbm_utils.framework.spec import RunSpec
 from gmbm_utils.methods import METHODS, Context, Method
-from gmbm_utils.methods.base import Solved
-from gmbm_utils.methods.completion import completed
-from gmbm_utils.methods.spec import RunSpec
 from gmbm_utils.models import devices
 from gmbm_utils.models.feed import Feed
 from gmbm_utils.training import checkpoints

@@ -20,8 +20,8 @@ from gmbm_utils.core.machine import cores
 from gmbm_utils.core.settings import DataSpec
 from gmbm_utils.core.workspace import Workspace
 from gmbm_utils.datasets import BENCHMARKS, Benchmark, benchmark, load_dataset
+from gmbm_utils.framework.spec import RunSpec
 from gmbm_utils.methods import METHODS
-from gmbm_utils.methods.spec import RunSpec
 from gmbm_utils.models import backbones, devices
 from gmbm_utils.training import costs
 from gmbm_utils.training.cache import find, train_stage

@@ -14,7 +14,7 @@ from torch import Tensor
 from gmbm_utils.core.dataset import Schema
 from gmbm_utils.core.errors import InputError
 from gmbm_utils.core.files import atomic, digest, file_digest, write_bytes, write_json
-from gmbm_utils.methods.spec import RunSpec
+from gmbm_utils.framework.spec import RunSpec
 from gmbm_utils.models import Classifier, Readout
 
 FORMAT_VERSION = 2

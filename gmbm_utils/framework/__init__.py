@@ -1,0 +1,1 @@
+"""What every method stands on: its base class, the registry, run specifications and heads."""

@@ -1,0 +1,144 @@
+"""What every method is: a module that turns a batch into named losses."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from gmbm_utils.core.dataset import Dataset
+from gmbm_utils.core.errors import InputError
+from gmbm_utils.core.settings import Option
+from gmbm_utils.framework.pipelines import Setup
+from gmbm_utils.framework.priors import sampler_weights
+from gmbm_utils.framework.spec import RunSpec
+from gmbm_utils.losses import cosines, masked_mean, same
+from gmbm_utils.models.classifier import BiasEncoders, Classifier, Readout
+from gmbm_utils.models.feed import Batch, Feed
+
+__all__ = ["Context", "Method", "Solved", "cosines", "masked_mean", "same"]
+
+
+@dataclass(frozen=True)
+class Context:
+    spec: RunSpec
+    dataset: Dataset
+    parent_weights: dict[str, Tensor] | None = None
+    parent_key: str = ""
+    # Trains another method on some rows of the same images, in memory, through the same loop.
+    fit: Callable[[RunSpec, Dataset], "Method"] | None = None
+
+
+class Method(nn.Module):
+    """Plain cross-entropy, and the base of every method.
+
+    `forward` returns "loss", which is minimised, beside any other scalars to record per epoch.
+    """
+
+    @dataclass(frozen=True)
+    class Options:
+        """Typed settings with their defaults. They are part of a run's key."""
+
+        def __getitem__(self, name: str) -> Any:
+            return vars(self)[name]
+
+        def get(self, name: str, default: Any = None) -> Any:
+            return vars(self).get(name, default)
+
+    name: ClassVar[str]  # these three are set by `register_method`
+    title: ClassVar[str]
+    offered: ClassVar[bool]
+    grid: ClassVar[tuple[float, ...]] = ()  # the values of `weight` that a search tries
+    pretrained_defaults: ClassVar[dict[str, Option]] = {}  # where a pretrained network needs others
+    former_defaults: ClassVar[dict[str, Option]] = {}  # for runs stored before an option existed
+    default_backbone: ClassVar[str | None] = None  # on photographs, if not the usual one
+    relative_cost: ClassVar[float] = 1.3  # beside ERM's; only for guessing the time left
+    reads_biases: ClassVar[bool] = True  # if not, it is never shown them
+    reads_validation: ClassVar[bool] = False  # if not, `fit` gives it no validation rows
+    splits_over_processes: ClassVar[bool] = True  # a batch's loss is the mean of its shares' losses
+    unit_features = False  # whether the head reads h / |h|
+
+    @classmethod
+    def stages(cls, setup: Setup, **options: Option) -> RunSpec:
+        """The last stage of training, which names those before it as its parents."""
+        if setup.base.network.pretrained:
+            options = cls.pretrained_defaults | options
+        return setup.base.using(cls.name, None, **options)
+
+    def __init__(self, context: Context) -> None:
+        super().__init__()
+        self.context = context
+        self.options = self.Options(**context.spec.options)
+        self.classes = len(context.dataset.schema.classes)
+        self.classifier = Classifier(context.spec.network, self.classes, readout=self.readout())
+        self.encoders: BiasEncoders | None = None
+        self.findings: dict[str, Any] = {"notes": []}  # stored with the run, and shown by `fit`
+        self._frozen: list[nn.Module] = []
+
+    def readout(self) -> Readout:
+        return Readout(self.unit_features)
+
+    def prepare(self, feed: Feed) -> None:
+        """Look at the training images before the first step. It runs again on resuming."""
+
+    def forward(self, batch: Batch) -> dict[str, Tensor]:
+        features = self.classifier.backbone(batch.inputs)
+        loss = F.cross_entropy(self.logits(features), batch.labels)
+        return {"loss": loss, "norm": features.detach().float().norm(dim=1).mean()}
+
+    def sampling_weights(self) -> np.ndarray | None:
+        """Each training image's weight in a draw with replacement. None means a plain shuffle."""
+        train = self.context.dataset.train
+        if not self.context.spec.recipe.sampler or not train.biases.size:
+            return None
+        return sampler_weights(train, self.classes)[np.arange(len(train)), train.labels]
+
+    def draw(self, feed: Feed, index: Tensor) -> Batch:
+        return feed.batch(index, self.context.spec.recipe.augment)
+
+    def logits(self, features: Tensor) -> Tensor:
+        """The prediction from a backbone feature alone."""
+        return self.classifier.logits(features)
+
+    def train(self, mode: bool = True) -> "Method":
+        super().train(mode)
+        for module in self._frozen:
+            module.eval()
+        return self
+
+    def freeze(self, module: nn.Module) -> None:
+        """Stop gradients, dropout and batch-norm updates in `module`."""
+        self._frozen.append(module.requires_grad_(False))
+
+    def new_encoders(self) -> BiasEncoders:
+        return BiasEncoders(self.context.spec.network, len(self.context.dataset.schema.attributes))
+
+    def inherit(self, name: str, module: nn.Module) -> None:
+        """Load the parent run's submodule `name` into `module`."""
+        weights = (self.context.parent_weights or {}).items()
+        state = {k.removeprefix(f"{name}."): v for k, v in weights if k.startswith(f"{name}.")}
+        if not state:
+            raise InputError(f"{self.context.spec.method} needs a parent run that trained {name}.")
+        module.load_state_dict(state)
+
+    def inherited_encoders(self) -> BiasEncoders:
+        encoders = self.new_encoders()
+        self.inherit("encoders", encoders)
+        self.freeze(encoders)
+        return encoders
+
+
+class Solved(Method):
+    """A method that is fitted in one go, with no steps."""
+
+    uses: ClassVar[tuple[type[Method], ...]] = ()  # what it may `fit`, whose code is in its key
+
+    def solve(self, feed: Feed) -> float:
+        """Set `self.classifier`, and return the training loss."""
+        raise NotImplementedError
+
+    def fit(self, spec: RunSpec, dataset: Dataset) -> Method:
+        assert self.context.fit is not None
+        return self.context.fit(spec, dataset)

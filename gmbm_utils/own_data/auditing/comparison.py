@@ -1,0 +1,83 @@
+"""Is the new model better? Paired changes on the same rows, overall and group by group."""
+
+import math
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gmbm_utils.own_data.auditing import uncertainty
+from gmbm_utils.own_data.auditing.model_scores import ModelScores
+from gmbm_utils.own_data.auditing.uncertainty import Groups
+
+MOST_GROUPS_LISTED = 1000
+
+
+def _changes(
+    old: ModelScores, new: ModelScores, rows: np.ndarray, groups: Groups
+) -> list[dict[str, Any]]:
+    """For each group: accuracy and any of the rates, as {change, low, high}."""
+    before, after = old.correct[rows], new.correct[rows]
+    found = {"accuracy": uncertainty.paired_change(before, after, groups)}
+    if new.positive is not None:
+        truth = new.outcomes.labels[rows] == new.positive
+        before, after = (
+            (model.outcomes.predictions[rows] == new.positive) == truth for model in (old, new)
+        )
+        for name, among in (("sensitivity", truth), ("specificity", ~truth)):
+            found[name] = uncertainty.paired_change(before[among], after[among], groups.take(among))
+        if old.ranks is not None and new.ranks is not None:
+            found["auroc"] = uncertainty.auroc_change(
+                truth, old.ranks[rows], new.ranks[rows], groups
+            )
+    records = [
+        frame.rename(columns={"value": "change"}).to_dict("records") for frame in found.values()
+    ]
+    return [dict(zip(found, each, strict=True)) for each in zip(*records, strict=True)]
+
+
+def group_changes(old: ModelScores, new: ModelScores) -> pd.DataFrame:
+    """The groups of `views` with their change in accuracy, the largest fall first."""
+    parts = []
+    for view in new.views:
+        known, groups = new.grouping(view)
+        change = uncertainty.paired_change(old.correct[known], new.correct[known], groups)
+        parts.append(
+            new.cells(view).assign(
+                before=old.cells(view)["accuracy"],
+                change=change["value"],
+                low=change["low"],
+                high=change["high"],
+            )
+        )
+    return pd.concat(parts).sort_values(["too_small", "change"], ignore_index=True)
+
+
+def compare(old: ModelScores, new: ModelScores) -> dict[str, Any]:
+    """One entry of the JSON report's `comparisons`."""
+    (overall,) = _changes(old, new, np.arange(len(new.correct)), new.everyone)
+    known, groups = new.grouping(new.joint)
+    change = half = math.nan
+    if known.any():
+        gains = new.correct[known].astype(np.int8) - old.correct[known]
+        change, half = uncertainty.mean_of_groups(gains, groups)
+    listed = [
+        new.named(cell)
+        | {
+            name: cell[name]
+            for name in ("before", "accuracy", "change", "low", "high", "too_small")
+        }
+        for cell in group_changes(old, new).head(MOST_GROUPS_LISTED).to_dict("records")
+    ]
+    schema = new.schema
+    return overall | {
+        "group_mean": {"change": change, "low": change - half, "high": change + half},
+        "groups": listed,
+        "worse": [group for group in listed if group["change"] < 0 and not group["too_small"]],
+        "attributes": {
+            attribute: dict(
+                zip(schema.values[j], _changes(old, new, *new.by_value(j)), strict=True)
+            )
+            for j, attribute in enumerate(schema.attributes)
+        },
+    }

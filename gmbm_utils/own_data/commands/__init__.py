@@ -1,0 +1,1 @@
+"""What users call. Each reads its input, runs the layers below and writes its output."""

@@ -1,0 +1,52 @@
+"""`embed`."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+from torch import nn
+
+from gmbm_utils.core.console import show_progress
+from gmbm_utils.core.dataset import Files
+from gmbm_utils.core.errors import InputError
+from gmbm_utils.core.images import unreadable
+from gmbm_utils.core.settings import DINOV2, RESNETS
+from gmbm_utils.core.workspace import Workspace
+from gmbm_utils.models import backbones, devices
+from gmbm_utils.models.embeddings import embed_files
+from gmbm_utils.own_data.inputs.features import image_size, named_network
+from gmbm_utils.own_data.inputs.image_paths import images_among
+from gmbm_utils.own_data.inputs.survey import survey
+
+
+def embed(
+    images: str | Path | Iterable[str | Path],
+    backbone: str | nn.Module = DINOV2,
+    *,
+    size: int | None = None,
+    weights: str = "",
+) -> np.ndarray:
+    """One float32 vector for each image file, in order; a folder stands for its images, sorted.
+
+    Vectors are cached by image and backbone, and `fit` and `discover` share them.
+    """
+    show_progress()
+    network = named_network(
+        f"timm/{backbone}.a1_in1k" if backbone in RESNETS else backbone, weights
+    )
+    if not network.embeds:
+        raise InputError(f"{backbone} is not pretrained. Use {DINOV2}, timm/NAME or a module.")
+    size = image_size(network, size)
+    paths, _ = images_among([images] if isinstance(images, str | Path) else images)
+    cache = Workspace.locate().cache
+    seen = survey(paths, cache)
+    if seen.faults:
+        raise unreadable(seen.faults, len(paths))
+    vectors = np.empty((len(paths), backbones.describe(network.name).width), np.float32)
+    done = 0
+    for chunk in embed_files(
+        Files(paths, size, seen.window()), network, cache, devices.pick_device()
+    ):
+        vectors[done : done + len(chunk)] = chunk
+        done += len(chunk)
+    return vectors

@@ -1,0 +1,151 @@
+"""Candidate shortcuts: two-sided splits of the embeddings that go with the class.
+
+A shortcut varies within a class, and the class itself does not. So directions are first found by
+ICA with each class's mean removed. Each is then turned until the images fall most clearly into two
+sides along it.
+"""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from scipy.special import chdtrc, expit, logit
+
+from gmbm_utils.core.dataset import cross_counts
+from gmbm_utils.framework.heads import principal_axes, standardised
+
+MOST_CANDIDATES = 8
+_COMPONENTS = 48
+_SHARPENED_IN = 192  # principal components
+_TURNS = 15
+_ROWS_PER_COMPONENT = 6
+_MOST_ICA_ROWS = 20_000
+_LEAST_SEPARATION = 4.0  # deviations between the sides; one cloud cut in two gives about 3.3
+_CLEAR = 8.0  # more separation than this makes a candidate no better
+_LEAST_DIFFERENCE = 0.15  # between a class's share of a side and the other classes'
+_FEWEST_CONFLICTS = 5  # a split that no class straddles is only the classes
+_CHANCE = 0.001  # of reporting anything when the labels are random
+_MOST_OVERLAP = 0.45  # with an earlier candidate, as a correlation within the classes
+
+
+@dataclass(frozen=True)
+class Candidate:
+    position: np.ndarray  # each image's distance from the boundary, in deviations
+    separation: float
+    difference: float
+
+    @property
+    def sides(self) -> np.ndarray:
+        return (self.position > 0).astype(np.int64)
+
+
+def candidates(views: Sequence[torch.Tensor], labels: np.ndarray, seed: int = 0) -> list[Candidate]:
+    """The splits of any view that are clear, go with the class and differ, best first."""
+    splits = [split for vectors in views for split in _splits(vectors, labels, seed)]
+    found = []
+    for position, separation in splits:
+        counts = cross_counts(labels, position > 0, (labels.max() + 1, 2))
+        if separation < _LEAST_SEPARATION or counts.min(1).sum() < _FEWEST_CONFLICTS:
+            continue
+        difference = _difference(counts)
+        if difference >= _LEAST_DIFFERENCE and _p_value(counts) < _CHANCE / len(splits):
+            found.append(Candidate(position, separation, difference))
+    kept: list[Candidate] = []
+    for candidate in sorted(found, key=lambda c: -(min(c.separation, _CLEAR) - 3) * c.difference):
+        if all(_overlap(candidate, other, labels) < _MOST_OVERLAP for other in kept):
+            kept.append(candidate)
+    return kept[:MOST_CANDIDATES]
+
+
+def _splits(vectors: torch.Tensor, labels: np.ndarray, seed: int) -> list[tuple[np.ndarray, float]]:
+    scaled = standardised(vectors)[0].numpy()
+    whitened = scaled @ _whitening(scaled, _SHARPENED_IN)
+    independent = _independent_components(scaled, labels, seed)
+    if not independent.size:
+        return []
+    # With few images ICA is unsteady, and a plain shortcut lies along a leading axis anyway.
+    starts = _two_sides(np.column_stack([independent, whitened[:, :MOST_CANDIDATES]]))[0] > 0
+    positions, separations = _sharpened(whitened, starts.astype(np.float32))
+    return list(zip(positions.T, separations.tolist(), strict=True))
+
+
+def _sharpened(whitened: np.ndarray, upper: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """EM for two Gaussians with one covariance, from each column of `upper` at once."""
+    lengths = np.square(whitened).sum(1, keepdims=True)
+    for _ in range(_TURNS):
+        centred = upper - upper.mean(0)
+        # Without its own part in the direction, an image cannot hold itself on a side.
+        projections = whitened @ (whitened.T @ centred) - lengths * centred
+        positions, separations = _two_sides(projections, upper, steps=3)
+        upper = expit(positions * separations)
+    return positions, separations
+
+
+def _whitening(centred: np.ndarray, most: int) -> np.ndarray:
+    """[d, r]: onto the leading principal axes, in deviations. Few rows allow few axes."""
+    variances, axes = (x.numpy() for x in principal_axes(torch.from_numpy(centred)))
+    rank = int((variances > 1e-4 * variances[0] + 1e-9).sum())
+    count = min(most, rank, len(centred) // _ROWS_PER_COMPONENT)
+    return axes[:, :count] / np.sqrt(variances[:count])
+
+
+def _within_classes(values: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    sums = np.zeros((labels.max() + 1, values.shape[1]))
+    np.add.at(sums, labels, values)
+    return values - (sums / np.bincount(labels).clip(min=1)[:, None]).astype(values.dtype)[labels]
+
+
+def _independent_components(scaled: np.ndarray, labels: np.ndarray, seed: int) -> np.ndarray:
+    """[n, components]: the embeddings, class means and all, along each independent component."""
+    from sklearn.decomposition import FastICA
+    from sklearn.exceptions import ConvergenceWarning
+
+    sample = np.random.default_rng(seed).permutation(len(labels))[:_MOST_ICA_ROWS]
+    residuals = _within_classes(scaled[sample], labels[sample])
+    whitening = _whitening(residuals, _COMPONENTS)
+    if not whitening.size:
+        return scaled[:, :0]
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)  # Gaussian directions never settle
+        ica = FastICA(whiten=False, random_state=seed % 2**32).fit(residuals @ whitening)
+    return scaled @ (whitening @ ica.components_.T)
+
+
+def _two_sides(
+    values: np.ndarray, upper: np.ndarray | None = None, steps: int = 30
+) -> tuple[np.ndarray, np.ndarray]:
+    """Fit two Gaussians of one variance to each column: the positions, and the separations."""
+    values = (values - values.mean(0)) / values.std(0).clip(min=1e-9)
+    weights = (values > 0).astype(values.dtype) if upper is None else upper
+    for _ in range(steps):
+        share = weights.mean(0).clip(1e-4, 1 - 1e-4)
+        high = (weights * values).mean(0) / share
+        low = -share * high / (1 - share)
+        deviation = np.sqrt((1 - share * high**2 - (1 - share) * low**2).clip(min=1e-4))
+        separations = ((high - low) / deviation).clip(min=1e-3)
+        positions = (values - (high + low) / 2) / deviation + logit(share) / separations
+        weights = expit(positions * separations)
+    return positions, separations
+
+
+def _difference(counts: np.ndarray) -> float:
+    """The most by which one class's share of a side differs from that of all the others."""
+    own, others = counts + 1, counts.sum(0) - counts + 1
+    gaps = own[:, 1] / own.sum(1) - others[:, 1] / others.sum(1)
+    return float(np.abs(gaps[counts.sum(1) >= 5]).max(initial=0))
+
+
+def _p_value(counts: np.ndarray) -> float:
+    """Of the G-test of independence, which small cells mislead less than they do chi-square."""
+    expected = counts.sum(1, keepdims=True) * counts.sum(0) / counts.sum()
+    seen = counts > 0
+    statistic = 2 * (counts[seen] * np.log(counts[seen] / expected[seen])).sum()
+    return float(chdtrc(len(counts) - 1, statistic))
+
+
+def _overlap(one: Candidate, other: Candidate, labels: np.ndarray) -> float:
+    both = _within_classes(np.column_stack([one.sides, other.sides]).astype(float), labels)
+    norms = np.linalg.norm(both, axis=0).prod()
+    return float(abs(both[:, 0] @ both[:, 1]) / norms)

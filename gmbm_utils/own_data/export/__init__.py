@@ -1,0 +1,1 @@
+"""The folders that we write, and the model inside one."""

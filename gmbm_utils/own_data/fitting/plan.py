@@ -1,0 +1,83 @@
+"""What `fit` trains: the network, the recipe, and the baselines that go beside the method."""
+
+import math
+from dataclasses import dataclass, replace
+
+from gmbm_utils.core.errors import InputError
+from gmbm_utils.core.settings import ALL_STAGES, DataSpec, Network, Recipe, check_choice
+from gmbm_utils.framework.base import Solved
+from gmbm_utils.framework.pipelines import Setup
+from gmbm_utils.framework.spec import RunSpec
+from gmbm_utils.methods import METHODS
+
+_ALWAYS_COMPARED = ("auto", "unlabelled")
+
+
+@dataclass(frozen=True)
+class Plan:
+    """None stands for a default."""
+
+    method: str
+    network: Network
+    size: int
+    epochs: int | None = None
+    learning_rate: float | None = None
+    augment: str | None = None
+    encoders: str | None = None
+    penalty_weight: float | None = None
+    compare: bool = False
+
+    def __post_init__(self) -> None:
+        if self.encoders is not None:
+            check_choice("encoders", self.encoders, ("joint", "frozen"))
+        if self.penalty_weight is not None and not 0 <= self.penalty_weight < math.inf:
+            raise InputError(
+                f"--penalty-weight must be a number of at least 0, not {self.penalty_weight}."
+            )
+        if self.learning_rate is not None and not 0 < self.learning_rate < math.inf:
+            raise InputError(f"--learning-rate must be a number above 0, not {self.learning_rate}.")
+        self.specs(images=1000, seed=0)  # refuse bad options before the images are read
+
+    def specs(self, images: int, seed: int) -> dict[str, RunSpec]:
+        """The baselines, then the method."""
+        data = DataSpec("own", size=self.size)
+        recipe = self._recipe(images)
+        setup = Setup(RunSpec(data, "erm", self.network, recipe, seed), min(3, recipe.epochs))
+        setup = setup.for_own_images()
+        if self.encoders is not None:
+            setup = replace(setup, encoder_training=self.encoders)
+        if self.penalty_weight is not None:
+            setup = replace(setup, penalty_weight=float(self.penalty_weight))
+        spec = setup.build(self.method)
+        if not (self.compare or self.method in _ALWAYS_COMPARED) or self.method == "erm":
+            return {self.method: spec}
+        baselines = {"erm": setup.with_recipe(sampler=False).build("erm")}
+        if self.network.reads_vectors and issubclass(METHODS[spec.method], Solved):
+            baselines["erm"] = setup.build("auto", candidates="erm")  # a linear head, as theirs is
+        elif recipe.sampler:
+            baselines["erm-sampler"] = setup.build("erm-sampler")
+        return baselines | {self.method: spec}
+
+    def _recipe(self, images: int) -> Recipe:
+        """The benchmarks' recipe, with more epochs for a small table, to give it enough steps."""
+        network, kind = self.network, METHODS[self.method]
+        batch_size = 128 if images >= 4000 else 64
+        if not network.pretrained:
+            steps, rate, augment = 2000, Recipe().learning_rate, "warp"
+        else:
+            steps = 300
+            rate = 1e-4 if network.tuned_stages == ALL_STAGES else 1e-3
+            augment = "none" if network.embeds else "mirror"
+        augment = augment if self.augment is None else self.augment
+        if network.has_frozen_trunk:
+            choices = ("none",) if network.embeds else ("mirror", "none")
+            check_choice("With a frozen trunk, --augment", augment, choices)
+        epochs = min(max(6, math.ceil(steps * batch_size / images)), 100)
+        return Recipe(
+            epochs if self.epochs is None else self.epochs,
+            self.learning_rate or rate,
+            batch_size=batch_size,
+            sampler=self.method != "erm" and kind.reads_biases and not issubclass(kind, Solved),
+            augment=augment,
+            threads=0 if network.tuned_stages else 1,  # small networks gain little from more
+        )

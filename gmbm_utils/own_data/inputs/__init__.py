@@ -1,0 +1,1 @@
+"""From users' tables and folders to checked rows, codes and splits."""
