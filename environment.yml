@@ -6,7 +6,7 @@ channels:
 dependencies:
   - python>=3.11
   - charset-normalizer>=3.4
-  - filelock>=3.13
+  - filelock>=3.25
   - huggingface_hub>=0.25
   - jinja2>=3.1
   - loky>=3.5
@@ -36,6 +36,7 @@ dependencies:
   - pytest>=8
   - pytest-xdist>=3.6
   - ruff>=0.9
+  - transformers>=4.45
   - pip
   - pip:
       - fairlearn>=0.11

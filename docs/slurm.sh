@@ -2,11 +2,11 @@
 # Train a profile as a Slurm job array, then draw one set of tables:
 #
 #   export GMBM_HOME=/shared/gmbm GMBM_DATA=/shared/datasets PROFILE=paper
-#   shards=$(sbatch --parsable --array=0-7 docs/slurm.sh)
+#   shards=$(sbatch --parsable --gpus=1 --array=0-7 docs/slurm.sh)
 #   sbatch --dependency=afterok:$shards docs/slurm.sh
 #
+# The last job only draws, so it asks for no GPU.
 # A job that was cut off resumes when it is sent again. Arguments go to `gmbm reproduce`.
-#SBATCH --gpus=1
 #SBATCH --cpus-per-task=8
 #SBATCH --mem=32G
 #SBATCH --time=24:00:00

@@ -1,4 +1,7 @@
-"""Multi-attribute bias mitigation (GMBM), and the metrics that judge it."""
+"""Multi-attribute bias mitigation (GMBM), and the metrics that judge it.
+
+`__all__` is what is offered, and docs/api.md describes it. Every other name is private.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -6,38 +9,61 @@ from typing import TYPE_CHECKING, Any
 from gmbm_utils import _moved
 
 if TYPE_CHECKING:
+    from gmbm_utils import losses
     from gmbm_utils.core.dataset import Dataset
+    from gmbm_utils.core.errors import InputError, TrainingError
+    from gmbm_utils.core.table import Table
     from gmbm_utils.datasets import register_dataset
     from gmbm_utils.methods import Method, register_method
+    from gmbm_utils.metrics import maba, sba
     from gmbm_utils.models import Preprocessing, register_backbone
+    from gmbm_utils.models.feed import Batch
     from gmbm_utils.own_data.commands.auditing import audit
-    from gmbm_utils.own_data.commands.discovering import discover
+    from gmbm_utils.own_data.commands.discovering import Discovery, discover
     from gmbm_utils.own_data.commands.embedding import embed
-    from gmbm_utils.own_data.commands.fitting import fit
+    from gmbm_utils.own_data.commands.fitting import Fitted, fit
     from gmbm_utils.own_data.commands.predicting import predict
+    from gmbm_utils.own_data.pages.audit_report import Audit
+    from gmbm_utils.paper.results import Results
     from gmbm_utils.paper.study import Study
+    from gmbm_utils.report.our_tables import comparison
+    from gmbm_utils.training.runs import Run
 
-__all__ = [
-    "Dataset", "Method", "Preprocessing", "Study", "audit", "discover", "embed", "fit", "predict",
-    "register_backbone", "register_dataset", "register_method",
-]  # fmt: skip
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 # Imported on first use, so that an audit never pays for PyTorch.
 _HOMES = {
+    "Audit": "own_data.pages.audit_report",
+    "Batch": "models.feed",
     "Dataset": "core.dataset",
+    "Discovery": "own_data.commands.discovering",
+    "Fitted": "own_data.commands.fitting",
+    "InputError": "core.errors",
     "Method": "methods",
     "Preprocessing": "models",
+    "Results": "paper.results",
+    "Run": "training.runs",
     "Study": "paper.study",
+    "Table": "core.table",
+    "TrainingError": "core.errors",
     "audit": "own_data.commands.auditing",
+    "comparison": "report.our_tables",
     "discover": "own_data.commands.discovering",
     "embed": "own_data.commands.embedding",
     "fit": "own_data.commands.fitting",
+    "maba": "metrics",
     "predict": "own_data.commands.predicting",
     "register_backbone": "models",
     "register_dataset": "datasets",
     "register_method": "methods",
+    "sba": "metrics",
 }
+__all__ = [
+    "Audit", "Batch", "Dataset", "Discovery", "Fitted", "InputError", "Method", "Preprocessing",
+    "Results", "Run", "Study", "Table", "TrainingError", "audit", "comparison", "discover", "embed",
+    "fit", "losses", "maba", "predict", "register_backbone", "register_dataset", "register_method",
+    "sba",
+]  # fmt: skip
 
 _moved.install()
 

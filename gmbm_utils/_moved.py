@@ -20,10 +20,9 @@ _CARRIED = {
     ("own_data.", "own_data.auditing"): "comparison model_scores uncertainty",
     ("own_data.", "own_data.commands"): "cache_folder examples notebooks predicting",
     ("own_data.", "own_data.discovery"): "shortcuts",
-    ("own_data.", "own_data.export"): "model_folder output_folder",
-    ("own_data.", "own_data.inputs"): "blanks categories image_paths image_table joining reader "
-    "splitting survey table_files",
-    ("own_data.", "own_data.pages"): "audit_report audit_tables audit_words fit_report run_audit "
+    ("own_data.", "own_data.inputs"): "blanks categories joining reader splitting survey "
+    "table_files",
+    ("own_data.", "own_data.pages"): "audit_report audit_tables fit_report run_audit "
     "shortcut_report",
 }
 # A module that was split lists its parts. Those without PyTorch come first, and are tried first.
@@ -46,6 +45,13 @@ MOVED = {
     "measures": ["paper.entries", "own_data.run_audit"],
     "model_folder": ["own_data.model_folder", "own_data.predicting"],
     "own_data.embedding": ["own_data.commands.embedding", "own_data.inputs.features"],
+    "own_data.image_paths": ["own_data.inputs.image_paths", "own_data.inputs.folder_layout"],
+    "own_data.image_table": ["own_data.inputs.image_table", "own_data.inputs.image_dataset"],
+    "own_data.output_folder": ["own_data.export.output_folder", "own_data.export.ownership"],
+    "own_data.audit_words": [
+        "own_data.pages.audit_words", "own_data.pages.audit_cautions", "own_data.pages.figures",
+    ],
+    "own_data.model_folder": ["own_data.export.model_folder", "own_data.pages.card"],
     "own_data.fit_plan": ["own_data.fitting.plan"],
     "store": ["training.runs", "training.keys"],
     "text": ["core.table"],

@@ -111,8 +111,13 @@ def _run(options: argparse.Namespace) -> None:
     report = study.folder / "report"
     report.mkdir(parents=True, exist_ok=True)
     for notebook in notebooks:  # an earlier run's pages must not pass for this one's
-        for stale in [*report.glob(f"*{notebook.stem}.*"), report / "index.html"]:
-            stale.unlink(missing_ok=True)
+        for stale in (
+            notebook.name,
+            f"failed_{notebook.name}",
+            f"{notebook.stem}.html",
+            "index.html",
+        ):
+            (report / stale).unlink(missing_ok=True)
     training, started = study.estimate(parts), time.monotonic()
     guesses = [
         _SECONDS_BESIDE_TRAINING + sum(training.pop(p, 0) for p in _parts(n)) for n in notebooks

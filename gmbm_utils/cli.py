@@ -10,9 +10,10 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from gmbm_utils import __version__
-from gmbm_utils.core.console import show_progress
+from gmbm_utils.core.console import PREFIX, show_progress
 from gmbm_utils.core.errors import InputError, TrainingError
 from gmbm_utils.core.settings import DINOV2, check_choice
+from gmbm_utils.core.words import as_flag, option, quoted, spelt
 from gmbm_utils.core.workspace import Workspace
 from gmbm_utils.paper.profiles import PROFILES
 
@@ -76,7 +77,8 @@ def add_study_options(parser: argparse.ArgumentParser) -> None:
 def guarded(program: str, action: Callable[[], None]) -> int:
     """Run `action`. Bad input gives status 2 and other failures 1, each with a message."""
     try:
-        action()
+        with spelt(as_flag):
+            action()
         sys.stdout.flush()
     except BrokenPipeError:  # the reader has seen enough, as `head` does
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -110,20 +112,21 @@ def _bin(text: str) -> tuple[str, int | list[float]]:
         raise argparse.ArgumentTypeError(f"'{text}' is not like age=4 or age=30,50") from None
 
 
-def _fill(text: str) -> tuple[str, str]:
-    column, _, value = text.rpartition("=")
-    if not (column and value):
-        raise argparse.ArgumentTypeError(f"'{text}' is not like finding=0")
-    return column, value
+def _pair(text: str) -> tuple[str, str]:
+    name, _, value = text.rpartition("=")
+    if not (name and value):
+        raise argparse.ArgumentTypeError(f"{quoted(text)} is not like NAME=VALUE")
+    return name, value
 
 
 def _add_table_options(parser: argparse.ArgumentParser, has_attributes: bool = True) -> None:
     add = parser.add_argument_group("reading the table").add_argument
     many: dict[str, Any] = {"action": "append", "default": []}
     add("--images", **many, metavar="DIR", nargs="+", help="look for the image files here")
+    add("--encoding", metavar="NAME", help="the table's code page, if it is not UTF-8: cp1251")
     add("--drop-blank", action="store_true", help="drop and count rows with a blank cell")
     add("--missing", **many, metavar="[COL=]VALUE", help="leave this value out, such as -1")
-    add("--fill", **many, type=_fill, metavar="COL=VALUE", help="a blank means this value")
+    add("--fill", **many, type=_pair, metavar="COL=VALUE", help="a blank means this value")
     add("--as-written", **many, metavar="COL", help="keep a and A, or 1 and 1.0, apart")
     if has_attributes:
         add("--keep-blank", action="store_true", help="a blank attribute is unknown for that row")
@@ -147,8 +150,18 @@ def _add_image_options(parser: argparse.ArgumentParser) -> None:
     add("--out", required=True, metavar="DIR")
     add("--weights", default="", metavar="NAME|FILE", help="the backbone's, if not its usual ones")
     add("--size", type=int, metavar="PIXELS", help="default: the backbone's own")
+    add("--split", metavar="COL", help="holds train, val and test, or 0, 1 and 2")
+    add("--subject", metavar="COL", help="keep each subject on one side of every split")
     add("--seed", type=int, default=0, metavar="N")
     add("--skip-unreadable", action="store_true", help="skip and count bad image files")
+
+
+def _add_rates(parser: argparse.ArgumentParser) -> Callable[..., Any]:
+    add = parser.add_argument_group("probabilities and thresholds").add_argument
+    add("--positive", metavar="VALUE", help="the class that high scores mean")
+    add("--sensitivity", type=float, metavar="P", help="find this share of the positives, as 0.9")
+    add("--specificity", type=float, metavar="P", help="clear this share of the negatives")
+    return add
 
 
 def _add_reproduce(parser: argparse.ArgumentParser) -> None:
@@ -179,12 +192,24 @@ def _add_fit(parser: argparse.ArgumentParser) -> None:
         "resnet50, timm/NAME, small or release",
     )
     add("--embeddings", metavar="FILE.npy", help="features that you have, one row for each")
-    add("--split", metavar="COL", help="holds train, val and test, or 0, 1 and 2")
-    add("--subject", metavar="COL", help="keep each subject on one side of the split")
+    add("--hold-out", metavar="COL", help="also train without each of its values, and score that")
     add("--seeds", type=_seeds, default=1, metavar="N", help="train N times, to show the spread")
     add("--compare", action="store_true", help="train ERM too, and show the difference")
     add("--check-only", action="store_true", help="check the table and images, then stop")
+    add = _add_rates(parser)
+    add(
+        "--prevalence", type=float, metavar="P", help="the positive class's share, where it is used"
+    )
     add = parser.add_argument_group("training").add_argument
+    add(
+        "--option",
+        dest="options",
+        action="append",
+        default=[],
+        type=_pair,
+        metavar="NAME=VALUE",
+        help="the method's own",
+    )
     add("--tuned-stages", type=int, default=0, metavar="N", help="of a ResNet: 0 (default) to 5")
     add("--epochs", type=int, metavar="N", help="default: 6, or more for a small table")
     add("--learning-rate", type=float, metavar="X", help="the peak of the schedule")
@@ -219,8 +244,7 @@ def _add_audit(parser: argparse.ArgumentParser) -> None:
     add("--bias", required=True, action="append", metavar="COL", help="repeat it for each")
     add("--prediction", action=_Model, metavar="COL", help="classes; repeat it to compare models")
     add("--score", action=_Model, metavar="COL", help="scores; repeat it to compare models")
-    add("--positive", metavar="VALUE", help="the class that high scores mean")
-    add("--threshold", type=float, metavar="X", help="the least positive score; default: 0.5")
+    add("--separator", metavar="CHAR", help="it stands between several labels in one cell")
     add("--subject", metavar="COL", help="rows of one subject are not independent")
     add("--image", metavar="COL", help="show the worst group's errors in the page")
     add("--predictions", metavar="TABLE", help="a second table, with the predictions or scores")
@@ -229,6 +253,8 @@ def _add_audit(parser: argparse.ArgumentParser) -> None:
     add("--max-order", type=int, metavar="N", help="combine at most N attributes")
     add("--json", dest="as_json", action="store_true", help="print one JSON object")
     add("--html", metavar="FILE", help="also write a self-contained report")
+    add = _add_rates(parser)
+    add("--threshold", type=float, metavar="X", help="the least positive score; default: 0.5")
     _add_table_options(parser)
 
 
@@ -300,21 +326,25 @@ def _reproduce(
 def _as_arguments(options: dict[str, Any]) -> dict[str, Any]:
     """The table's options as the Python functions take them."""
     options["images"] = [folder for given in options["images"] for folder in given]
-    for name, flag in (("bins", "--bin"), ("fill", "--fill")):
+    for name in ("bins", "fill", "options"):
         if name in options:
             pairs, options[name] = options[name], dict(options[name])
             if len(options[name]) < len(pairs):
-                raise InputError(f"{flag} is given twice for one column. Keep one.")
+                raise InputError(f"{option(name)} is given twice for one name. Keep one.")
     return options
 
 
-def _fit(**options: Any) -> None:
+def _fit(**given: Any) -> None:
+    from gmbm_utils.framework.registry import options_from_text
     from gmbm_utils.own_data.commands import cache_folder
-    from gmbm_utils.own_data.commands.fitting import fit
+    from gmbm_utils.own_data.commands.fitting import chosen_method, fit
 
-    fitted = fit(**_as_arguments(options))
+    arguments = _as_arguments(given)
+    method = chosen_method(arguments["method"], arguments["bias"] or ())
+    arguments["options"] = options_from_text(method, arguments["options"])
+    fitted = fit(**arguments)
     if fitted.audit:
-        print(f"\n{fitted}\n{cache_folder.describe(Workspace.locate())}")
+        print(f"{PREFIX}{cache_folder.describe(Workspace.locate())}\n\n{fitted}")
 
 
 def _discover(**options: Any) -> None:
@@ -333,10 +363,13 @@ def _audit(as_json: bool, html: str | None, overwrite: bool, **options: Any) -> 
     from gmbm_utils.core.files import refuse_existing, write_text
     from gmbm_utils.own_data.commands.auditing import audit
     from gmbm_utils.own_data.export.output_folder import refuse_input
+    from gmbm_utils.own_data.inputs import said
 
     if html:
         refuse_existing(Path(html), overwrite)
         refuse_input(Path(html), [options[name] for name in ("table", "train", "predictions")])
+    elif options["image"]:
+        print(said.unused_option("image", "without --html"), file=sys.stderr)
     result = audit(**_as_arguments(options))
     if html:
         write_text(Path(html), result.to_html())

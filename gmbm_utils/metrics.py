@@ -14,9 +14,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from gmbm_utils.core.dataset import UNKNOWN, group_ids, refine_groups
+from gmbm_utils.core.dataset import UNKNOWN, cross_counts, group_ids, refine_groups
 from gmbm_utils.core.errors import InputError
 from gmbm_utils.core.settings import check_choice
+from gmbm_utils.core.words import option
 
 MIN_SUPPORT = 5
 TINY_GROUP = 10  # rows
@@ -59,9 +60,27 @@ def attribute_subsets(k: int, max_order: int | None = None) -> list[tuple[int, .
     if sum(math.comb(k, order) for order in orders) > MOST_SUBSETS:
         raise InputError(
             f"{k} attributes make more than the limit of {MOST_SUBSETS:,} subsets. Name fewer, or "
-            "set a lower --max-order, such as 2."
+            f"pass {option('max_order', 2)}."
         )
     return [subset for order in orders for subset in itertools.combinations(range(k), order)]
+
+
+def sba(labels: ArrayLike, predictions: ArrayLike, biases: ArrayLike) -> float:
+    """Scaled Bias Amplification, in points: the mean of |predicted - actual| / sqrt(N + 1).
+
+    The shares are each class's, among the N rows that have one combination of attribute values.
+    `biases` is [n] for one attribute, or [n, k]. Arrays, lists and tensors of numbers or text do.
+    """
+    coded = _outcomes(labels, predictions, biases)
+    terms = []
+    for subset in coded.subsets:
+        members = group_ids(coded.biases[:, subset])
+        shape = (members.max() + 1, coded.classes)
+        actual = cross_counts(members, coded.labels, shape)
+        predicted = cross_counts(members, coded.predictions, shape)
+        n = actual.sum(1, keepdims=True)
+        terms.append(np.abs(predicted / n - actual / n) / np.sqrt(n + 1))
+    return 100 * float(np.concatenate(terms).mean())
 
 
 @dataclass(frozen=True)
@@ -145,7 +164,7 @@ class Outcomes:
             raise InputError(
                 f"{len(self.subsets):,} subsets of attributes over {len(rows):,} distinct rows "
                 f"pass the limit of {MOST_WORK:,}. Name fewer attributes or set a lower "
-                "--max-order."
+                f"{option('max_order')}."
             )
         tables = []
         none = np.zeros(len(rows))
@@ -177,7 +196,7 @@ class Outcomes:
         return {j: int(self._rows[0][row, 2 + j]) for j in self.subsets[subset]}
 
     def sba(self) -> dict[str, float]:
-        """SBA, the variance of its signed terms, and the mean gap, which does not shrink with N."""
+        """`sba` from `pairs`, the variance of its signed terms, and the size-free mean gap."""
         if not self.biases.shape[1]:
             return dict.fromkeys(("sba", "sba_variance", "mean_gap"), math.nan)
         pairs = self.pairs
@@ -243,14 +262,6 @@ class Outcomes:
             "group_mean": joint.mean(),
             **self.sba(),
         }
-
-
-def sba(labels: ArrayLike, predictions: ArrayLike, biases: ArrayLike) -> float:
-    """Scaled Bias Amplification, in points, of arrays, lists or tensors.
-
-    `biases` is [n] for one attribute, or [n, k]. Values may be numbers or text.
-    """
-    return float(_outcomes(labels, predictions, biases).sba()["sba"])
 
 
 def maba(

@@ -1,10 +1,15 @@
 """What each method computes on tiny data. `python tests/pins.py` writes pins.json again.
 
+A method whose values stay the same keeps its code digest, and so its cached runs and its results.
+If one changed in a way that no pin sees, name it as an argument.
+
 The runs are in float64. In float32, Adam magnifies a change in the weights' last bit to several
 percent of the loss within 24 steps, so no pin could be both tight and the same on every CPU.
 """
 
 import json
+import platform
+import sys
 import tempfile
 from contextlib import contextmanager
 from dataclasses import replace
@@ -12,15 +17,19 @@ from pathlib import Path
 from unittest import mock
 
 import torch
+from pytest import approx
 
 from gmbm_utils.core.dataset import Images
+from gmbm_utils.core.files import digest, write_json
 from gmbm_utils.core.settings import DataSpec, Network, Recipe
 from gmbm_utils.core.workspace import Workspace
 from gmbm_utils.datasets import load_dataset
 from gmbm_utils.framework.pipelines import Setup
 from gmbm_utils.framework.spec import RunSpec
+from gmbm_utils.methods import METHODS
 from gmbm_utils.models import classifier, feed
 from gmbm_utils.paper import plan, variants
+from gmbm_utils.training import keys
 from gmbm_utils.training.cache import train
 
 FILE = Path(__file__).with_name("pins.json")
@@ -70,9 +79,28 @@ def trained(name, workspace):
         return train(spec, dataset, workspace)
 
 
+def keep_digests(methods):
+    """Declare that today's code of `methods` computes what the code behind their results did."""
+    earlier = json.loads(keys.SAME_CODE.read_text())["methods"]
+    same = {digest(sorted(keys.code_of(m).lines)): earlier[m] for m in methods if m in earlier}
+    kept = {m: earlier[m] for m in methods if m in earlier}
+    kept |= {m: digest(sorted(keys.code_of(m).lines)) for m in METHODS if m not in kept}
+    python = ".".join(platform.python_version_tuple()[:2])
+    write_json(keys.SAME_CODE, {"python": python, "methods": kept, "digests": same})
+
+
 if __name__ == "__main__":
+    before = json.loads(FILE.read_text())
     with tempfile.TemporaryDirectory() as scratch:
         store = Workspace(*[Path(scratch)] * 3)
-        found = {name: values(trained(name, store)) for name in NAMES}
+        runs = {name: trained(name, store) for name in NAMES}
+        found = {name: values(run) for name, run in runs.items()}
+        changed = {
+            runs[name].spec.method
+            for name, now in found.items()
+            if now != approx(before.get(name), rel=TOLERANCE)
+        }
+    keep_digests(sorted(set(METHODS) - changed - set(sys.argv[1:])))
+    print("These compute something else now:", sorted(changed))
     lines = [f"{json.dumps(name)}: {json.dumps(pinned)}" for name, pinned in found.items()]
     FILE.write_text("{\n" + ",\n".join(lines) + "\n}\n")

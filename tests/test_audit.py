@@ -127,7 +127,7 @@ def test_bad_input_exits_with_one_message(content, message, tmp_path, capsys):
 
 
 def test_limits_are_refused_before_reading(tmp_path, monkeypatch):
-    with pytest.raises(InputError, match="--max-order"):
+    with pytest.raises(InputError, match="max_order="):
         audit(tmp_path / "absent.csv", "y", "p", [f"b{j}" for j in range(30)])
     monkeypatch.setattr(table_files, "MOST_BYTES", 3)
     (tmp_path / "t.csv").write_text("y,p,a,b")
@@ -159,7 +159,7 @@ def test_empty_groups_single_rows_and_constant_predictions(frame):
 
 def test_a_continuous_attribute_is_binned_on_request():
     table = pd.DataFrame({"y": [0, 1] * 20, "p": [0, 1] * 20, "age": np.arange(40) + 20.5})
-    with pytest.raises(InputError, match="--bin age=4"):
+    with pytest.raises(InputError, match="bins={.age.: 4}"):
         audit(table, "y", "p", "age")
     assert (
         audit(table, "y", "p", "age", bins={"age": 4}).groups("p").frame["n"].tolist() == ["5"] * 8
@@ -171,10 +171,10 @@ def test_a_continuous_attribute_is_binned_on_request():
 
 
 def test_fixing_one_bias_can_worsen_another():
-    # Rows 0-1 are rare for a, and rows 2-3 for b. The new model trades one pair for the other.
-    y = np.array([0, 1] * 10)
+    # Twenty rows are rare for a, and twenty for b. The new model trades the ones for the others.
+    y = np.array([0, 1] * 100)
     a, b = y.copy(), y.copy()
-    a[:2], b[2:4] = 1 - y[:2], 1 - y[2:4]
+    a[:20], b[20:40] = 1 - y[:20], 1 - y[20:40]
     result = audit(
         pd.DataFrame({"y": y, "old": a, "new": b, "a": a, "b": b}), "y", ["old", "new"], ["a", "b"]
     )

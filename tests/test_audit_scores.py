@@ -76,7 +76,7 @@ def test_the_answer_comes_first_and_a_tiny_group_does_not_pose_as_it(clinic):
     )
     assert report["worst_group"] == 0 < report["worst"]["low"]
     assert report["matters_most"]["attribute"] == "site"
-    assert str(result).startswith("The worst group is y = sick, sex = F, site = C")
+    assert str(result).startswith("'old' does worse on y = sick, sex = F, site = C")
     assert "'site' has values with hardly any rows: 'D' (2)" in str(result)
     tiny = report["attributes"]["site"]["values"]["D"]
     assert tiny["too_small"] and tiny["auroc"] is tiny["specificity"] is tiny["ppv"] is None
@@ -90,7 +90,7 @@ def test_two_models_are_compared_on_the_same_rows(clinic):
     )
     assert found["accuracy"]["change"] == approx(100 * (new - old)) and found["accuracy"]["low"] > 0
     assert found["worse"][0]["values"] == {"sex": "M", "site": "A"}
-    assert "got worse with 'new': y = sick, sex = M, site = A" in str(result)
+    assert str(result).startswith("With 'new', y = sick, sex = M, site = A got worse")
 
 
 @pytest.mark.parametrize("repeats", [1, 5])
@@ -157,9 +157,9 @@ def test_two_tables_are_joined_by_id(clinic, tmp_path, capsys):
 @pytest.mark.parametrize(
     ("change", "options", "message"),
     [
-        ({}, {"positive": None}, "--positive with one of: sick, well"),
+        ({}, {"positive": None}, "`positive=` with one of: sick, well"),
         ({}, {"positive": "ill"}, "cannot be 'ill'"),
-        ({"old": 7.5}, {}, "Pass --threshold"),
+        ({"old": 7.5}, {}, "Pass `threshold=`"),
         ({"old": "high"}, {}, "row 1 is 'high'"),
     ],
 )
@@ -178,12 +178,7 @@ def test_the_page_is_short_offline_and_sortable(clinic, pictures, tmp_path, brow
     (tmp_path / "r.html").write_text(result.to_html(), encoding="utf-8")
     page = browser_page
     page.goto((tmp_path / "r.html").as_uri())
-    assert (
-        page.get_by_text("The worst group of 'old' is y = sick, sex = F, site = C").bounding_box()[
-            "y"
-        ]
-        < 300
-    )
+    assert page.get_by_text("With 'new', y = sick, sex = M, site = A").bounding_box()["y"] < 300
     assert page.evaluate("document.documentElement.scrollHeight") <= 3 * 720
     assert page.evaluate("[...document.images].filter(x => x.naturalWidth).length") == 16
     page.get_by_text("Accuracy of every group").click()

@@ -60,6 +60,10 @@ if __name__ == "__main__":
     with devices.torchrun_group():
         torch.save(gradients(sys.argv[1:]), f"rank{devices.rank()}.pt")
         assert main(["reproduce", "--profile", "tiny", "--only", "abil", "gsft"]) == 0
+        # Every image of an epoch has a running loss, whichever process saw it.
+        study = Study("tiny")
+        spec = study.setup().with_recipe(batch_size=100).build("lff")
+        assert (train(spec, study.dataset(), study.workspace).weights()["running"] >= 0).all()
 """
 
 

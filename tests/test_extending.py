@@ -4,6 +4,7 @@ import importlib
 import re
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import nbformat
@@ -12,16 +13,19 @@ import pytest
 import torch
 from nbclient import NotebookClient
 from pytest import approx
+from scipy.special import softmax
 
-from gmbm_utils import Study, _run_all, fit, predict
+import gmbm_utils
+from gmbm_utils import Dataset, Study, _run_all, fit, predict, register_dataset
+from gmbm_utils.cli import main
 from gmbm_utils.core.errors import InputError
 from gmbm_utils.core.files import file_digest
-from gmbm_utils.datasets import BENCHMARKS
+from gmbm_utils.datasets import BENCHMARKS, load_dataset
 from gmbm_utils.framework import registry
 from gmbm_utils.methods import METHODS
 from gmbm_utils.models import normalise
 from gmbm_utils.own_data.export.model_folder import load_model
-from gmbm_utils.report.tables import table
+from gmbm_utils.report.tables import comparison, table
 from gmbm_utils.training.keys import code_digest
 from gmbm_utils.training.runs import Run
 
@@ -124,6 +128,123 @@ print(table("headline", study.results))
     assert "Processes: 2" in shown and re.search(r"Spectral decoupling .* \d+\.\d ± ", shown)
 
 
+EDITS = {
+    "module": "criterion = nn.CrossEntropyLoss(label_smoothing=0.1)",
+    "own module": "class Own(nn.Module):\n  def __init__(self, x):\n    super().__init__()\n"
+    "    self.x = nn.Parameter(torch.tensor(x))\ncriterion = Own(0.1)",
+    "own code": "class Own(nn.Module):\n  def forward(self): return 0.1\ncriterion = Own()",
+    "namespace": "criterion = SimpleNamespace(inner=SimpleNamespace(weight=0.1))",
+    "frame": "criterion = pd.DataFrame({'name': ['a'], 'weight': [0.1]})",
+    "library function": "criterion = F.relu if 0.1 < 0.5 else F.gelu",
+    "bound method": "criterion = nn.Dropout(0.1).forward",
+    "closure": "criterion = (lambda w: torch.no_grad()(lambda: w))(0.1)",
+}
+IMPORTS = "import torch, pandas as pd\nfrom torch import nn\nfrom types import SimpleNamespace\n"
+USES_CRITERION = SPECTRAL.replace(
+    "        logits =", "        assert criterion is not None\n        logits ="
+)
+
+
+@pytest.mark.parametrize("edit", EDITS)
+def test_editing_a_value_that_a_method_reads_changes_its_key(edit, import_text):
+    def key(name, value):
+        import_text(name, f"{IMPORTS}{USES_CRITERION}\n{EDITS[edit].replace('0.1', value)}\n")
+        return code_digest("spectral")
+
+    assert key("first", "0.1") == key("again", "0.1") != key("edited", "0.9")
+
+
+def test_a_global_that_shares_a_locals_name_changes_nothing(import_text):
+    import_text("first", SPECTRAL)
+    before = code_digest("spectral")
+    import_text("second", SPECTRAL + "\nlogits, batch, labels = 1, (x for x in ''), 3\n")
+    assert code_digest("spectral") == before
+
+
+def test_what_cannot_be_digested_trains_afresh_with_a_note(import_text, caplog):
+    import_text("mine", f"{USES_CRITERION}\ncriterion = (x for x in '')\n")
+    study = Study("tiny")
+    first, second = study.run("spectral"), study.run_many(["spectral"])["spectral"][0]
+    assert first.folder != second.folder and first.is_finished() and second.is_finished()
+    assert "uses criterion" in caplog.text and "(code not checked)" in str(
+        comparison(study.results)
+    )
+
+
+def test_rows_of_a_methods_older_code_are_marked(import_text):
+    def titles():
+        return comparison(study.results).frame["Method"].tolist()
+
+    import_text("first", SPECTRAL)
+    study = Study("tiny", seeds=2)
+    study.run_many(["erm", "spectral"])
+    import_text("edited", SPECTRAL.replace("0.1", "0.2"))
+    study.run("spectral")
+    assert titles() == ["ERM", "Spectral decoupling (older code)"]
+    study.run("spectral", seed=1)
+    assert titles() == ["ERM", "Spectral decoupling"]
+
+
+def test_a_registered_dataset_owns_its_size_recipe_and_columns_and_hides_its_test_rows():
+    shift = [0]
+
+    def own(recipe, network):
+        return replace(recipe, batch_size=16)
+
+    @register_dataset("mine", size=32, recipe=own, columns={"bias_1": "Tint"})
+    def load(spec, workspace):
+        labels = (np.arange(100) + shift[0]) % 2
+        images = np.random.default_rng(0).integers(0, 255, (100, 40, 40, 3), np.uint8)
+        return Dataset.from_arrays(images, labels, np.arange(100) // 2 % 2, np.arange(100) >= 80)
+
+    study = Study("tiny")
+    assert study.dataset("mine").images.array.shape == (100, 32, 32, 3)
+    assert study.run("erm", "mine").spec.recipe.batch_size == 16
+    assert "Tint unbiased" in comparison(study.results, "mine").frame
+    trial = load_dataset(study.setup("mine").with_data(development=True).base.data, study.workspace)
+    assert sorted([*trial.train.rows, *trial.test.rows]) == list(range(80))
+    shift[0] = 1
+    assert study.dataset("mine").train.labels[0] == 1
+
+
+def test_options_reach_a_method_and_idle_ones_are_named(skewed, tmp_path, capsys):
+    table, vectors = skewed(120)
+    table.to_csv(tmp_path / "t.csv", index=False)
+    np.save(tmp_path / "x.npy", vectors)
+    command = ["fit", str(tmp_path / "t.csv"), "--embeddings", str(tmp_path / "x.npy")]
+    command += ["--out", str(tmp_path / "m"), *"--label y --bias a --epochs 1 --overwrite".split()]
+    assert (
+        main([*command, *"--option weight=3 --option fusion=mean --option detach=true".split()])
+        == 0
+    )
+    options = load_model(tmp_path / "m").config["options"]
+    assert (options["gsft"]["weight"], options["abil"]["fusion"]) == (3, "mean")
+    assert "Warning: --option detach=True has no effect" in (tmp_path / "m/README.md").read_text()
+    assert main([*command, "--option", "wieght=3"]) == 2 and "weight" in capsys.readouterr().err
+    given = {"epochs": 3, "encoders": "joint", "penalty_weight": 1, "skip_unreadable": True}
+    checks = fit(
+        table, "image", "y", "a", embeddings=vectors, method="dfr", check_only=True, **given
+    ).checks
+    assert {x.facts["name"] for x in checks if x.kind == "unused_option"} == set(given)
+
+
+def test_a_message_names_an_option_as_its_reader_would_write_it(tmp_path, capsys):
+    (tmp_path / "t.csv").write_text("y,p,g\n0,0,\n")
+    assert (
+        main(["audit", str(tmp_path / "t.csv"), *"--label y --prediction p --bias g".split()]) == 2
+    )
+    assert "pass --drop-blank to" in capsys.readouterr().err
+    with pytest.raises(InputError, match="pass `drop_blank=True` to"):
+        gmbm_utils.audit(tmp_path / "t.csv", "y", "p", "g")
+
+
+def test_the_api_page_lists_exactly_what_is_offered():
+    page = (DOCS / "api.md").read_text("utf-8")
+    listed = set(re.findall(r"^\| `([\w.]+)[`(]", page.split("## Members")[0], re.M))
+    assert listed == set(gmbm_utils.__all__) and len(listed) < 60
+    assert all(getattr(gmbm_utils, name) for name in listed)
+
+
 def test_a_mistyped_option_names_the_valid_ones():
     with pytest.raises(InputError, match="cannot be 'wieght'.*weight, second_weight"):
         Study("tiny").run("gmbm", wieght=1.0)
@@ -151,6 +272,7 @@ def test_training_the_run_the_export_and_predict_give_the_same_logits(
         r
         for r in runs
         if torch.equal(r.classifier().head.weight, model.head.weight)
+        and r.record["n_train"] == 48 - len(fitted.held_out)
         and r.spec.method == list(model.config["options"])[-1]
     ]
     paths = sorted(fitted.held_out, key=file_digest)  # the order of a run's rows
@@ -158,7 +280,8 @@ def test_training_the_run_the_export_and_predict_give_the_same_logits(
     with torch.no_grad():
         for logits in (run.classifier()(normalise(pixels, run.spec.network)), model(pixels)):
             assert logits.numpy() == approx(run["logits"], abs=1e-4)
-    expected = torch.from_numpy(run["logits"]).softmax(1).numpy()
+    calibration = model.config["calibration"]
+    expected = softmax(calibration["scale"] * run["logits"] + calibration["offsets"], axis=1)
     assert predict(fitted.folder, paths).iloc[:, 2:].to_numpy() == approx(expected, abs=1e-4)
 
 

@@ -104,13 +104,13 @@ def audited(tmp_path):
     ("rows", "options", "n", "accuracy", "note"),
     [
         ('a,a,x b,a," a,b,z a,a," b,b,x', {}, 3, 200 / 3, "lines that look like rows"),
-        ("a,A,x A,a,x", {}, 2, 100, "--as-written y"),
+        ("a,A,x A,a,x", {}, 2, 100, "as_written=['y']"),
         ("a,A,x A,a,x", {"as_written": ["y"]}, 2, 0, ""),
         ("2.1,2.10,x 2.10,2.1,x 4,4,x 4.0,4,x", {}, 4, 50, "kept apart"),
         ("True,1,x False,0,x TRUE,0,x", {}, 3, 200 / 3, "was read as"),
         ("0,0,x 1,1,x 1,0,nan", {}, 3, 200 / 3, "looks like a missing value"),
         ("0,0,x 1,1,x 1,0,#N/A", {"drop_blank": True}, 2, 100, "as blank"),
-        ("0,0,x 1,1,x -1,0,x", {}, 3, 200 / 3, "--missing=-1"),
+        ("0,0,x 1,1,x -1,0,x", {}, 3, 200 / 3, "missing=[-1]"),
         ("0,0,-1 1,1,1 -1.0,0,1", {"missing": ["y=-1"]}, 2, 100, "Dropped 1 rows"),
         (",0,x 1,1,x -1,0,x", {"fill": {"y": 0}, "missing": [-1]}, 2, 100, "Filled 1"),
         (
@@ -132,9 +132,9 @@ def test_odd_values(rows, options, n, accuracy, note, audited):
 @pytest.mark.parametrize(
     ("rows", "options", "message"),
     [
-        (",0,x ,0,x 1,1,x -1,0,x", {"drop_blank": True}, "--fill y=0"),
+        (",0,x ,0,x 1,1,x -1,0,x", {"drop_blank": True}, "fill={.y.: 0}"),
         ("0,0,950 1,1,1.200", {"bins": {"g": [1000]}}, "1.200, which is ambiguous"),
-        ("0,0,5 1,1,unknown", {"bins": {"g": 2}}, "--missing"),
+        ("0,0,5 1,1,unknown", {"bins": {"g": 2}}, "missing="),
         ("0,0,5 1,1,5", {"bins": {"g": 2}}, "one value"),
     ],
 )
@@ -282,7 +282,7 @@ def test_missing_images_offer_a_folder_or_are_skipped(pictures, tmp_path):
     table = pictures()
     (tmp_path / "elsewhere").mkdir()
     (tmp_path / "p000.png").rename(tmp_path / "elsewhere/p000.png")
-    with pytest.raises(InputError, match="--images DIR"):
+    with pytest.raises(InputError, match="name that folder with `images=`"):
         checks(table)
     assert "18 training and 6 test" in checks(table, images=tmp_path / "elsewhere")
     assert "Skipped 1 unreadable" in checks(table, skip_unreadable=True)

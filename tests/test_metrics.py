@@ -141,7 +141,7 @@ def test_conditional_entropy():
 def test_subsets_have_a_limit():
     assert len(attribute_subsets(10)) == 1023
     assert len(attribute_subsets(40, max_order=2)) == 820
-    with pytest.raises(InputError, match="--max-order"):
+    with pytest.raises(InputError, match="max_order="):
         attribute_subsets(200)
 
 

@@ -93,7 +93,7 @@ def test_the_own_data_notebooks_work_twice_on_a_users_table(pictures, tmp_path):
     for folder in ("model", "model-2"):
         fitted = run("12_fit_your_images.ipynb", **mine, options={"epochs": 1})["fitted"]
         assert fitted.folder == tmp_path / folder and "auto" in fitted.audit.models
-    with pytest.raises(InputError, match="set `overwrite = True`"):
+    with pytest.raises(InputError, match="pass `overwrite = True`"):
         run("12_fit_your_images.ipynb", **mine, out=fitted.folder)
     mine |= {"table": fitted.folder / "predictions.csv", "predictions": ["prediction"]}
     assert run("13_audit_your_model.ipynb", **mine)["result"].to_dict()["n"] == 12

@@ -161,7 +161,7 @@ def test_unlabelled_falls_back_to_erm_on_weak_evidence(skewed, fit_on):
 def test_an_attribute_known_on_some_rows_is_predicted_and_scored_where_known(skewed, fit_on):
     table, vectors = skewed(1200)
     table["a"] = table["a"].where(np.arange(1200) % 4 == 0)
-    with pytest.raises(InputError, match="--keep-blank"):
+    with pytest.raises(InputError, match="keep_blank=True"):
         fit_on(table, vectors, method="auto")
     report, _, shown = fit_on(table, vectors, method="auto", keep_blank=True)
     assert "known on 200 training rows, and was predicted on 600" in shown
@@ -241,7 +241,7 @@ def test_a_damaged_cache_or_no_download_gives_the_remedy(
         embed(tmp_path, backbone)
     assert main(["cache", "--clear"]) == 0 and "Removed" in capsys.readouterr().out
     assert (embed(tmp_path, backbone) == first).all()
-    with pytest.raises(InputError, match="could not be fetched.*--weights"):
+    with pytest.raises(InputError, match="could not be fetched.*weights="):
         embed(tmp_path, weights="not/a/hub/name")
 
 

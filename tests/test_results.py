@@ -25,6 +25,7 @@ from gmbm_utils.report.findings import findings
 from gmbm_utils.report.grid import cell
 from gmbm_utils.report.leads import Pair
 from gmbm_utils.report.tables import TABLES, comparison, table
+from gmbm_utils.training import keys
 
 ROOT = Path(__file__).parents[1]
 FULL = ROOT / "figures" / "full"
@@ -225,6 +226,8 @@ def test_one_version_of_each_methods_code_made_its_committed_runs_and_its_search
     made_by = pd.DataFrame({"method": run["spec"]["method"], "code": run["code"]} for run in runs)
     versions = pd.concat([made_by, search.stored(FULL)]).groupby("method")["code"].nunique()
     assert versions[versions > 1].index.tolist() == [], "Run these again on every dataset."
+    older = [m for m, code in made_by.drop_duplicates().to_numpy() if keys.is_older(m, code)]
+    assert not older, "Run `python tests/pins.py`, and train again what it names."
 
 
 @pytest.mark.parametrize("name", ["3", "s1", "s3", "s7", "s8", "unlabelled_digits"])

@@ -1,14 +1,17 @@
 """The code behind some classes and functions, as text that ignores comments and whereabouts."""
 
 import ast
+import copyreg
+import dis
 import inspect
 import sys
 import sysconfig
 import textwrap
-from collections.abc import Callable, Iterable
-from dataclasses import is_dataclass
-from functools import cache, cached_property, partial
-from types import CodeType, FunctionType, ModuleType
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache, cached_property
+from importlib import import_module
+from importlib.util import find_spec
+from types import CodeType, FunctionType, MappingProxyType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -45,29 +48,177 @@ def _text_and_names(code: CodeType) -> tuple[str, frozenset[str]]:
     try:
         tree = _Essentials().visit(ast.parse(textwrap.dedent(inspect.getsource(code))))
     except (OSError, SyntaxError):  # typed at a prompt, or a lambda inside a longer statement
-        return _from_bytecode(code)
-    names = {getattr(node, "id", None) or getattr(node, "attr", "") for node in ast.walk(tree)}
+        steps = list(_instructions(code))
+        text = " ".join(f"{step.opname} {_stable(step.argval)}" for step in steps)
+        return text, frozenset(step.argval for step in steps if isinstance(step.argval, str))
+    fields = ("id", "attr", "name")
+    names = {getattr(node, field, "") for node in ast.walk(tree) for field in fields}
     return ast.unparse(tree), frozenset(names)
 
 
-def _from_bytecode(code: CodeType) -> tuple[str, frozenset[str]]:
-    parts, names = [code.co_code.hex(), *code.co_names], set(code.co_names)
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            text, inner = _from_bytecode(constant)
-            parts.append(text)
-            names |= inner
-        else:
-            parts.append(
-                repr(sorted(map(repr, constant)) if isinstance(constant, frozenset) else constant)
-            )
-    return " ".join(parts), frozenset(names)
+def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
+    yield from dis.get_instructions(code)
+    for inner in code.co_consts:
+        if isinstance(inner, CodeType):
+            yield from _instructions(inner)
+
+
+def _stable(constant: object) -> object:
+    if isinstance(constant, CodeType):
+        return constant.co_name
+    return sorted(map(repr, constant)) if isinstance(constant, frozenset) else repr(constant)
+
+
+@cache
+def _globals_and_imports(code: CodeType) -> tuple[set[str], set[str]]:
+    steps = list(_instructions(code))
+    loaded = {step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")}
+    return loaded, {step.argval for step in steps if step.opname == "IMPORT_NAME"}
 
 
 def _is_library(module: str) -> bool:
-    file = getattr(sys.modules.get(module), "__file__", None) or ""
-    standard = module.partition(".")[0] in sys.stdlib_module_names
-    return module != "__main__" and (standard or file.startswith(_LIBRARIES))
+    package = module.partition(".")[0]
+    if package in sys.modules:
+        file = getattr(sys.modules[package], "__file__", None)
+    else:
+        file = getattr(find_spec(package) if package else None, "origin", None)
+    is_installed = package in sys.stdlib_module_names or (file or "").startswith(_LIBRARIES)
+    return package != "__main__" and is_installed
+
+
+def _is_generated(name: str, member: Any) -> bool:
+    """What Python and `dataclass` add to a class, which differs between versions of Python."""
+    if not name.startswith("__"):
+        return name == "_abc_impl"
+    if not isinstance(member, FunctionType):
+        return True
+    code = inspect.unwrap(member).__code__
+    is_made = code.co_qualname.startswith("__create_fn__") or code.co_name == "__annotate__"
+    return is_made or _is_library(member.__module__ or "")
+
+
+class Code:
+    """`lines` has one for each function and value that `roots` use, directly or not.
+
+    Installed libraries are only named, except the packages that the roots themselves are in.
+    `opaque` names the values whose content cannot be read. `skipped_members` are those of the
+    root classes and their bases.
+    """
+
+    def __init__(
+        self,
+        roots: Iterable[Any],
+        skips_module: Callable[[str], bool] = lambda module: False,
+        skipped_members: Iterable[str] = (),
+        skipped_values: Iterable[Any] = (),
+    ) -> None:
+        roots = list(roots)
+        self.lines: set[str] = set()
+        self.opaque: list[str] = []
+        self._skips_module = skips_module
+        self._skipped = set(skipped_members)
+        self._packages = {getattr(root, "__module__", "").partition(".")[0] for root in roots}
+        self._lineage = {base for root in roots for base in getattr(root, "__mro__", ())}
+        # Each value is kept beside its first name, so that no other can take its id.
+        self._seen = {id(value): ("", value) for value in skipped_values}
+        for root in roots:
+            self._visit("", root)
+
+    def _follows(self, module: str) -> bool:
+        inside = module.partition(".")[0] in self._packages or not _is_library(module)
+        return inside and not self._skips_module(module)
+
+    def _visit(self, name: str, value: Any) -> None:
+        if isinstance(value, bool | int | float | complex | str | bytes | None | np.generic):
+            self.lines.add(f"{name} = {value!r}")
+        elif isinstance(value, tuple):  # it cannot hold itself, and is often shared
+            self._visit_items(name, enumerate(value))
+        elif id(value) in self._seen:
+            self.lines.add(f"{name} is {self._seen[id(value)][0]}")
+        else:
+            self._seen[id(value)] = name, value
+            try:
+                self._visit_new(name, value)
+            except Exception:  # each object that cannot be taken apart refuses in its own way
+                self.opaque.append(name)
+
+    def _visit_items(self, name: str, items: Iterable[tuple[Any, Any]]) -> None:
+        for key, item in items:
+            self._visit(f"{name}[{key!r}]", item)
+
+    def _visit_new(self, name: str, value: Any) -> None:
+        torch = sys.modules.get("torch")
+        if torch and isinstance(value, torch.Tensor):
+            self.lines.add(f"{name} = {digest(value.detach().cpu().double().numpy())}")
+        elif isinstance(value, np.ndarray) and not value.dtype.hasobject:
+            self.lines.add(f"{name} = {digest(value)}")
+        elif isinstance(value, set | frozenset):
+            self._visit_items(name, enumerate(sorted(value, key=repr)))
+        elif isinstance(value, MappingProxyType):
+            self._visit_items(name, value.items())
+        elif isinstance(value, property | cached_property):
+            self._visit(name, value.fget if isinstance(value, property) else value.func)
+        elif inspect.isclass(value):
+            self._visit_class(name, value)
+        elif isinstance(value, MethodType):
+            self._visit(name, (value.__func__, value.__self__))
+        elif isinstance(value, FunctionType):
+            self._visit_function(name, value)
+        elif isinstance(value, classmethod | staticmethod) or "__wrapped__" in dir(value):
+            self._visit(name, value.__wrapped__)
+        elif isinstance(value, ModuleType) and not self._follows(value.__name__):
+            self.lines.add(f"{name} is {value.__name__}")
+        else:
+            self._visit_object(name, value)
+
+    def _visit_object(self, name: str, value: Any) -> None:
+        """By the parts that pickle would store, which covers modules, frames and namespaces."""
+        reducer = copyreg.dispatch_table.get(type(value))
+        parts = reducer(value) if reducer else value.__reduce_ex__(4)
+        if not isinstance(parts, str):
+            parts = tuple(tuple(part) if isinstance(part, Iterator) else part for part in parts)
+        self._visit(name, parts)
+
+    def _visit_class(self, name: str, owner: type) -> None:
+        self.lines.add(f"{name} is {owner.__name__}")
+        if not self._follows(owner.__module__):
+            return
+        self._visit(f"{owner.__name__} bases", owner.__bases__)
+        for key, member in vars(owner).items():
+            is_declaration = key in self._skipped and owner in self._lineage
+            if not (is_declaration or _is_generated(key, member)):
+                self._visit(f"{owner.__name__}.{key}", member)
+
+    def _visit_function(self, name: str, function: FunctionType) -> None:
+        self.lines.add(f"{name} is {function.__qualname__}")
+        home = function.__globals__.get("__name__", "__main__")
+        if self._skips_module(home):
+            return
+        # A library's decorator holds the user's function, and perhaps their values.
+        for free, cell in zip(
+            function.__code__.co_freevars, function.__closure__ or (), strict=True
+        ):
+            if self._follows(home) or not hasattr(function, "__wrapped__"):
+                self._visit(f"{name}.{free}", cell.cell_contents)
+        self._visit(f"{name} wraps", getattr(function, "__wrapped__", None))
+        if not self._follows(home):
+            return
+        text, names = _text_and_names(function.__code__)
+        loaded, imported = _globals_and_imports(function.__code__)
+        self.lines.add(f"{name}: {text}")
+        self._visit(f"{name} defaults", (function.__defaults__, function.__kwdefaults__))
+        for each in sorted(names & loaded & function.__globals__.keys()):
+            self._visit_global(each, function.__globals__[each], names)
+        for module in filter(self._follows, sorted(imported)):
+            self._visit_global(module, import_module(module), names)
+
+    def _visit_global(self, name: str, value: Any, names: frozenset[str]) -> None:
+        """Of a module, only the members that the function names."""
+        if not isinstance(value, ModuleType):
+            self._visit(name, value)
+        elif self._follows(value.__name__):
+            for member in sorted(names & vars(value).keys()):
+                self._visit_global(member, vars(value)[member], names - {member})
 
 
 def code_behind(
@@ -76,82 +227,4 @@ def code_behind(
     skipped_members: Iterable[str] = (),
     skipped_values: Iterable[Any] = (),
 ) -> list[str]:
-    """A line for each function and constant that `roots` use, directly or not.
-
-    Installed libraries are left out, except the packages that the roots themselves are in.
-    `skipped_members` are those of the root classes and their bases.
-    """
-    roots = list(roots)
-    skipped = set(skipped_members)
-    packages = {root.__module__.partition(".")[0] for root in roots}
-    lineage = {base for root in roots for base in getattr(root, "__mro__", ())}
-    lines: set[str] = set()
-    seen = {id(value): value for value in skipped_values}
-
-    def follows(module: str) -> bool:
-        inside = module.partition(".")[0] in packages or not _is_library(module)
-        return inside and not skips_module(module)
-
-    def visit(name: str, value: Any) -> None:
-        if isinstance(value, bool | int | float | str | bytes | None | np.generic):
-            lines.add(f"{name} = {value!r}")
-        elif isinstance(value, np.ndarray) or type(value).__name__ == "Tensor":
-            lines.add(f"{name} = {digest(value.tolist())}")
-        elif isinstance(value, set | frozenset):
-            visit(name, sorted(value, key=repr))
-        elif isinstance(value, partial):
-            visit(name, (value.func, value.args, value.keywords))
-        elif isinstance(value, property | cached_property):
-            visit(name, value.fget if isinstance(value, property) else value.func)
-        elif id(value) in seen:
-            return
-        elif isinstance(value, tuple | list | dict):
-            if not isinstance(value, tuple):  # a tuple cannot hold itself, and is often shared
-                seen[id(value)] = value
-            for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-                visit(f"{name}[{key!r}]", item)
-        elif inspect.isclass(value):
-            visit_class(value)
-        elif isinstance(value, classmethod) or (callable(value) and hasattr(value, "__wrapped__")):
-            visit(name, value.__wrapped__)  # type: ignore[union-attr]
-        elif isinstance(value, FunctionType):
-            visit_function(value)
-        elif is_dataclass(value) and follows(type(value).__module__):
-            visit(name, vars(value))
-
-    def visit_class(owner: type) -> None:
-        seen[id(owner)] = owner
-        if not follows(owner.__module__):
-            return
-        lines.add(f"class {owner.__name__}({', '.join(base.__name__ for base in owner.__bases__)})")
-        for base in owner.__bases__:
-            visit("", base)
-        for name, member in vars(owner).items():
-            is_metadata = name.startswith("__") and not isinstance(member, FunctionType)
-            # What `dataclass` generates differs between versions of Python.
-            is_generated = name.startswith("__") and is_dataclass(owner) and name != "__post_init__"
-            if not ((name in skipped and owner in lineage) or is_metadata or is_generated):
-                visit(f"{owner.__name__}.{name}", member)
-
-    def visit_function(function: FunctionType) -> None:
-        seen[id(function)] = function
-        if not follows(function.__module__ or "__main__"):
-            return
-        text, names = _text_and_names(function.__code__)
-        lines.add(f"{function.__qualname__}: {text}")
-        visit(function.__qualname__, (function.__defaults__, function.__kwdefaults__))
-        for name, cell in zip(
-            function.__code__.co_freevars, function.__closure__ or (), strict=True
-        ):
-            visit(name, cell.cell_contents)
-        for name in sorted(names & function.__globals__.keys()):
-            value = function.__globals__[name]
-            if not isinstance(value, ModuleType):
-                visit(name, value)
-            elif follows(value.__name__):
-                for member in sorted(names & vars(value).keys()):
-                    visit(member, vars(value)[member])
-
-    for root in roots:
-        visit("", root)
-    return sorted(lines)
+    return sorted(Code(roots, skips_module, skipped_members, skipped_values).lines)

@@ -5,6 +5,7 @@ import sys
 import time
 from typing import TextIO
 
+_OUTSIDE_RUN_KEYS = True  # see training/keys.py
 PREFIX = "· "  # how the notebook runner tells progress from a cell's other output
 _log = logging.getLogger(__name__)
 _SECONDS_BETWEEN_LINES = 10

@@ -43,6 +43,7 @@ class Split:
     rows: np.ndarray
     labels: np.ndarray
     biases: np.ndarray
+    units: np.ndarray | None = None  # shared by rows that no fold may part: a subject's, or copies
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -55,10 +56,19 @@ class Split:
         return group_ids(np.column_stack([self.labels, self.biases - UNKNOWN]))
 
     def joined(self, other: "Split") -> "Split":
-        return Split(*map(np.concatenate, zip(self.columns(), other.columns(), strict=True)))
+        rows, labels, biases = map(
+            np.concatenate, zip(self.columns(), other.columns(), strict=True)
+        )
+        if self.units is None or other.units is None:
+            return Split(rows, labels, biases)
+        return Split(rows, labels, biases, np.concatenate([self.units, other.units]))
 
     def take(self, index: np.ndarray) -> "Split":
-        return Split(self.rows[index], self.labels[index], self.biases[index])
+        units = None if self.units is None else self.units[index]
+        return Split(self.rows[index], self.labels[index], self.biases[index], units)
+
+    def folds(self, count: int, seed: int) -> np.ndarray:
+        return stratified_folds(self.groups(), count, seed, self.units)
 
     def sample(self, size: int, seed: int = 0) -> "Split":
         """At most `size` rows, drawn at random and kept in order."""
@@ -72,6 +82,7 @@ class Files:
     paths: Sequence[Path]
     size: int
     window: tuple[float, float] | None = None  # black and white, in pictures of over 8 bits
+    digests: Sequence[str] | None = None  # of the content that they must still have when read
 
 
 @dataclass
@@ -129,6 +140,7 @@ class Dataset:
     def fingerprint(self) -> str:
         splits = (self.train, self.test, self.validation)
         arrays = [array for split in splits if split is not None for array in split.columns()]
+        arrays += [split.units for split in splits if split and split.units is not None]
         return digest(self.images.fingerprint, asdict(self.schema), *arrays)
 
     def with_attributes(self, biases: np.ndarray) -> "Dataset":
@@ -172,12 +184,26 @@ def development_rows(n: int) -> tuple[np.ndarray, np.ndarray]:
     return np.sort(order[n // 10 :]), np.sort(order[: n // 10])
 
 
-def stratified_folds(groups: np.ndarray, count: int, seed: int) -> np.ndarray:
-    """A fold for each row, such that every group is spread evenly over the folds."""
-    order = np.lexsort([np.random.default_rng(seed).random(len(groups)), groups])
-    folds = np.empty(len(groups), np.int64)
-    folds[order] = np.arange(len(groups)) % count
-    return folds
+def stratified_folds(
+    groups: np.ndarray, count: int, seed: int, units: np.ndarray | None = None
+) -> np.ndarray:
+    """The one splitter: a fold for each row, with every group spread evenly over the folds.
+
+    Rows that share a number in `units` stay together.
+    """
+    first, unit_of = np.unique(leaders(units, len(groups)), return_inverse=True)
+    order = np.lexsort([np.random.default_rng(seed).random(len(first)), groups[first]])
+    folds = np.empty(len(first), np.int64)
+    folds[order] = np.arange(len(first)) % count
+    return folds[unit_of]
+
+
+def leaders(units: np.ndarray | None, n: int) -> np.ndarray:
+    """For each of n rows, the first row of its unit."""
+    if units is None:
+        return np.arange(n)
+    _, first, unit_of = np.unique(units, return_index=True, return_inverse=True)
+    return first[unit_of]
 
 
 def group_ids(columns: np.ndarray) -> np.ndarray:

@@ -8,7 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
-from gmbm_utils.core.files import atomic, lock, write_json
+from gmbm_utils.core.files import atomic, lock, partial_files, write_json
+
+_OUTSIDE_RUN_KEYS = True  # see training/keys.py
 
 
 @dataclass(frozen=True)
@@ -58,7 +60,7 @@ def _open_intact(path: Path) -> DiskArray | None:
 
 
 def _build(path: Path, chunks: Iterable[np.ndarray]) -> DiskArray:
-    for abandoned in path.parent.glob(f".*.{path.name}"):
+    for abandoned in partial_files(path.parent, path.name):
         abandoned.unlink()
     rows = checksum = 0
     with atomic(path) as partial, partial.open("wb") as stream:

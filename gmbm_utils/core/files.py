@@ -14,7 +14,9 @@ import numpy as np
 from filelock import FileLock, Timeout
 
 from gmbm_utils.core.errors import InputError
+from gmbm_utils.core.words import option
 
+_OUTSIDE_RUN_KEYS = True  # see training/keys.py
 _log = logging.getLogger(__name__)
 _SILENT_WAIT = 2  # seconds
 
@@ -37,6 +39,17 @@ def atomic(path: Path) -> Iterator[Path]:
         partial.unlink(missing_ok=True)
 
 
+def partial_files(folder: Path, name: str = "*") -> list[Path]:
+    """What killed calls of `atomic` left there."""
+    return list(folder.glob(f".{'[0-9a-f]' * 8}.{name}"))
+
+
+def stamp(path: Path) -> tuple[str, int, int, int]:
+    """It changes whenever the file's content may have."""
+    status = path.stat()
+    return str(path.absolute()), status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
 def write_bytes(path: Path, content: bytes) -> None:
     with atomic(path) as partial:
         partial.write_bytes(content)
@@ -56,7 +69,9 @@ def refuse_existing(path: Path, overwrite: bool, folder: bool = False) -> None:
     if path.exists() and path.is_dir() != folder:
         raise InputError(f"{path} is {'not ' if folder else ''}a folder. Choose another name.")
     if path.exists() and not overwrite and (not folder or any(path.iterdir())):
-        raise InputError(f"{path} exists already. Choose another name, or pass --overwrite.")
+        raise InputError(
+            f"{path} exists already. Choose another name, or pass {option('overwrite', True)}."
+        )
     home = next(above for above in path.absolute().parents if above.exists())
     if not (home.is_dir() and os.access(path if path.is_dir() else home, os.W_OK)):
         raise InputError(f"{path} cannot be written. Choose another place.")

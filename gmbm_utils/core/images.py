@@ -1,13 +1,14 @@
 """The one image reader: any picture that Pillow decodes, as upright RGB bytes."""
 
+import hashlib
+import io
 import json
 import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from functools import partial
 from pathlib import Path
-from typing import TypeAlias, TypeVar
+from typing import BinaryIO, TypeAlias, TypeVar
 
 import numpy as np
 from PIL import ExifTags, Image, PngImagePlugin, UnidentifiedImageError
@@ -15,10 +16,12 @@ from PIL import ExifTags, Image, PngImagePlugin, UnidentifiedImageError
 from gmbm_utils.core.dataset import Files, Images
 from gmbm_utils.core.disk_array import cached_array
 from gmbm_utils.core.errors import InputError
-from gmbm_utils.core.files import digest, file_digest
+from gmbm_utils.core.files import digest, file_digest, stamp
 from gmbm_utils.core.machine import cores
 from gmbm_utils.core.memo import open_memo
+from gmbm_utils.core.words import short
 
+_OUTSIDE_RUN_KEYS = True  # see training/keys.py
 MOST_PIXELS = 178_956_970  # where Pillow stops, too
 SIXTEEN_BITS = (0.0, 65535.0)
 _CHUNK = 256
@@ -41,7 +44,24 @@ class _Unreadable(InputError):
     """A picture that is whole, but that we cannot show faithfully."""
 
 
-def open_upright(path: Path, draft: int | None = None) -> Image.Image:
+class Fault(str):
+    """A line that names a file, and why it cannot be read."""
+
+    cause: str
+    is_missing: bool
+
+
+def unchanged(path: Path, content: str | None) -> Path | BinaryIO:
+    """The file's bytes if their digest is still `content`, under which a result will be cached."""
+    if not content:
+        return path
+    found = path.read_bytes()
+    if hashlib.sha256(found).hexdigest() != content:
+        raise _Unreadable("was changed while it was being read; run again")
+    return io.BytesIO(found)
+
+
+def open_upright(path: Path | BinaryIO, draft: int | None = None) -> Image.Image:
     """`draft` lets a large JPEG decode at a fraction of its size, but no less than twice this."""
     with Image.open(path) as image:
         if image.width * image.height > MOST_PIXELS:
@@ -94,7 +114,11 @@ def _to_eight_bits(values: np.ndarray, window: Window) -> Image.Image:
 
 
 def read_image(
-    path: Path, size: int, window: Window = None, resample: str = "bilinear", draft: bool = False
+    path: Path | BinaryIO,
+    size: int,
+    window: Window = None,
+    resample: str = "bilinear",
+    draft: bool = False,
 ) -> np.ndarray:
     """Upright RGB bytes [size, size, 3]. The whole picture is resized; nothing is cropped."""
     image = to_rgb(open_upright(path, size if draft else None), window)
@@ -103,9 +127,11 @@ def read_image(
 
 def attempt(read: Callable[[Path], _Result], path: Path) -> _Result | str:
     """What `read` gives, or a line that names the file and its fault."""
+    is_missing = False
     try:
         return read(path)
     except FileNotFoundError:
+        is_missing = True
         fault = "missing"
     except _Unreadable as error:
         fault = str(error)
@@ -121,7 +147,10 @@ def attempt(read: Callable[[Path], _Result], path: Path) -> _Result | str:
         fault = f"cut short or not an image ({error})"
         if "MAX_TEXT" in str(error):
             fault = "its metadata is over the limit of 64 MB; save it without"
-    return f"{path}: {fault}"
+    line = Fault(f"{short(path, 300)}: {fault}")
+    line.cause = fault
+    line.is_missing = is_missing
+    return line
 
 
 def attempt_in_chunks(
@@ -156,10 +185,17 @@ def listed(faults: Sequence[str]) -> str:
     return "".join(f"\n  {line}" for line in lines)
 
 
-def read_chunks(paths: Sequence[Path], size: int, window: Window = None) -> Iterator[np.ndarray]:
+def read_chunks(
+    paths: Sequence[Path], size: int, window: Window = None, digests: Sequence[str] = ()
+) -> Iterator[np.ndarray]:
     """Decode in order, a chunk at a time. If any file is bad, raise one error that counts all."""
     faults: list[str] = []
-    for decoded in attempt_in_chunks(partial(read_image, size=size, window=window), paths):
+    contents = dict(zip(paths, digests, strict=False))
+
+    def read(path: Path) -> np.ndarray:
+        return read_image(unchanged(path, contents.get(path)), size, window)
+
+    for decoded in attempt_in_chunks(read, paths):
         faults += [item for item in decoded if isinstance(item, str)]
         if not faults:
             yield np.stack(decoded)
@@ -169,14 +205,26 @@ def read_chunks(paths: Sequence[Path], size: int, window: Window = None) -> Iter
 
 def cached_images(paths: Sequence[Path], size: int, cache: Path, window: Window = None) -> Images:
     """The files as `Images`. Their bytes key the cache, so a copied dataset keeps its runs."""
-    parts = [_DECODER_VERSION, size, digest(content_digests(paths, cache))]
+    digests = content_digests(paths, cache)
+    parts = [_DECODER_VERSION, size, digest(digests)]
     fingerprint = digest(*parts, window) if window else digest(*parts)
     target = cache / f"pixels-{fingerprint}.bin"
     return Images(
         fingerprint,
-        lambda: cached_array(target, lambda: read_chunks(paths, size, window)),
-        Files(paths, size, window),
+        lambda: cached_array(target, lambda: read_chunks(paths, size, window, digests)),
+        Files(paths, size, window, digests),
     )
+
+
+def at_size(images: Images, size: int, cache: Path) -> Images:
+    """The same images as squares of `size` pixels."""
+    if images.files and images.files.size != size:
+        return cached_images(images.files.paths, size, cache, images.files.window)
+    if images.files or images.embeddings is not None or images.array.shape[1] == size:
+        return images
+    whole = (Image.fromarray(pixels) for pixels in images.array[np.arange(len(images.array))])
+    resized = np.array([x.resize((size, size), Image.Resampling.BILINEAR) for x in whole])
+    return Images(digest(resized), lambda: resized)
 
 
 def content_digests(paths: Iterable[Path], cache: Path) -> list[str]:
@@ -188,14 +236,7 @@ def content_digests(paths: Iterable[Path], cache: Path) -> list[str]:
     with open_memo(cache / "digests.sqlite") as memo:
         for path in paths:
             try:
-                status = path.stat()
-                stamp = [
-                    str(path.absolute()),
-                    status.st_size,
-                    status.st_mtime_ns,
-                    status.st_ctime_ns,
-                ]
-                key = json.dumps(stamp)
+                key = json.dumps(stamp(path))
                 if not (known := memo.get(key)):
                     known = file_digest(path).encode()
                     new.append((key, known))

@@ -2,9 +2,11 @@
 
 import os
 
+_OUTSIDE_RUN_KEYS = True  # see training/keys.py
+
 
 def cores() -> int:
-    """The cores that this process may use, which a cluster's scheduler can restrict."""
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+    """Within a scheduler's or a container's grant, and shared among `torchrun`'s processes."""
+    import loky
+
+    return max(1, loky.cpu_count() // int(os.environ.get("LOCAL_WORLD_SIZE", 1)))

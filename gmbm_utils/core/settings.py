@@ -1,10 +1,13 @@
 """Settings: the data, the network and the recipe of a run."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any
 
 from gmbm_utils.core.errors import InputError
+from gmbm_utils.core.words import short
 
+_OUTSIDE_RUN_KEYS = True  # see training/keys.py
 Option = str | int | float | bool
 
 RESNETS = ("resnet18", "resnet34", "resnet50")
@@ -20,8 +23,10 @@ ALL_STAGES = 5  # a ResNet's stem and its four stages
 
 def check_choice(name: str, value: object, choices: Any = None) -> None:
     choices = _CHOICES[name] if choices is None else choices
-    if value not in choices:
-        raise InputError(f"{name} cannot be {value!r}. Choose from {', '.join(map(str, choices))}.")
+    if not isinstance(value, Hashable) or value not in choices:
+        raise InputError(
+            f"{name} cannot be {short(repr(value))}. Choose from {', '.join(map(str, choices))}."
+        )
 
 
 def check_whole(name: str, value: object, least: int, most: int | None = None) -> None:

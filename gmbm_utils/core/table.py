@@ -9,6 +9,7 @@ from pathlib import Path
 import pandas as pd
 
 from gmbm_utils.core.files import write_text
+from gmbm_utils.core.words import short
 
 _LATEX = {character: "\\" + character for character in "&%$#_{}"} | {
     "\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}",
@@ -18,6 +19,7 @@ _LATEX = {character: "\\" + character for character in "&%$#_{}"} | {
     "−": "$-$", "“": "``", "”": "''", "≥": r"$\geq$",
 }  # fmt: skip
 _LINE_CHARACTERS = 84  # at 8 pt, in the narrow text of LaTeX's article class
+_LONGEST_CELL = 300  # characters that are shown
 _FORMULA_START = ("=", "+", "-", "@", "\t", "\r")
 
 
@@ -61,7 +63,9 @@ class Table:
         lines = [self.frame.columns, *self.frame.to_numpy()]
         return [
             [
-                (embolden if (i, j) in self.bold else "{}").format(escape(str(cell)))
+                (embolden if (i, j) in self.bold else "{}").format(
+                    escape(short(cell, _LONGEST_CELL))
+                )
                 for j, cell in enumerate(line)
             ]
             for i, line in enumerate(lines, -1)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gmbm_utils.core.errors import InputError
+from gmbm_utils.core.words import option
 
 _CHECKOUT = Path(__file__).resolve().parents[2]
 
@@ -44,7 +45,7 @@ class Workspace:
         folder = Path(named or home / "data").expanduser().resolve()
         if named and not folder.is_dir():
             raise InputError(
-                f"The data folder {folder} does not exist. Check --data and GMBM_DATA."
+                f"The data folder {folder} does not exist. Check {option('data')} and GMBM_DATA."
             )
         return cls(folder, home / "data" if chosen else _platform_cache(), home / "figures")
 

@@ -9,6 +9,7 @@ import pandas as pd
 
 from gmbm_utils.core.dataset import Dataset, Schema
 from gmbm_utils.core.errors import InputError, MissingDataError
+from gmbm_utils.core.files import stamp
 from gmbm_utils.core.settings import DINOV2, DataSpec
 from gmbm_utils.core.workspace import Workspace
 from gmbm_utils.datasets import photos
@@ -32,10 +33,14 @@ def _locate(data: Path, candidates: tuple[str, ...]) -> Path:
     )
 
 
-@lru_cache(maxsize=1)
 def attribute_table(data: Path) -> pd.DataFrame:
     """Every listed image, in file order, with its attributes as 0 or 1."""
     path = _locate(data, _TABLES)
+    return _parsed(path, stamp(path))
+
+
+@lru_cache(maxsize=1)
+def _parsed(path: Path, version: object) -> pd.DataFrame:
     try:
         if path.suffix == ".csv":
             table = pd.read_csv(path, index_col=0, encoding="utf-8-sig")
@@ -62,7 +67,12 @@ def _official_partition(data: Path, names: pd.Index) -> np.ndarray:
     return parts.to_numpy().astype(int)
 
 
-@register_dataset("celeba", "CelebA", backbone="resnet18")
+@register_dataset(
+    "celeba",
+    "CelebA",
+    backbone="resnet18",
+    columns=dict(zip(ATTRIBUTES, ("Lipstick", "Makeup"), strict=True)),
+)
 def load(spec: DataSpec, workspace: Workspace) -> Dataset:
     """Split the whole table first, then keep the images that are on disk."""
     columns = [spec.target or TARGET, *(spec.attributes or ATTRIBUTES)]

@@ -5,6 +5,7 @@ import io
 import json
 import re
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ from gmbm_utils.core.errors import MissingDataError
 from gmbm_utils.core.files import digest, lock
 from gmbm_utils.core.images import content_digests
 from gmbm_utils.core.memo import open_memo
-from gmbm_utils.core.settings import DataSpec
+from gmbm_utils.core.settings import DataSpec, Network, Recipe
 from gmbm_utils.core.workspace import Workspace
 from gmbm_utils.datasets import photos
 from gmbm_utils.datasets.registry import register_dataset
@@ -121,7 +122,16 @@ def _has_images(data: Path, split: str, year: int) -> bool:
     return any(folder.glob(pattern))
 
 
-@register_dataset("coco", "COCO", backbone="resnet18")
+def _recipe(shared: Recipe, network: Network) -> Recipe:
+    if not network.has_frozen_trunk:
+        return replace(shared, learning_rate=1e-4)  # as in the release
+    # val2017 alone gives few steps, too few for a head on unit features to leave chance.
+    return replace(shared, batch_size=32, learning_rate=1e-2)
+
+
+@register_dataset(
+    "coco", "COCO", backbone="resnet18", recipe=_recipe, columns={x: x.title() for x in OBJECTS}
+)
 def load(spec: DataSpec, workspace: Workspace) -> Dataset:
     """Train on the train split and test on val. With val alone, split that.
 

@@ -81,8 +81,15 @@ def source_digits(spec: DataSpec, workspace: Workspace) -> Digits:
     return load_stand_in_digits() if spec.stand_in else load_mnist(workspace.data, workspace.cache)
 
 
-@register_dataset("fb-cmnist", "FB-CMNIST", has_q=True, seeded=True)
-@register_dataset("tmp-mnist", "TMP-MNIST", has_q=True, seeded=True)
+@register_dataset(
+    "fb-cmnist",
+    "FB-CMNIST",
+    has_q=True,
+    seeded=True,
+    develops=True,
+    columns={"background": "Background", "foreground": "Foreground"},
+)
+@register_dataset("tmp-mnist", "TMP-MNIST", has_q=True, seeded=True, develops=True)
 def load(spec: DataSpec, workspace: Workspace) -> Dataset:
     """Training digits at the spec's q, and test digits whose attributes say nothing."""
     assert spec.q is not None

@@ -1,18 +1,22 @@
 """The datasets by name."""
 
 import re
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 
 import numpy as np
 
+from gmbm_utils.core.code import Code
 from gmbm_utils.core.dataset import UNKNOWN, Dataset
 from gmbm_utils.core.errors import InputError
-from gmbm_utils.core.settings import DataSpec, Network, check_choice
+from gmbm_utils.core.files import digest
+from gmbm_utils.core.images import at_size
+from gmbm_utils.core.settings import DataSpec, Network, Recipe, check_choice
 from gmbm_utils.core.workspace import Workspace
 
 Loader = Callable[[DataSpec, Workspace], Dataset]
+OwnRecipe = Callable[[Recipe, Network], Recipe]  # from the profile's recipe to the benchmark's
 
 
 @dataclass(frozen=True)
@@ -23,6 +27,16 @@ class Benchmark:
     size: int | None  # in pixels; None leaves it to the profile
     has_q: bool  # whether the strength of its shortcuts is a setting
     seeded: bool  # whether each seed draws its own data
+    recipe: OwnRecipe | None = None
+    columns: Mapping[str, str] = field(default_factory=dict, hash=False)  # attributes' titles
+    develops: bool = False  # whether its loader makes the development split
+
+    def version(self) -> object:
+        """It changes with a user's loader, and with any value that the loader reads."""
+        if _is_built_in(self.load):
+            return self
+        code = Code([self.load], lambda module: module.startswith("gmbm_utils."))
+        return object() if code.opaque else (self, digest(sorted(code.lines)))
 
 
 BENCHMARKS: dict[str, Benchmark] = {}
@@ -36,6 +50,9 @@ def register_dataset(
     size: int | None = None,
     has_q: bool = False,
     seeded: bool = False,
+    recipe: OwnRecipe | None = None,
+    columns: Mapping[str, str] | None = None,
+    develops: bool = False,
 ) -> Callable[[Loader], Loader]:
     """Make a function of (spec, workspace) that returns a `Dataset` known by `name`."""
     if not isinstance(name, str) or not re.fullmatch(r"[\w+-]+", name):
@@ -45,8 +62,9 @@ def register_dataset(
     def register(load: Loader) -> Loader:
         if name in BENCHMARKS and _is_built_in(BENCHMARKS[name].load) and not _is_built_in(load):
             raise InputError(f"{name} is a built-in dataset. Choose another name.")
-        BENCHMARKS[name] = Benchmark(title or name, load, backbone, size, has_q, seeded)
-        load_dataset.cache_clear()
+        BENCHMARKS[name] = Benchmark(
+            title or name, load, backbone, size, has_q, seeded, recipe, columns or {}, develops
+        )
         return load
 
     return register
@@ -61,12 +79,26 @@ def benchmark(name: str) -> Benchmark:
     return BENCHMARKS[name]
 
 
-@lru_cache(maxsize=2)
 def load_dataset(spec: DataSpec, workspace: Workspace) -> Dataset:
-    dataset = benchmark(spec.name).load(spec, workspace)
+    """With `spec.development`, no test row is in it, whatever its loader does."""
+    return _load(spec, workspace, benchmark(spec.name).version())
+
+
+@lru_cache(maxsize=2)
+def _load(spec: DataSpec, workspace: Workspace, version: object) -> Dataset:
+    source = benchmark(spec.name)
+    if spec.development and not source.develops:
+        dataset = source.load(replace(spec, development=False), workspace).for_development()
+    else:
+        dataset = source.load(spec, workspace)
+    if source.size:
+        dataset = replace(dataset, images=at_size(dataset.images, spec.size, workspace.cache))
     if spec.known_share == 1:
         return dataset
     order = np.random.default_rng(spec.seed).permutation(len(dataset.train))
     biases = dataset.train.biases.copy()
     biases[order[round(spec.known_share * len(order)) :]] = UNKNOWN
     return dataset.with_attributes(biases)
+
+
+load_dataset.cache_clear = _load.cache_clear  # type: ignore[attr-defined]

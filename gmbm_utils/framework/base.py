@@ -58,6 +58,10 @@ class Method(nn.Module):
     reads_biases: ClassVar[bool] = True  # if not, it is never shown them
     reads_validation: ClassVar[bool] = False  # if not, `fit` gives it no validation rows
     splits_over_processes: ClassVar[bool] = True  # a batch's loss is the mean of its shares' losses
+    is_plain: ClassVar[bool] = False  # in `fit`, it needs no attribute and has no baseline
+    always_compared: ClassVar[bool] = False  # `fit` trains plain ERM beside it unasked
+    holds_out: ClassVar[bool] = False  # it sets `held_out`, so `fit` can calibrate it at no cost
+    measures: ClassVar[tuple[str, ...]] = ()  # what else `results.csv` records of its runs
     unit_features = False  # whether the head reads h / |h|
 
     @classmethod
@@ -67,6 +71,15 @@ class Method(nn.Module):
             options = cls.pretrained_defaults | options
         return setup.base.using(cls.name, None, **options)
 
+    @classmethod
+    def unused(cls, spec: RunSpec) -> tuple[str, ...]:
+        """Its options, and the recipe's, that have no effect in this run."""
+        return ()
+
+    @classmethod
+    def cost(cls, spec: RunSpec) -> float:
+        return cls.relative_cost
+
     def __init__(self, context: Context) -> None:
         super().__init__()
         self.context = context
@@ -75,6 +88,8 @@ class Method(nn.Module):
         self.classifier = Classifier(context.spec.network, self.classes, readout=self.readout())
         self.encoders: BiasEncoders | None = None
         self.findings: dict[str, Any] = {"notes": []}  # stored with the run, and shown by `fit`
+        # If it `holds_out`: some training rows' logits from models that never saw them, and labels.
+        self.held_out: tuple[np.ndarray, np.ndarray] | None = None
         self._frozen: list[nn.Module] = []
 
     def readout(self) -> Readout:
@@ -134,6 +149,10 @@ class Solved(Method):
     """A method that is fitted in one go, with no steps."""
 
     uses: ClassVar[tuple[type[Method], ...]] = ()  # what it may `fit`, whose code is in its key
+
+    @classmethod
+    def unused(cls, spec: RunSpec) -> tuple[str, ...]:
+        return ("epochs", "learning_rate", "augment") if spec.network.reads_vectors else ()
 
     def solve(self, feed: Feed) -> float:
         """Set `self.classifier`, and return the training loss."""

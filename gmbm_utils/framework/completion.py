@@ -43,7 +43,8 @@ def completed(dataset: Dataset, feed: Feed, seed: int) -> tuple[Dataset, list[st
         objective = [Objective(_L2, prior[known])]
         (head,) = solve_heads(vectors[known], values, count, objective)
         biases[~known, j] = (head(vectors[~known]) + _LABEL_SHARE * prior[~known]).argmax(1)
-        (logits,) = held_out_logits(vectors[known], values, count, objective, seed)
+        units = train.take(known).units
+        (logits,) = held_out_logits(vectors[known], values, count, objective, seed, units)
         right = (logits + _LABEL_SHARE * prior[known]).argmax(1).numpy() == values
         unusual = prior[known].argmax(1).numpy() != values
         notes.append(

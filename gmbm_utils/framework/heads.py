@@ -51,7 +51,9 @@ def standardised(vectors: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """The vectors with unit deviation about zero, then their mean and deviation."""
     mean = vectors.mean(0)
     deviation = vectors.std(0, correction=0)
-    deviation = deviation.where(deviation > 1e-6 * deviation.max(), torch.inf)
+    # A feature is constant if it varies by rounding alone, at its own size or at the usual one.
+    usual = deviation[deviation > 0].median().nan_to_num()
+    deviation = deviation.where(deviation > 1e-6 * mean.abs().clamp(min=usual), torch.inf)
     return (vectors - mean).div_(deviation), mean, deviation
 
 
@@ -82,10 +84,15 @@ def solve_heads(
 
 
 def held_out_logits(
-    vectors: Tensor, labels: np.ndarray, classes: int, objectives: Sequence[Objective], seed: int
+    vectors: Tensor,
+    labels: np.ndarray,
+    classes: int,
+    objectives: Sequence[Objective],
+    seed: int,
+    units: np.ndarray | None = None,
 ) -> Tensor:
     """[objectives, n, classes]: each row's logits from heads that were solved without its fold."""
-    folds = stratified_folds(labels, FOLDS, seed)
+    folds = stratified_folds(labels, FOLDS, seed, units)
     logits = torch.empty(len(objectives), len(labels), classes)
     for fold in np.unique(folds):
         inside = folds != fold

@@ -7,6 +7,7 @@ from gmbm_utils.core.settings import Option
 from gmbm_utils.framework.registry import METHODS, checked_options
 from gmbm_utils.framework.spec import RunSpec
 
+_OUTSIDE_RUN_KEYS = True  # see training/keys.py
 PLUS_EPOCH_FACTOR = 3
 
 

@@ -4,6 +4,7 @@ import numbers
 import re
 import typing
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import asdict, is_dataclass
 from functools import lru_cache
 from typing import Any, Literal, TypeVar
@@ -13,7 +14,9 @@ from gmbm_utils.core.errors import InputError
 from gmbm_utils.core.settings import Option, check_choice
 from gmbm_utils.core.view import View
 
+_OUTSIDE_RUN_KEYS = True  # see training/keys.py
 _Class = TypeVar("_Class", bound=type[Any])
+_WORDS = {"true": True, "false": False, "yes": True, "no": False, "none": None}
 _KINDS = {float: "a number", int: "a whole number", bool: "True or False", str: "text"}
 
 METHODS: dict[str, Any] = {}  # subclasses of Method, which itself needs this module
@@ -63,6 +66,21 @@ def checked_options(name: str, given: Mapping[str, Any]) -> dict[str, Option]:
             valid = f"Choose from {', '.join(options)}." if options else "It has none."
             raise InputError(f"An option of {name} cannot be {option!r}. {valid}")
         options[option] = _converted(option, value, types.get(option, type(options[option])))
+    return options
+
+
+def options_from_text(name: str, texts: Mapping[str, str]) -> dict[str, Option]:
+    """Options as they were typed: each is text if it may be, and else a number or a bool."""
+    options: dict[str, Option] = {}
+    for option, text in texts.items():
+        values: list[Any] = [text, *([_WORDS[text.lower()]] if text.lower() in _WORDS else [])]
+        for kind in (int, float):
+            with suppress(ValueError):
+                values.append(kind(text))
+        options[option] = text  # if nothing fits, this is refused later, with the choices
+        for value in reversed(values):
+            with suppress(InputError):
+                options[option] = checked_options(name, {option: value})[option]
     return options
 
 

@@ -6,6 +6,8 @@ from typing import Any
 from gmbm_utils.core.settings import DataSpec, Network, Option, Recipe, check_whole
 from gmbm_utils.framework.registry import METHODS, checked_options
 
+_OUTSIDE_RUN_KEYS = True  # see training/keys.py
+
 
 @dataclass(frozen=True)
 class RunSpec:

@@ -1,7 +1,7 @@
 """Stage 1 of GMBM, Adaptive Bias-Integrated Learning."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import ClassVar, Literal
 
 import torch
 import torch.nn.functional as F
@@ -36,6 +36,16 @@ class ABIL(Method):
 
     options: Options
     relative_cost = 1.9
+    measures: ClassVar[tuple[str, ...]] = ("geometry", "label_in_encoders")
+
+    @classmethod
+    def unused(cls, spec: RunSpec) -> tuple[str, ...]:
+        return ("beta", "detach") if spec.options["encoders"] == "frozen" else ()
+
+    @classmethod
+    def cost(cls, spec: RunSpec) -> float:
+        is_whole = spec.network.name != "small" and not spec.network.has_frozen_trunk
+        return 3.0 if is_whole and spec.options["encoders"] == "joint" else cls.relative_cost
 
     @classmethod
     def stages(cls, setup: Setup, **options: Option) -> RunSpec:

@@ -18,6 +18,7 @@ class BAdd(ABIL):
         encoders: Literal["frozen"] = "frozen"
 
     relative_cost = 1.3
+    measures = ()
 
     @classmethod
     def stages(cls, setup: Setup, **options: Option) -> RunSpec:

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from gmbm_utils.core.dataset import Split, stratified_folds
+from gmbm_utils.core.dataset import Split
 from gmbm_utils.framework.base import Method, Solved
 from gmbm_utils.framework.heads import Head, standardised
 from gmbm_utils.framework.registry import register_method
@@ -16,17 +16,27 @@ from gmbm_utils.models.classifier import Classifier, Readout
 from gmbm_utils.models.feed import Feed
 
 STRENGTHS = (1.0, 0.7, 0.3, 0.1, 0.07, 0.03, 0.01)
+_FEWEST_ROWS = 10  # of a group that may set the size of the samples
+
+
+def _large(members: list[np.ndarray], least: int) -> list[np.ndarray]:
+    return [rows for rows in members if len(rows) >= least] or [max(members, key=len)]
 
 
 def balanced_rows(
     groups: np.ndarray, rng: np.random.Generator, most: int | None = None
 ) -> np.ndarray:
-    """As many rows of each group as the smallest has, or fewer to keep within `most` in all."""
+    """As many rows of each group as the smallest has, or fewer to keep within `most` in all.
+
+    A handful of rows do not starve the other groups: they are taken as they are.
+    """
     members = [np.flatnonzero(groups == group) for group in np.unique(groups)]
-    size = min(map(len, members))
+    size = min(map(len, _large(members, _FEWEST_ROWS)))
     if most:
         size = min(size, max(1, most // len(members)))
-    return np.concatenate([rng.choice(rows, size, replace=False) for rows in members])
+    return np.concatenate(
+        [rng.choice(rows, min(size, len(rows)), replace=False) for rows in members]
+    )
 
 
 def _sparse_head(features: Tensor, labels: np.ndarray, classes: int, strength: float) -> Head:
@@ -63,12 +73,16 @@ def reweighted_head(
     def head_on(some: np.ndarray, strength: float) -> Head:
         return _sparse_head(scaled[some], rows.labels[some], classes, strength)
 
-    fitting = stratified_folds(groups, 2, seed) == 0
+    fitting = rows.folds(2, seed) == 0
     sample = np.flatnonzero(fitting)[balanced_rows(groups[fitting], rng, most)]
+
+    judged = [np.flatnonzero(~fitting & (groups == group)) for group in np.unique(groups)]
 
     def worst_group(strength: float) -> float:
         right = head_on(sample, strength)(scaled).argmax(1).numpy() == rows.labels
-        return min(right[~fitting & (groups == g)].mean() for g in np.unique(groups[~fitting]))
+        return min(
+            right[each].sum() / max(len(each), 1) for each in _large(judged, _FEWEST_ROWS // 2)
+        )
 
     strength = max(STRENGTHS, key=worst_group)
     heads = [head_on(balanced_rows(groups, rng, most), strength) for _ in range(repeats)]
@@ -101,7 +115,7 @@ class DFR(Solved):
             self.classifier = Classifier(spec.network, self.classes, readout=Readout(linear=True))
         else:
             if not rows:
-                aside = stratified_folds(dataset.train.groups(), 5, spec.seed) == 0
+                aside = dataset.train.folds(5, spec.seed) == 0
                 rows = dataset.train.take(aside)
                 dataset = replace(dataset, train=dataset.train.take(~aside))
             with torch.enable_grad():

@@ -7,3 +7,4 @@ from gmbm_utils.framework.registry import register_method
 @register_method("erm", "ERM")
 class ERM(Method):
     relative_cost = 1.0
+    is_plain = True

@@ -39,6 +39,16 @@ class GSFT(Method):
     def stages(cls, setup: Setup, **options: Option) -> RunSpec:
         return replace(setup.tuned(setup.abil()), method=cls.name, options=options)
 
+    @classmethod
+    def unused(cls, spec: RunSpec) -> tuple[str, ...]:
+        return ("weight", "second_weight") if spec.options["penalty"] == "pruning" else ()
+
+    @classmethod
+    def cost(cls, spec: RunSpec) -> float:
+        if spec.options["scope"] == "all":
+            return cls.relative_cost
+        return 0.25 if spec.network.name == "small" or spec.network.has_frozen_trunk else 1.0
+
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self.inherit("classifier", self.classifier)

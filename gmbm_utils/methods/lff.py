@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from gmbm_utils.framework.base import Context, Method
 from gmbm_utils.framework.registry import register_method
 from gmbm_utils.losses import generalised_cross_entropy, relative_difficulty
+from gmbm_utils.models import devices
 from gmbm_utils.models.classifier import Classifier
 from gmbm_utils.models.feed import Batch
 
@@ -25,7 +26,6 @@ class LfF(Method):
     options: Options
     relative_cost = 2.0
     reads_biases = False
-    splits_over_processes = False  # each process updates the running losses of its own images
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
@@ -45,7 +45,7 @@ class LfF(Method):
     def _weights(self, losses: Tensor, batch: Batch) -> Tensor:
         before = self.running[:, batch.index]
         now = torch.where(before < 0, losses, torch.lerp(losses, before, self.options.memory))
-        self.running[:, batch.index] = now
+        devices.assign(self.running, batch.index, now)
         largest = now.new_full((2, self.classes), 1e-12)
         largest.scatter_reduce_(1, self.labels, self.running, "amax")
         return relative_difficulty(*(now / largest[:, batch.labels]))

@@ -41,6 +41,10 @@ class GMBMPlus(LogitAdjustment):
         # The extra epochs pay for the swap, which a pretrained network does not use.
         return super().stages(setup if setup.base.network.pretrained else setup.longer(), **options)
 
+    @classmethod
+    def unused(cls, spec: RunSpec) -> tuple[str, ...]:
+        return ("swap_share", "statistics") if spec.network.pretrained else ()
+
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         sampler = context.spec.recipe.sampler

@@ -40,6 +40,7 @@ class Unlabelled(Method):
     options: Options
     default_backbone = DINOV2
     reads_biases = False
+    always_compared = True
     splits_over_processes = False  # donors come from the process's own share
 
     @classmethod
@@ -47,6 +48,10 @@ class Unlabelled(Method):
         if setup.base.network.reads_vectors:
             return setup.base.using(UnlabelledHead.name, None, **options)
         return super().stages(setup, **options)
+
+    @classmethod
+    def unused(cls, spec: RunSpec) -> tuple[str, ...]:
+        return ("swap_share",) if spec.network.pretrained else ()
 
     def prepare(self, feed: Feed) -> None:
         train = self.context.dataset.train
@@ -67,7 +72,7 @@ class Unlabelled(Method):
             note += (
                 f"What it sees was taken for a shortcut: the {conflicts:,} images that such models "
                 "miss were drawn more often, and colour and texture were swapped between images. "
-                "If those are your classes, use --method erm."
+                "If those are your classes, train with the method erm."
             )
         elif strong.any():
             note += "Too few images contradict it to learn anything else, so this is plain ERM."

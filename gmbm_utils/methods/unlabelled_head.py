@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from gmbm_utils.core.dataset import cross_counts
+from gmbm_utils.core.dataset import cross_counts, leaders, refine_groups
 from gmbm_utils.core.settings import DINOV2
 from gmbm_utils.framework.base import Solved
 from gmbm_utils.framework.heads import (
@@ -36,9 +36,12 @@ class UnlabelledHead(Solved):
 
     def solve(self, feed: Feed) -> float:
         spec = self.context.spec
-        labels = self.context.dataset.train.labels
-        vectors = feed.vectors(self.context.dataset.train)
-        by_cluster = np.log(cluster_posterior(vectors, labels, self.classes, spec.seed))
+        train = self.context.dataset.train
+        labels = train.labels
+        vectors = feed.vectors(train)
+        by_cluster = np.log(
+            cluster_posterior(vectors, labels, self.classes, spec.seed, train.units)
+        )
         by_class = np.log(np.bincount(labels, minlength=self.classes).clip(min=0.5) / len(labels))
         explained = 1 - by_cluster[np.arange(len(labels)), labels].mean() / by_class[labels].mean()
         note = f"Clusters of similar images explain {max(explained, 0):.0%} of the label. "
@@ -61,24 +64,28 @@ class UnlabelledHead(Solved):
 
     def _plain(self, vectors: Tensor, labels: np.ndarray) -> Objective:
         plain = [Objective(l2) for l2 in _PLAIN_L2]
-        logits = held_out_logits(vectors, labels, self.classes, plain, self.context.spec.seed)
+        seed, units = self.context.spec.seed, self.context.dataset.train.units
+        logits = held_out_logits(vectors, labels, self.classes, plain, seed, units)
         losses = [F.cross_entropy(z, torch.from_numpy(labels)) for z in logits]
         return plain[int(torch.stack(losses).argmin())]
 
 
-def cluster_posterior(vectors: Tensor, labels: np.ndarray, classes: int, seed: int) -> np.ndarray:
-    """P(y | cluster) from each image's fellow members, averaged over several clusterings."""
+def cluster_posterior(
+    vectors: Tensor, labels: np.ndarray, classes: int, seed: int, units: np.ndarray | None = None
+) -> np.ndarray:
+    """P(y | cluster) from the members outside each image's unit, over several clusterings."""
     from sklearn.cluster import KMeans
 
     scaled = standardised(vectors)[0]
     points = (scaled @ principal_axes(scaled)[1][:, :_COMPONENTS]).numpy()
-    own = np.eye(classes)[labels]
     posteriors = []
     for number, each in enumerate(_CLUSTERS_PER_CLASS * _CLUSTERINGS):
         count = int(np.clip(each * classes, 1, max(1, min(len(labels) // 20, 256))))
         clusters = KMeans(
             count, max_iter=30, random_state=(100 * seed + number) % 2**32
         ).fit_predict(points)
+        fellows = refine_groups(leaders(units, len(labels)), clusters)
+        own = cross_counts(fellows, labels, (fellows.max() + 1, classes))[fellows]
         others = cross_counts(clusters, labels, (count, classes))[clusters] - own + 2 / classes
         posteriors.append(others / others.sum(1, keepdims=True))
     return np.mean(posteriors, axis=0)

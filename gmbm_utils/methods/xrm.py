@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from gmbm_utils.core.dataset import group_ids
+from gmbm_utils.core.dataset import group_ids, leaders
 from gmbm_utils.core.settings import Option
 from gmbm_utils.framework.base import Context, Method
 from gmbm_utils.framework.pipelines import Setup
@@ -13,6 +13,7 @@ from gmbm_utils.framework.registry import register_method
 from gmbm_utils.framework.spec import RunSpec
 from gmbm_utils.losses import flip_probability
 from gmbm_utils.methods.group_dro import GroupDRO
+from gmbm_utils.models import devices
 from gmbm_utils.models.classifier import Classifier, Readout
 from gmbm_utils.models.feed import Batch, Feed
 
@@ -41,14 +42,15 @@ class Twins(Method):
 
     relative_cost = 2.0
     reads_biases = False
-    splits_over_processes = False  # each process flips the labels of its own images
+    splits_over_processes = False  # the classes' sizes are those of a process's own share
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self.freeze(self.classifier)
         self.twins = new_twins(context)
         self.working = nn.Buffer(torch.tensor(context.dataset.train.labels))
-        self.owners = nn.Buffer(torch.randint(2, self.working.shape))
+        first = leaders(context.dataset.train.units, len(self.working))
+        self.owners = nn.Buffer(torch.randint(2, self.working.shape)[first])
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
         first, second = (twin(batch.inputs) for twin in self.twins)
@@ -58,7 +60,7 @@ class Twins(Method):
         sizes = losses.new_zeros(self.classes).index_add(0, working, torch.ones_like(losses))
         confidence, guess = second.where(first_owns, first).detach().softmax(1).max(1)
         flips = torch.rand_like(confidence) < flip_probability(confidence, self.classes)
-        self.working[batch.index] = guess.where(flips, working)
+        devices.assign(self.working, batch.index, guess.where(flips, working))
         flipped = (working != batch.labels).float().mean()
         return {"loss": (losses / sizes[working]).sum(), "flipped": flipped}
 

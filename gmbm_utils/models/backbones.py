@@ -1,6 +1,7 @@
 """Frozen backbones that turn an image into one vector. Each states its width and preprocessing."""
 
 import copy
+import inspect
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from functools import lru_cache, partial
@@ -12,8 +13,15 @@ from torch import Tensor, nn
 from gmbm_utils.core.errors import InputError
 from gmbm_utils.core.files import digest
 from gmbm_utils.core.settings import DINOV2, Network
-from gmbm_utils.models.weights import read_weights, weights_digest, weights_file, wrong_weights
+from gmbm_utils.core.words import option
+from gmbm_utils.models.weights import (
+    load_whole,
+    read_weights,
+    weights_digest,
+    wrong_weights,
+)
 
+_OUTSIDE_RUN_KEYS = True  # see training/keys.py
 _PATCH = 14  # DINOv2's
 
 
@@ -89,8 +97,6 @@ def identity(network: Network) -> str:
 def load(network: Network, size: int, pretrained: bool = True) -> nn.Module:
     found = describe(network.name)
     weights = (network.weights or found.weights) if pretrained else None
-    if weights:
-        weights_file(weights)  # a failed download has a message of its own
     try:
         # Building it must not change the random numbers that follow.
         with torch.random.fork_rng(devices=[]):
@@ -101,6 +107,23 @@ def load(network: Network, size: int, pretrained: bool = True) -> nn.Module:
         if not weights:
             raise
         raise wrong_weights(weights, network.name, error) from error
+
+
+def check_size(network: Network, size: int) -> None:
+    """Refuse a size at which the backbone cannot run, or gives vectors of another length."""
+    found = describe(network.name)
+    if network.name == DINOV2:
+        check_dinov2_size(size)
+    elif size != found.preprocessing.size:
+        try:
+            fits = load(network, size, False)(torch.zeros(1, 3, size, size)).shape[1] == found.width
+        except (AssertionError, RuntimeError, ValueError):
+            fits = False
+        if not fits:
+            raise InputError(
+                f"{network.name} cannot read images of {size} pixels. Its own {option('size')} is "
+                f"{found.preprocessing.size}."
+            )
 
 
 @lru_cache
@@ -129,13 +152,16 @@ def _describe_timm(name: str) -> Backbone:
 def _timm(name: str, fixed_size: bool, size: int, weights: str | None) -> nn.Module:
     import timm
 
-    return timm.create_model(
-        name,
-        pretrained=weights is not None,
-        pretrained_cfg_overlay={"state_dict": read_weights(weights)} if weights else None,
-        num_classes=0,
-        img_size=size if fixed_size else None,
-    )
+    model = timm.create_model(name, num_classes=0, img_size=size if fixed_size else None)
+    if weights:
+        # timm's own loader passes over tensors that do not fit, which leaves random ones.
+        state = read_weights(weights)
+        if convert := getattr(inspect.getmodule(model), "checkpoint_filter_fn", None):
+            state = convert(state, model)  # which also resizes position embeddings
+        with torch.device("meta"):
+            with_head = timm.create_model(name, num_classes=2)
+        load_whole(model, state, spare=with_head.state_dict())
+    return model
 
 
 class _ClassAndMeanToken(nn.Module):
@@ -150,7 +176,9 @@ class _ClassAndMeanToken(nn.Module):
 
 def check_dinov2_size(size: int) -> None:
     if size % _PATCH:
-        raise InputError(f"{DINOV2} needs a --size that is a multiple of {_PATCH}, such as 168.")
+        raise InputError(
+            f"For {DINOV2}, {option('size')} must be a multiple of {_PATCH}, such as 168."
+        )
 
 
 def _dinov2(size: int, weights: str | None) -> nn.Module:
@@ -165,6 +193,8 @@ def _dinov2(size: int, weights: str | None) -> nn.Module:
 
 
 def _in_timms_names(hub: dict[str, Tensor], grid: int) -> dict[str, Tensor]:
+    if "embeddings.register_tokens" in hub:
+        raise ValueError("that has no register tokens")
     positions = hub["embeddings.position_embeddings"]
     side = round((positions.shape[1] - 1) ** 0.5)
     patches = F.interpolate(positions[:, 1:].mT.unflatten(2, (side, side)), grid, mode="bicubic")

@@ -16,6 +16,7 @@ from gmbm_utils.core.errors import InputError
 from gmbm_utils.core.machine import cores
 from gmbm_utils.core.settings import check_choice
 
+_OUTSIDE_RUN_KEYS = True  # see training/keys.py
 _log = logging.getLogger(__name__)
 _Answer = TypeVar("_Answer")
 
@@ -59,7 +60,9 @@ def name(device: torch.device) -> str:
 
 def free_memory(device: torch.device) -> int:
     """A GPU's free bytes, divided among the runs that may share it."""
-    return torch.cuda.mem_get_info(device)[0] // int(os.environ.get("GMBM_RUNS_PER_GPU", 1))
+    # The driver counts blocks that PyTorch keeps for reuse as taken.
+    kept = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    return torch.cuda.mem_get_info(device)[0] // int(os.environ.get("GMBM_RUNS_PER_GPU", 1)) + kept
 
 
 @lru_cache
@@ -94,6 +97,24 @@ def summed(values: torch.Tensor) -> torch.Tensor:
     if processes() > 1:
         dist.all_reduce(total)
     return total
+
+
+def assign(state: torch.Tensor, index: torch.Tensor, values: torch.Tensor) -> None:
+    """`state[..., index] = values` for every process's share, in each of them.
+
+    DistributedDataParallel copies rank 0's buffers to the others, which would undo their updates.
+    """
+    if processes() == 1:
+        state[..., index] = values
+        return
+    for owner in range(processes()):
+        marked = torch.zeros_like(state)
+        marked[..., index] = 1
+        theirs = state.clone()
+        theirs[..., index] = values
+        both = torch.stack([marked, theirs])
+        dist.broadcast(both, owner)
+        state.copy_(torch.where(both[0] > 0, both[1], state))
 
 
 def first_rank_says(answer: _Answer) -> _Answer:

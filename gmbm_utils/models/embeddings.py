@@ -4,9 +4,9 @@ import copy
 import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, replace
-from functools import partial
 from itertools import pairwise
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 import torch
@@ -23,6 +23,7 @@ from gmbm_utils.core.images import (
     attempt_in_chunks,
     content_digests,
     read_image,
+    unchanged,
     unreadable,
 )
 from gmbm_utils.core.memo import open_memo
@@ -30,6 +31,7 @@ from gmbm_utils.core.settings import Network
 from gmbm_utils.models import backbones, devices
 from gmbm_utils.models.backbones import Preprocessing
 
+_OUTSIDE_RUN_KEYS = True  # see training/keys.py
 _log = logging.getLogger(__name__)
 _VERSION = 1  # raise it when an embedding is computed otherwise, to drop the cached ones
 _CHUNK = 256
@@ -87,16 +89,21 @@ class Embedder:
         batches = (self._normalised(part).to(self.dtype) for part in pixels.split(self.batch_size))
         return torch.cat([self._module(batch).float() for batch in batches])
 
-    def read(self, path: Path, window: Window = None) -> np.ndarray:
+    def read(self, path: Path | BinaryIO, window: Window = None) -> np.ndarray:
         return read_image(path, self.preprocessing.size, window, self.preprocessing.resample, True)
 
     def stream(
-        self, paths: Sequence[Path], window: Window = None
+        self, paths: Sequence[Path], window: Window = None, digests: Sequence[str] = ()
     ) -> Iterator[list[np.ndarray | str]]:
         """Chunks of each file's vector or fault. Decoding runs beside the network."""
         progress = Progress("Embedding images", len(paths))
         chunk = max(self.batch_size, _CHUNK // 2 // self.batch_size * self.batch_size)
-        for decoded in attempt_in_chunks(partial(self.read, window=window), paths, chunk):
+        contents = dict(zip(paths, digests, strict=False))
+
+        def read(path: Path) -> np.ndarray:
+            return self.read(unchanged(path, contents.get(path)), window)
+
+        for decoded in attempt_in_chunks(read, paths, chunk):
             whole = [item for item in decoded if not isinstance(item, str)]
             vectors = iter(self(torch.from_numpy(np.stack(whole))).cpu().numpy() if whole else ())
             yield [item if isinstance(item, str) else next(vectors) for item in decoded]
@@ -137,14 +144,14 @@ def embed_files(
     files: Files, network: Network, cache: Path, device: torch.device
 ) -> Iterator[np.ndarray]:
     """The files' vectors in order, a chunk at a time. Only those not yet cached are computed."""
-    digests = content_digests(files.paths, cache)
+    digests = files.digests or content_digests(files.paths, cache)
     path = cache / f"embeddings-{_cache_name(network, files.size, files.window)}.sqlite"
     with lock(path), open_memo(path) as memo:
-        lacking = {
-            key or str(file): file
-            for key, file in zip(digests, files.paths, strict=True)
-            if memo.get(key) is None
+        # One file for each content. Files that cannot be opened have none, and all are tried.
+        distinct = {
+            key or file: (file, key) for key, file in zip(digests, files.paths, strict=True)
         }
+        lacking = {file: key for file, key in distinct.values() if memo.get(key) is None}
         if lacking:
             _log.info(
                 "Embedding %s images with %s on %s.",
@@ -152,11 +159,11 @@ def embed_files(
                 network.name,
                 devices.name(device),
             )
-            keys, faults = iter(lacking), []
+            keys, faults = iter(lacking.values()), []
             # Other workers only wait for this cache, so it may take every core.
             with devices.isolated(device, threads=0):
                 embedder = _embedder(network, files.size, device)
-                for chunk in embedder.stream(list(lacking.values()), files.window):
+                for chunk in embedder.stream(list(lacking), files.window, list(lacking.values())):
                     found = [(next(keys), item) for item in chunk]
                     faults += [item for _, item in found if isinstance(item, str)]
                     memo.put(

@@ -7,8 +7,9 @@ from functools import lru_cache
 import torch
 from torch import Tensor, nn
 
+from gmbm_utils.core.errors import InputError
 from gmbm_utils.core.settings import ALL_STAGES, Network
-from gmbm_utils.models.weights import read_weights, weights_file, wrong_weights
+from gmbm_utils.models.weights import load_whole, read_weights, weights_digest, wrong_weights
 
 TRUNK_VERSION = 1  # raise it when the frozen trunk computes something else, to drop cached outputs
 
@@ -39,7 +40,8 @@ def tuned_stages(network: Network, pretrained: bool = True) -> list[nn.Module]:
 
 
 def _stages(network: Network, pretrained: bool = True) -> list[nn.Module]:
-    resnet = copy.deepcopy(_resnet(network.name, network.weights if pretrained else None))
+    weights = network.weights if pretrained else None
+    resnet = copy.deepcopy(_resnet(network.name, weights, weights and weights_digest(weights)))
     stem = OrderedDict(
         (name, getattr(resnet, name)) for name in ("conv1", "bn1", "relu", "maxpool")
     )
@@ -48,7 +50,7 @@ def _stages(network: Network, pretrained: bool = True) -> list[nn.Module]:
 
 
 @lru_cache(maxsize=1)
-def _resnet(name: str, weights: str | None) -> nn.Module:
+def _resnet(name: str, weights: str | None, content: str | None) -> nn.Module:
     import torchvision
 
     # Whether this call is cached must not change the random numbers that follow it.
@@ -56,10 +58,11 @@ def _resnet(name: str, weights: str | None) -> nn.Module:
         resnet = torchvision.models.get_model(name, weights=None)
     del resnet.fc
     if weights is not None:
-        weights_file(weights)  # a failed download has a message of its own
         try:
             state = read_weights(weights)
-            resnet.load_state_dict({k: v for k, v in state.items() if not k.startswith("fc.")})
+            load_whole(resnet, state, [name for name in state if name.startswith("fc.")])
+        except InputError:
+            raise
         except Exception as error:  # each format and each mismatch has its own exception
             raise wrong_weights(weights, name, error) from error
     return resnet

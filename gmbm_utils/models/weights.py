@@ -1,25 +1,40 @@
 """Pretrained weights, from a file or the model hub. Random ones never stand in for them."""
 
+import re
+from collections.abc import Container
 from functools import lru_cache
 from pathlib import Path
 
 import torch
 from safetensors.torch import load_file
-from torch import Tensor
+from torch import Tensor, nn
 
 from gmbm_utils.core.errors import InputError
-from gmbm_utils.core.files import file_digest
+from gmbm_utils.core.files import file_digest, stamp
+from gmbm_utils.core.words import option, short, some
 
-_PICKLES = (".pt", ".pth", ".bin")
+_OUTSIDE_RUN_KEYS = True  # see training/keys.py
+_PICKLES = (".pt", ".pth", ".bin", ".ckpt")
+_SAFE_UNPICKLER = "2.10"  # the release that closed the last known hole in `weights_only`
+_IN_A_FOLDER = ("model.safetensors", "pytorch_model.bin")
+_WRAPPERS = re.compile(r"^((module|_orig_mod|dinov2|timm_model)\.)+")
 
 
-@lru_cache
 def weights_file(weights: str) -> Path:
-    """A local file as it is, or a hub model's file, downloaded once."""
-    if Path(weights).is_file():
-        return Path(weights)
-    if Path(weights).suffix in (".safetensors", *_PICKLES):
-        raise InputError(f"The weights file {weights} does not exist. Check --weights.")
+    """A local file, the one in a model's folder, or a hub model's, which is downloaded once."""
+    path = Path(weights).expanduser()
+    if path.is_file():
+        return path
+    if path.is_dir():
+        for name in _IN_A_FOLDER:
+            if (path / name).is_file():
+                return path / name
+        raise InputError(
+            f"The folder {weights} holds no {' or '.join(_IN_A_FOLDER)}. Name the file itself with "
+            f"{option('weights')}."
+        )
+    if path.suffix in (".safetensors", *_PICKLES):
+        raise InputError(f"The weights file {weights} does not exist. Check {option('weights')}.")
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
     try:
@@ -30,24 +45,51 @@ def weights_file(weights: str) -> Path:
     except Exception as error:  # the hub client's errors share no base class
         raise InputError(
             f"The pretrained weights {weights} could not be fetched ({type(error).__name__}). "
-            "Download its model.safetensors elsewhere and name that file with --weights."
+            f"Download its model.safetensors elsewhere and name that file with {option('weights')}."
         ) from error
 
 
-@lru_cache
 def weights_digest(weights: str) -> str:
-    return file_digest(weights_file(weights))
+    path = weights_file(weights)
+    return _digest(path, stamp(path))
+
+
+@lru_cache
+def _digest(path: Path, version: object) -> str:
+    return file_digest(path)
 
 
 def read_weights(weights: str) -> dict[str, Tensor]:
+    """The tensors, out of a checkpoint that holds more, and without a wrapper's prefix."""
     path = weights_file(weights)
-    return (
-        torch.load(path, "cpu", weights_only=True) if path.suffix in _PICKLES else load_file(path)
-    )
+    if path.suffix not in _PICKLES:
+        state = load_file(path)
+    elif torch.__version__ < _SAFE_UNPICKLER:
+        raise InputError(
+            f"Before PyTorch {_SAFE_UNPICKLER}, a file such as {path} can run code when it is "
+            "read. "
+            "Upgrade PyTorch, or give a .safetensors file."
+        )
+    else:
+        state = torch.load(path, "cpu", weights_only=True)
+        for inner in ("state_dict", "model_state_dict", "model"):
+            state = state.get(inner, state)
+    return {_WRAPPERS.sub("", name): tensor for name, tensor in state.items()}
+
+
+def load_whole(module: nn.Module, state: dict[str, Tensor], spare: Container[str] = ()) -> None:
+    """Every tensor of `module` must be in `state`, and every other of `state` be `spare`."""
+    found = module.load_state_dict(state, strict=False)
+    if found.missing_keys:
+        raise ValueError(f"it lacks {some(found.missing_keys, 2)}")
+    if strays := [name for name in found.unexpected_keys if name not in spare]:
+        raise ValueError(f"that has no {some(strays, 2)}")
 
 
 def wrong_weights(weights: str, network: str, error: Exception) -> InputError:
+    cause = f"it lacks {error}" if isinstance(error, KeyError) else " ".join(str(error).split())
     return InputError(
-        f"{weights_file(weights)} does not hold {network} weights ({type(error).__name__}). "
-        "Give a .safetensors or .pth state dictionary of that network."
+        f"{weights_file(weights)} does not hold {network} weights ({short(cause, 160)}). Give a "
+        ".safetensors or .pth state dictionary of that network, under the names of timm or "
+        "torchvision; for DINOv2, of transformers."
     )

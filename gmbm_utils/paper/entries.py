@@ -2,6 +2,7 @@
 
 import math
 
+from gmbm_utils.methods import METHODS, Method
 from gmbm_utils.training.runs import Run
 from gmbm_utils.training.scores import outcomes
 
@@ -18,6 +19,10 @@ def time_used(run: Run) -> dict[str, float]:
     return used
 
 
+def measures_of(run: Run) -> tuple[str, ...]:
+    return METHODS.get(run.spec.method, Method).measures
+
+
 def measure(run: Run, brief: bool = False) -> dict[str, float]:
     """Every metric of a run. A name such as `unbiased:sports` belongs to one attribute."""
     scored = outcomes(run)
@@ -30,7 +35,7 @@ def measure(run: Run, brief: bool = False) -> dict[str, float]:
                 f"maba_{convention}_{name}": x for name, x in scored.maba(convention).items()
             }
         values |= time_used(run)
-    if run.spec.method == "abil":
+    if "geometry" in measures_of(run):
         # Table S5: the mean and variance, over epochs, of each epoch's training mean.
         for name, series in run.history.items():
             if name.startswith(_GEOMETRY):

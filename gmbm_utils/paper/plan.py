@@ -6,7 +6,7 @@ from functools import cache
 
 from gmbm_utils.core.settings import DataSpec, Network, Option
 from gmbm_utils.core.view import View
-from gmbm_utils.datasets import benchmark
+from gmbm_utils.datasets import BENCHMARKS, benchmark
 from gmbm_utils.framework.pipelines import Setup
 from gmbm_utils.framework.spec import RunSpec
 from gmbm_utils.methods import METHODS
@@ -63,7 +63,7 @@ class Experiment:
 
 def stored_q(dataset: str, q: float = HARDEST_Q) -> float | None:
     """The q under which a benchmark's results stand. Photographs have none."""
-    return q if dataset in DIGITS else None
+    return q if dataset in BENCHMARKS and BENCHMARKS[dataset].has_q else None
 
 
 def setup(
@@ -77,22 +77,20 @@ def setup(
         data = replace(
             data, limit=profile.digit_limit, stand_in=profile.stand_in, size=source.size or 28
         )
-        network = profile.digit_network
+        network = profile.digit_network if network == Network() else network
         recipe = profile.digit_recipe
     elif network.embeds and not profile.stand_in:
         data = replace(data, limit=profile.photo_limit, size=source.size or _EMBEDDING_SIZE)
         recipe = profile.embedding_recipe
     else:
-        data = replace(data, limit=profile.photo_limit, size=profile.photo_size)
+        size = profile.photo_size if network.embeds else source.size or profile.photo_size
+        data = replace(data, limit=profile.photo_limit, size=size)
         is_usual = network.embeds or network.name == "resnet18"
         name, weights = ("resnet18", profile.photo_weights) if is_usual else (network.name, "")
         network = Network(name, weights, profile.photo_stages)
         recipe = profile.photo_recipe
-    if dataset == "coco" and not network.has_frozen_trunk:
-        recipe = replace(recipe, learning_rate=1e-4)  # as in the release
-    elif dataset == "coco":
-        # val2017 alone gives few steps, too few for a head on unit features to leave chance.
-        recipe = replace(recipe, batch_size=32, learning_rate=1e-2)
+    if source.recipe:
+        recipe = source.recipe(recipe, network)
     return Setup(RunSpec(data, "erm", network, recipe, seed), profile.tuning_epochs)
 
 

@@ -122,6 +122,17 @@ class Results:
                 titles[method] = self.records.get(str(key), {}).get("title") or method
         return titles
 
+    def code_used(self, dataset: str, q: float | None, method: str) -> set[tuple[str, str]]:
+        """The stages behind a row's seeds, each with the digest of its code."""
+        metrics = self._index.get((dataset, q, method), {})
+        used: set[tuple[str, str]] = set()
+        for seed in {seed for seeds in metrics.values() for seed in seeds}:
+            record = self.records.get(str(Key(dataset, q, method, seed)), {})
+            if "spec" in record:
+                used |= {(record["spec"]["method"], record["code"])}
+                used |= set(record.get("earlier_code", {}).items())
+        return used
+
     def data_used(self, dataset: str) -> dict[str, Any] | None:
         """The record of one of the dataset's runs, for its sizes and note."""
         rows = self._comparable

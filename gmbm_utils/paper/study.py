@@ -18,11 +18,12 @@ from gmbm_utils.framework.pipelines import Setup
 from gmbm_utils.framework.spec import RunSpec
 from gmbm_utils.models import devices
 from gmbm_utils.paper import latent, plan, search, shift, variants
-from gmbm_utils.paper.entries import measure
+from gmbm_utils.paper.entries import measure, measures_of
 from gmbm_utils.paper.plan import HARDEST_Q, OUR_PHOTOS, PARTS, PHOTOS, Experiment
 from gmbm_utils.paper.profiles import PROFILES
 from gmbm_utils.paper.results import Entry, Results, merge
 from gmbm_utils.training import costs, pool
+from gmbm_utils.training.keys import one_request
 from gmbm_utils.training.runs import Run
 
 _log = logging.getLogger(__name__)
@@ -95,6 +96,7 @@ class Study:
         weights = search.chosen_weights(self.folder)
         return plan.experiment(self.profile, method, dataset, q, seed, weights, options)
 
+    @one_request()
     def run(
         self,
         method: str,
@@ -112,6 +114,7 @@ class Study:
             self._merge([self._entry(experiment, run=run)])
         return run
 
+    @one_request()
     def run_many(
         self,
         methods: Iterable[str],
@@ -154,6 +157,7 @@ class Study:
         """Digits are downloaded when they are needed, so they are never looked for."""
         return self.lacks(dataset) if Network(benchmark(dataset).backbone).pretrained else None
 
+    @one_request()
     def estimate(self, parts: Iterable[str]) -> dict[str, float]:
         """A guess of the seconds of CPU training that each part adds to those before it."""
         seconds, counted = {}, set[RunSpec]()
@@ -183,6 +187,7 @@ class Study:
             if answer.strip().lower() not in ("y", "yes"):
                 raise InputError("Nothing was trained. Use a GPU or --profile full, or pass --yes.")
 
+    @one_request()
     def train(self, *parts: str, shard: tuple[int, int] = (0, 1), missing: bool = False) -> None:
         """Train what `parts` lack, and add each result to `results.csv` as it arrives.
 
@@ -202,11 +207,13 @@ class Study:
         pool.train_all({str(run.key): run.spec for run in runs}, self.workspace, keep)
         self.record(*parts, again=False)  # adds the runs that were cached, and the slower measures
 
+    @one_request()
     def search(self) -> None:
         """Search the baselines' loss weights again, on each dataset that is present."""
         present = [name for name in ("fb-cmnist", *PHOTOS, *OUR_PHOTOS) if not self.lacks(name)]
         search.search(self.profile, self.workspace, present)
 
+    @one_request()
     def record(self, *parts: str, again: bool = True) -> None:
         """Measure the finished runs of `parts` again. This never trains."""
         if not self.workspace.runs.exists():
@@ -237,7 +244,7 @@ class Study:
         key = experiment.key
         run = run or pool.locate(experiment.spec, self.workspace)
         values = measure(run, brief=key.method in variants.SWEEPS)
-        if run.spec.method.startswith("abil") and run.spec.network.reads_vectors:
+        if "label_in_encoders" in measures_of(run) and run.spec.network.reads_vectors:
             values |= latent.label_in_encoders(run)
         if with_latent:
             values |= latent.measure(run, self.workspace)
@@ -246,6 +253,8 @@ class Study:
         history = run.history.drop(columns="seed").round(4).reset_index().to_dict("list")
         record = {name: run.record[name] for name in _KEPT_FROM_RECORD}
         record |= {"title": experiment.title, "history": history}
+        if earlier := {stage.spec.method: stage.record["code"] for stage in run.stages()[:-1]}:
+            record["earlier_code"] = earlier
         return Entry(key, values, {"run": run.folder.name[-16:], **record})
 
 

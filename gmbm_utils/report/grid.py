@@ -53,6 +53,12 @@ class _Cell:
     def values(self, results: Results) -> pd.Series:
         return results.values(self.dataset, self.q, self.method, self.metric)
 
+    def mean(self, results: Results, seeds: list[int]) -> float:
+        """As it is shown, so that equal cells tie. Undefined if it lacks one of the seeds."""
+        values = self.values(results)
+        mean = (values if self.method == DATA_ONLY else values.reindex(seeds)).mean(skipna=False)
+        return float(format(mean, self.style))
+
     def text(self, results: Results, seeds: list[int]) -> str:
         values = self.values(results)
         if values.empty:
@@ -105,15 +111,15 @@ def shared_seeds(values: Iterable[pd.Series], any_count: bool = False) -> list[i
     return sorted(set.intersection(*(enough or each)) or each[0]) if each else []
 
 
-def _best(cells: list[list[_Cell]], texts: list[list[str]]) -> frozenset[tuple[int, int]]:
+def _best(
+    cells: list[list[_Cell]], results: Results, seeds: list[int]
+) -> frozenset[tuple[int, int]]:
     """In each column that compares methods on one measure, the best mean."""
     best = set()
     for j, column in enumerate(zip(*cells, strict=True)):
         name = column[0].metric.partition(":")[0]
         measures = {(c.dataset, c.q, c.metric) for c in column}
-        means = pd.to_numeric(
-            pd.Series([row[j].partition(" ± ")[0] for row in texts]), errors="coerce"
-        )
+        means = pd.Series([each.mean(results, seeds) for each in column])
         if len(measures) == 1 and means.count() > 1 and name in _HIGHER_IS_BETTER:
             best |= {(i, j + 1) for i in means.index[means == means.max()]}
     return frozenset(best)
@@ -149,7 +155,7 @@ def grid(
     legend += [provenance(results, dataset) for dataset in datasets]
     if printed and any((results.data_used(d) or {}).get("note") for d in datasets):
         legend.append("A sample cannot confirm or refute the published figures.")
-    if bold := _best(cells, texts):
+    if bold := _best(cells, results, seeds):
         legend.append("Bold is the highest mean, not a verdict.")
     frame = pd.DataFrame(lines + printed, columns=[corner, *(column.title for column in columns)])
     return Table(caption, frame, (" ".join(legend), *notes), bold, len(lines) if printed else None)

@@ -2,17 +2,16 @@
 
 from collections.abc import Iterable, Sequence
 
+from gmbm_utils.core.view import View
+from gmbm_utils.datasets import BENCHMARKS
 from gmbm_utils.methods import METHODS
 from gmbm_utils.paper import plan, variants
 from gmbm_utils.paper.results import Results
 from gmbm_utils.report.grid import Line
 from gmbm_utils.report.published import QS
+from gmbm_utils.training import keys
 
-ATTRIBUTES = {
-    "celeba": {"Wearing_Lipstick": "Lipstick", "Heavy_Makeup": "Makeup"},
-    "coco": {"sports": "Sports", "kitchen": "Kitchen"},
-    "fb-cmnist": {"background": "Background", "foreground": "Foreground"},
-}
+ATTRIBUTES = View(lambda: {name: dict(b.columns) for name, b in BENCHMARKS.items() if b.columns})
 
 
 def method_rows(names: Iterable[str], **address: object) -> list[Line]:
@@ -33,14 +32,30 @@ def attribute_columns(dataset: str) -> list[Line]:
 
 def users_rows(results: Results, columns: Sequence[Line]) -> list[Line]:
     """The stored runs of methods that the plan does not know, or with options of the user's own."""
-    titles: dict[str, str] = {}
+    rows: dict[str, Line] = {}
     for column in columns:
-        titles |= results.titles(
-            column.address.get("dataset", "fb-cmnist"), column.address.get("q")
-        )
-    return [
-        Line(title, {"method": name}) for name, title in titles.items() if not _is_planned(name)
-    ]
+        dataset, q = column.address.get("dataset", "fb-cmnist"), column.address.get("q")
+        names = [name for name in results.titles(dataset, q) if not _is_planned(name)]
+        rows |= dict(zip(names, stored_rows(results, dataset, q, names), strict=True))
+    return list(rows.values())
+
+
+@keys.one_request()
+def stored_rows(
+    results: Results, dataset: str, q: float | None, names: Iterable[str]
+) -> list[Line]:
+    """Each under its stored title, which is marked unless today's code made all its seeds."""
+    titles = results.titles(dataset, q)
+    rows = []
+    for name in names:
+        title = titles.get(name, variants.title(name))
+        used = results.code_used(dataset, q, name)
+        if not all(keys.was_read(code) for _, code in used):
+            title += " (code not checked)"
+        elif len(dict(used)) < len(used) or any(keys.is_older(*stage) for stage in used):
+            title += " (older code)"
+        rows.append(Line(title, {"method": name}))
+    return rows
 
 
 def _is_planned(name: str) -> bool:

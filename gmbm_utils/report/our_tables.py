@@ -5,14 +5,20 @@ from collections.abc import Callable, Iterable, Sequence
 import pandas as pd
 
 from gmbm_utils.core.table import Table
-from gmbm_utils.datasets import BENCHMARKS
 from gmbm_utils.framework.pipelines import PLUS_EPOCH_FACTOR
 from gmbm_utils.paper import plan, variants
 from gmbm_utils.paper.plan import HARDEST_Q, HEADLINE
 from gmbm_utils.paper.results import Results
 from gmbm_utils.report.grid import DATASET_TITLES, Line, cell, grid, provenance
 from gmbm_utils.report.leads import Pair, conclusion
-from gmbm_utils.report.lines import ATTRIBUTES, attribute_columns, method_rows, q_lines, users_rows
+from gmbm_utils.report.lines import (
+    ATTRIBUTES,
+    attribute_columns,
+    method_rows,
+    q_lines,
+    stored_rows,
+    users_rows,
+)
 from gmbm_utils.report.setup import settings_table
 from gmbm_utils.report.verdicts import FEWEST_SEEDS
 
@@ -37,6 +43,7 @@ _FOR_MALE = [
     Line("Male: worst group", {"metric": "worst_group:Male"}),
 ]
 _ON_PHOTOS = [*plan.ON_PHOTOS, "abil-per-value", "group-weights", *plan.LINEAR_HEADS]
+_XRM = "Our XRM lacks its authors' choice among several twins by flip rate, which may weaken it."
 _HEADS = (
     "All stand on one frozen DINOv2-small. DFR, Auto and 'ERM, linear head' fit a linear head; "
     "the others train a small network under one recipe."
@@ -105,12 +112,13 @@ def comparison(
     q: float = HARDEST_Q,
 ) -> Table:
     """Any stored methods on any dataset, on the seeds that all of them have."""
-    at = q if dataset in BENCHMARKS and BENCHMARKS[dataset].has_q else None
-    titles = results.titles(dataset, at)
+    at = plan.stored_q(dataset, q)
     if methods is None:
-        methods = [name for name in titles if name not in variants.SWEEPS]
-    rows = [Line(titles.get(name, variants.title(name)), {"method": name}) for name in methods]
+        methods = [name for name in results.titles(dataset, at) if name not in variants.SWEEPS]
+    rows = stored_rows(results, dataset, at, methods)
     scores = [_ACCURACY, _ON_DIGITS[0], _WORST]
+    for attribute, title in ATTRIBUTES.get(dataset, {}).items():
+        scores.append(Line(f"{title} unbiased", {"metric": f"unbiased:{attribute}"}))
     columns = [Line(c.title, {"dataset": dataset, "q": at, **c.address}) for c in scores]
     caption = (
         DATASET_TITLES.get(dataset, dataset) + (f" at q = {q}" if at else "") + ", in percent."
@@ -256,7 +264,7 @@ OURS: dict[str, Callable[[Results], Table]] = {
         "On FB-CMNIST:",
         [Pair("unlabelled", "gmbm")],
         "The last two rows read the bias labels, ERM through its sampler. All share the network "
-        "and epochs.",
+        "and epochs. " + _XRM,
     ),
     "unlabelled_photos": _ours(
         "Without bias labels, or with few: photographs on DINOv2-small (%).",
@@ -272,6 +280,7 @@ OURS: dict[str, Callable[[Results], Table]] = {
         "In blond hair's worst group:",
         [Pair("unlabelled", "erm-linear", "celeba-blond", "worst_group:Male")],
         "The first three train a small network, and the rest fit a linear head. Auto reads the "
-        "attributes, which BAR lacks, and the linear ERM uses them to choose its L2 weight.",
+        "attributes, which BAR lacks, and the linear ERM uses them to choose its L2 weight. "
+        + _XRM,
     ),
 }

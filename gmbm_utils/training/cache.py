@@ -8,7 +8,7 @@ from gmbm_utils.core.files import lock
 from gmbm_utils.core.workspace import Workspace
 from gmbm_utils.framework.spec import RunSpec
 from gmbm_utils.models import devices
-from gmbm_utils.training.keys import code_digest, run_key
+from gmbm_utils.training.keys import code_digest, one_request, run_key
 from gmbm_utils.training.loop import OnEpoch, Trainer
 from gmbm_utils.training.runs import RECORD, Run
 
@@ -18,6 +18,7 @@ def find(spec: RunSpec, fingerprint: str, workspace: Workspace) -> Run:
     return Run(workspace.runs / run_key(spec, fingerprint))
 
 
+@one_request()
 def train(
     spec: RunSpec, dataset: Dataset, workspace: Workspace, on_epoch: OnEpoch | None = None
 ) -> Run:

@@ -20,11 +20,7 @@ def training_seconds(spec: RunSpec, images: int) -> float:
         rate = _NECK + stages * (size / 128) ** 2
     else:
         rate = _DIGIT_NETWORKS[network.name] * (size / 28) ** 2
-    factor = METHODS[spec.method].relative_cost
-    if spec.method == "abil" and network.name != "small" and not network.has_frozen_trunk:
-        factor = 3.0
-    elif spec.method == "gsft" and spec.options["scope"] != "all":
-        factor = 0.25 if network.name == "small" or network.has_frozen_trunk else 1.0
+    factor = METHODS[spec.method].cost(spec)
     return 1 + rate * factor * spec.recipe.epochs * images / 1000
 
 

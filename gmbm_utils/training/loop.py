@@ -16,6 +16,7 @@ from torch.optim import lr_scheduler
 
 from gmbm_utils.core.dataset import Dataset
 from gmbm_utils.core.errors import InputError, TrainingError
+from gmbm_utils.core.files import partial_files
 from gmbm_utils.core.settings import Recipe
 from gmbm_utils.framework.base import Solved
 from gmbm_utils.framework.completion import completed
@@ -203,7 +204,7 @@ class Trainer:
                     on_epoch(self.spec, history[-1])
         if leads:
             run.save(self._outputs(), self.method.state_dict(), self._record(history, code))
-            for leftover in (checkpoint, *run.folder.glob(".*")):
+            for leftover in (checkpoint, *partial_files(run.folder)):
                 leftover.unlink(missing_ok=True)
         devices.barrier()
 
@@ -221,6 +222,8 @@ class Trainer:
         outputs = {name: torch.cat(parts).numpy() for name, parts in chunks.items() if parts}
         outputs["predictions"] = outputs["logits"].argmax(1)
         outputs |= {"rows": test.rows, "labels": test.labels, "biases": test.biases}
+        if method.held_out:
+            outputs["held_out_logits"], outputs["held_out_labels"] = method.held_out
         return outputs | {"train_labels": train.labels, "train_biases": train.biases}
 
     def _record(self, history: list[dict[str, float]], code: str) -> dict[str, Any]:

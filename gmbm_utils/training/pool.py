@@ -19,13 +19,13 @@ from gmbm_utils.core.errors import InputError, TrainingError
 from gmbm_utils.core.machine import cores
 from gmbm_utils.core.settings import DataSpec
 from gmbm_utils.core.workspace import Workspace
-from gmbm_utils.datasets import BENCHMARKS, Benchmark, benchmark, load_dataset
+from gmbm_utils.datasets import BENCHMARKS, benchmark, load_dataset
 from gmbm_utils.framework.spec import RunSpec
 from gmbm_utils.methods import METHODS
 from gmbm_utils.models import backbones, devices
 from gmbm_utils.training import costs
 from gmbm_utils.training.cache import find, train_stage
-from gmbm_utils.training.keys import code_digest
+from gmbm_utils.training.keys import code_digest, one_request, was_read
 from gmbm_utils.training.runs import Run
 
 _log = logging.getLogger(__name__)
@@ -36,16 +36,19 @@ _launcher: dict[str, Any] = {}  # in a worker: its launcher's process id and que
 
 
 @lru_cache(maxsize=256)
-def _summary(data: DataSpec, workspace: Workspace, source: Benchmark) -> tuple[str, int]:
+def _summary(data: DataSpec, workspace: Workspace, version: object) -> tuple[str, int]:
     dataset = load_dataset(data, workspace)
     return dataset.fingerprint, len(dataset.train)
 
 
 def locate(spec: RunSpec, workspace: Workspace) -> Run:
     """The run of `spec`, finished or not."""
-    return find(spec, _summary(spec.data, workspace, benchmark(spec.data.name))[0], workspace)
+    return find(
+        spec, _summary(spec.data, workspace, benchmark(spec.data.name).version())[0], workspace
+    )
 
 
+@one_request()
 def missing_work(specs: list[RunSpec], workspace: Workspace) -> dict[RunSpec, float]:
     """Each stage that still has to train, parents first, with a guess of its core-seconds."""
     work: dict[RunSpec, float] = {}
@@ -56,7 +59,7 @@ def missing_work(specs: list[RunSpec], workspace: Workspace) -> dict[RunSpec, fl
                 break
             unfinished.append(stage)
         for stage in reversed(unfinished):
-            _, images = _summary(stage.data, workspace, benchmark(stage.data.name))
+            _, images = _summary(stage.data, workspace, benchmark(stage.data.name).version())
             work[stage] = costs.training_seconds(stage, images)
     return work
 
@@ -117,6 +120,7 @@ def _environments(work: Mapping[RunSpec, float]) -> list[dict[str, str]]:
     ]
 
 
+@one_request()
 def train_all(
     specs: Mapping[str, RunSpec],
     workspace: Workspace,
@@ -144,6 +148,8 @@ def train_all(
     environments = _environments(work)
     # A worker takes seconds to start, and under torchrun the processes exist already.
     here = len(environments) < 2 or sum(work.values()) < 30 or devices.processes() > 1
+    # What cannot be digested cannot be sent to a worker either.
+    here = here or not all(was_read(code_digest(spec.method)) for spec in work)
     progress = _Progress(work, titles, 1 if here else len(environments))
     processes = devices.processes() if here else len(environments)
     if devices.rank() == 0:

@@ -1,12 +1,17 @@
 """Is the new model better? Paired changes on the same rows, overall and group by group."""
 
 import math
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from gmbm_utils.own_data.auditing import uncertainty
+from gmbm_utils.own_data.auditing import evidence, uncertainty
+from gmbm_utils.own_data.auditing.doubts import Doubt, hidden_fall
+from gmbm_utils.own_data.auditing.findings import Finding, falls
+from gmbm_utils.own_data.auditing.groupings import Kind
 from gmbm_utils.own_data.auditing.model_scores import ModelScores
 from gmbm_utils.own_data.auditing.uncertainty import Groups
 
@@ -53,8 +58,72 @@ def group_changes(old: ModelScores, new: ModelScores) -> pd.DataFrame:
     return pd.concat(parts).sort_values(["too_small", "change"], ignore_index=True)
 
 
+@dataclass(frozen=True)
+class Comparison:
+    """What the evidence supports, where `among` models are compared with the old one."""
+
+    old: ModelScores
+    new: ModelScores
+    among: int = 1
+
+    @cached_property
+    def _tested(self) -> tuple[list[Finding], int]:
+        new = self.new
+        return falls(new.groups, self.old.correct, new.correct, new.subjects, self.among)
+
+    @property
+    def falls(self) -> list[Finding]:
+        return self._tested[0]
+
+    @cached_property
+    def direction(self) -> int:
+        """1 if the new model is surely more accurate on all rows, -1 if surely less, or else 0."""
+        changes = self.new.correct.astype(np.int8) - self.old.correct
+        if self.new.subjects is not None:
+            changes = np.bincount(self.new.subjects, changes)
+        sign = int(np.sign(changes.sum()))
+        needed = evidence.needed(evidence.OVERALL_CHANGE / 2, self.among)
+        return sign if evidence.of_losses(-sign * changes) >= needed else 0
+
+    @cached_property
+    def doubt(self) -> Doubt:
+        changed = float(np.mean(self.old.correct != self.new.correct))
+        return hidden_fall(
+            group_changes(self.old, self.new), changed, self.new.looked_at * self.among
+        )
+
+    def interval(self, fall: Finding) -> tuple[float, float]:
+        """Of its change, allowing for its having been picked."""
+        new = self.new
+        rows = new.groups.rows(fall.group)
+        both = self.old.correct[rows], new.correct[rows]
+        found = uncertainty.paired_change(
+            *both, new.everyone.take(rows), new.looked_at * self.among
+        )
+        return found["low"][0], found["high"][0]
+
+    @cached_property
+    def summary(self) -> dict[str, Any]:
+        """One entry of the JSON report's `comparisons`."""
+
+        def listed(*kinds: Kind) -> list[dict[str, Any]]:
+            found = self.new.listed(self.falls, "before", *kinds)
+            return [each | {"change": each["accuracy"] - each["before"]} for each in found]
+
+        return _paired(self.old, self.new) | {
+            "surely_worse": listed(Kind.CELL, Kind.VALUE, Kind.CLASS),
+            "conflicts": listed(Kind.CONFLICTS),
+            "leading": self.new.leading(self.falls, self.interval),
+            "direction": self.direction,
+            "hidden": self.new.doubted(self.doubt),
+        }
+
+
 def compare(old: ModelScores, new: ModelScores) -> dict[str, Any]:
-    """One entry of the JSON report's `comparisons`."""
+    return Comparison(old, new).summary
+
+
+def _paired(old: ModelScores, new: ModelScores) -> dict[str, Any]:
     (overall,) = _changes(old, new, np.arange(len(new.correct)), new.everyone)
     known, groups = new.grouping(new.joint)
     change = half = math.nan

@@ -9,13 +9,16 @@ from functools import cached_property
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit, logit, ndtri, stdtrit
+from scipy.special import betaincinv, expit, logit, ndtri, stdtrit
 
 from gmbm_utils.core.dataset import refine_groups
 from gmbm_utils.metrics import TINY_GROUP, wilson
 
 FEWEST_SUBJECTS = 5
+MANY_UNITS = 30  # from which on a variance may be estimated from the rows themselves
+_FEWEST_SWAPS = 2
 _Z = float(ndtri(0.975))
+_WIDEST_MISS = 0.035  # on each side, so that Wilson's interval never covers under 93%
 
 
 @dataclass(frozen=True)
@@ -76,10 +79,11 @@ class Groups:
             return self.sizes.astype(float)
         residuals = values - self.mean(values)[self.ids]
         scatter = self.sum(residuals**2)
-        # Where all rows agree, nothing shows how alike a subject's are, so take them for one.
+        # Few subjects, or rows that all agree, do not show how alike a subject's rows are. Then
+        # each subject counts as one row.
         fewest = _ratio(self.sizes**2, self.squares(np.ones(len(values))))
         variance = np.maximum(self.variance(residuals), scatter)
-        has_evidence = (scatter > 1e-9) & (self.units > 1)
+        has_evidence = (scatter > 1e-9) & (self.units >= MANY_UNITS)
         return np.where(has_evidence, self.sizes * _ratio(scatter, variance), fewest)
 
     def are_too_small(self) -> np.ndarray:
@@ -94,21 +98,47 @@ def _frame(value: np.ndarray, low: np.ndarray, high: np.ndarray) -> pd.DataFrame
     return pd.DataFrame({"value": value, "low": low, "high": high})
 
 
-def share(hits: np.ndarray, groups: Groups) -> pd.DataFrame:
-    """Wilson's interval, at the effective size. An empty group's share is undefined."""
+def _exact(mean: np.ndarray, sizes: np.ndarray, miss: float) -> tuple[np.ndarray, np.ndarray]:
+    """Clopper and Pearson's bounds, each of which is wrong at most a share `miss` of the time."""
+    hits, misses = mean * sizes, (1 - mean) * sizes
+    low = np.where(hits <= 0, 0, betaincinv(hits, misses + 1, miss))
+    high = np.where(misses <= 0, 1, betaincinv(hits + 1, misses, 1 - miss))
+    return 100 * low, 100 * high
+
+
+def bounds(mean: np.ndarray, sizes: np.ndarray, among: int = 1) -> tuple[np.ndarray, np.ndarray]:
+    """A share's interval. That of one picked from `among` groups holds for them all at once."""
+    mean, sizes = np.asarray(mean, float), np.asarray(sizes, float)
+    if among > 1:
+        return _exact(mean, sizes, 0.025 / among)
+    low, high = wilson(mean * sizes, sizes)
+    exact = _exact(mean, sizes, _WIDEST_MISS)
+    is_one = sizes == 1
+    return np.where(is_one, low, np.minimum(low, exact[0])), np.where(
+        is_one, high, np.maximum(high, exact[1])
+    )
+
+
+def share(hits: np.ndarray, groups: Groups, among: int = 1) -> pd.DataFrame:
+    """At the effective size. An empty group's share is undefined."""
     mean = groups.mean(hits)
     sizes = groups.effective_sizes(hits)
     sizes[groups.sizes == 0] = np.nan
-    return _frame(100 * mean, *wilson(mean * sizes, sizes))
+    return _frame(100 * mean, *bounds(mean, sizes, among))
 
 
-def paired_change(before: np.ndarray, after: np.ndarray, groups: Groups) -> pd.DataFrame:
+def paired_change(
+    before: np.ndarray, after: np.ndarray, groups: Groups, among: int = 1
+) -> pd.DataFrame:
     """The change in a share on the same rows, with Bonett and Price's interval."""
     change = after.astype(np.int8) - before
     sizes = groups.effective_sizes(change)
     gained, lost = ((groups.mean(change == sign) * sizes + 1) / (sizes + 2) for sign in (1, -1))
     centre = gained - lost
-    half = _Z * np.sqrt((gained + lost - centre**2) / (sizes + 2))
+    # With few rows the normal curve is too narrow, so Student's takes its place.
+    half = stdtrit(sizes + 1, 1 - 0.025 / among) * np.sqrt(
+        (gained + lost - centre**2) / (sizes + 2)
+    )
     mean = groups.mean(change)
     low, high = np.minimum(centre - half, mean), np.maximum(centre + half, mean)
     return _frame(100 * mean, 100 * low.clip(min=-1), 100 * high.clip(max=1))
@@ -147,18 +177,34 @@ def auroc_influence(
     return areas, (placements - areas[groups.ids]) / peers
 
 
+def _rarer_units(positive: np.ndarray, groups: Groups) -> np.ndarray:
+    return np.minimum(groups.take(positive).units, groups.take(~positive).units)
+
+
 def auroc(positive: np.ndarray, ranks: np.ndarray, groups: Groups) -> pd.DataFrame:
-    """Undefined in a group with one class. At 0 or 100 it has no interval."""
+    """Undefined in a group with one class. With one unit of a class, it has no interval."""
     areas, influence = auroc_influence(positive, ranks, groups)
     half = _Z * _ratio(np.sqrt(groups.variance(influence)), areas * (1 - areas))
-    return _frame(100 * areas, 100 * expit(logit(areas) - half), 100 * expit(logit(areas) + half))
+    low, high = 100 * expit(logit(areas) - half), 100 * expit(logit(areas) + half)
+    # DeLong's variance rests on the few rows that are out of order. Without enough of them, use
+    # that AUROC varies no more than a share of as many units as its rarer class has.
+    units = _rarer_units(positive, groups)
+    is_rough = (units < MANY_UNITS) | (units * np.minimum(areas, 1 - areas) < _FEWEST_SWAPS)
+    widest = bounds(areas, np.where(units > 1, units, np.nan))
+    return _frame(
+        100 * areas, np.where(is_rough, widest[0], low), np.where(is_rough, widest[1], high)
+    )
 
 
 def auroc_change(
     positive: np.ndarray, before: np.ndarray, after: np.ndarray, groups: Groups
 ) -> pd.DataFrame:
+    """With few units of a class, it has no interval."""
     (old, old_influence), (new, new_influence) = (
         auroc_influence(positive, ranks, groups) for ranks in (before, after)
     )
-    half = _Z * np.sqrt(groups.variance(new_influence - old_influence))
+    units = _rarer_units(positive, groups)
+    # One unit of doubt, since a rare large change may be absent from the rows.
+    half = _Z * np.sqrt(groups.variance(new_influence - old_influence) + (2 * units + 2.0) ** -2)
+    half[units < MANY_UNITS] = np.nan
     return 100 * _frame(new - old, new - old - half, new - old + half)

@@ -1,5 +1,6 @@
 """`embed`."""
 
+import logging
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -9,14 +10,17 @@ from torch import nn
 from gmbm_utils.core.console import show_progress
 from gmbm_utils.core.dataset import Files
 from gmbm_utils.core.errors import InputError
-from gmbm_utils.core.images import unreadable
+from gmbm_utils.core.images import Window, unreadable
 from gmbm_utils.core.settings import DINOV2, RESNETS
 from gmbm_utils.core.workspace import Workspace
 from gmbm_utils.models import backbones, devices
 from gmbm_utils.models.embeddings import embed_files
 from gmbm_utils.own_data.inputs.features import image_size, named_network
 from gmbm_utils.own_data.inputs.image_paths import images_among
-from gmbm_utils.own_data.inputs.survey import survey
+from gmbm_utils.own_data.inputs.options import check_types
+from gmbm_utils.own_data.inputs.survey import partly_read, survey
+
+_log = logging.getLogger(__name__)
 
 
 def embed(
@@ -25,11 +29,14 @@ def embed(
     *,
     size: int | None = None,
     weights: str = "",
+    window: Window = None,
 ) -> np.ndarray:
     """One float32 vector for each image file, in order; a folder stands for its images, sorted.
 
-    Vectors are cached by image and backbone, and `fit` and `discover` share them.
+    Vectors are cached by image and backbone, and `fit` and `discover` share them. Pictures of over
+    8 bits are scaled as `fit` scales them, by their range or from `window`'s black to its white.
     """
+    check_types(locals())
     show_progress()
     network = named_network(
         f"timm/{backbone}.a1_in1k" if backbone in RESNETS else backbone, weights
@@ -37,16 +44,18 @@ def embed(
     if not network.embeds:
         raise InputError(f"{backbone} is not pretrained. Use {DINOV2}, timm/NAME or a module.")
     size = image_size(network, size)
-    paths, _ = images_among([images] if isinstance(images, str | Path) else images)
+    paths, notes = images_among([images] if isinstance(images, str | Path) else images)
     cache = Workspace.locate().cache
     seen = survey(paths, cache)
     if seen.faults:
         raise unreadable(seen.faults, len(paths))
+    if seen.window():
+        window = (float(window[0]), float(window[1])) if window else seen.window()
+    for note in [*notes, *seen.notes(window), *partly_read(paths)]:
+        _log.info("%s", note)
     vectors = np.empty((len(paths), backbones.describe(network.name).width), np.float32)
     done = 0
-    for chunk in embed_files(
-        Files(paths, size, seen.window()), network, cache, devices.pick_device()
-    ):
+    for chunk in embed_files(Files(paths, size, window), network, cache, devices.pick_device()):
         vectors[done : done + len(chunk)] = chunk
         done += len(chunk)
     return vectors

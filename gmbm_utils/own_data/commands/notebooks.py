@@ -1,18 +1,16 @@
 """What the own-data notebooks need: fresh folders, and errors in their own terms."""
 
 import itertools
-import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from pathlib import Path
 
-from gmbm_utils.core.errors import InputError
+from gmbm_utils.core.words import short, spelt
 
 _PARAMETERS = {
     "bias": "biases", "score": "scores", "prediction": "predictions", "label": "label",
     "split": "split", "method": "method", "backbone": "backbone", "train": "train", "out": "out",
+    "image": "image", "table": "table", "overwrite": "overwrite",
 }  # fmt: skip
-_SWITCHES = ("drop_blank", "keep_blank", "skip_unreadable")
 
 
 def unused_folder(table: object, name: str) -> Path:
@@ -22,24 +20,12 @@ def unused_folder(table: object, name: str) -> Path:
     return next(home / each for each in names if not (home / each).exists())
 
 
-def _as_parameter(flag: re.Match[str]) -> str:
-    name = flag[1].replace("-", "_")
-    if name == "overwrite":
-        return "`overwrite = True`"
+def _as_parameter(name: str, value: object) -> str:
     if name in _PARAMETERS:
-        return f"`{_PARAMETERS[name]}`"
-    if name in _SWITCHES:
-        return f'`options = {{"{name}": True}}`'
-    return f'`options["{"bins" if name == "bin" else name}"]` '
+        return f"`{_PARAMETERS[name]}{'' if value is None else f' = {value!r}'}`"
+    return f'`options["{name}"]`' if value is None else f"`options = {short({name: value})}`"
 
 
-@contextmanager
-def errors_in_its_terms() -> Iterator[None]:
-    """Reword the command line's flags as the notebook's parameters."""
-    try:
-        yield
-    except InputError as error:
-        message = re.sub(
-            r"\b([Pp])ass (?=--)", lambda m: "Set " if m[1] == "P" else "set ", str(error)
-        )
-        raise InputError(re.sub(r"(?<!\S)--([a-z-]+)=?", _as_parameter, message)) from None
+def errors_in_its_terms() -> AbstractContextManager[None]:
+    """Have messages name each option as the notebook's parameter."""
+    return spelt(_as_parameter)

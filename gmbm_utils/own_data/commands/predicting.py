@@ -11,12 +11,16 @@ from torch import nn
 from gmbm_utils.core.console import Progress, show_progress
 from gmbm_utils.core.errors import InputError
 from gmbm_utils.core.files import refuse_existing, write_text
-from gmbm_utils.core.images import attempt_in_chunks, listed, unreadable
+from gmbm_utils.core.images import attempt_in_chunks, unreadable
 from gmbm_utils.core.table import to_csv
+from gmbm_utils.core.words import option
 from gmbm_utils.own_data.export.model_folder import CONFIG, WEIGHTS, Model, load_model
 from gmbm_utils.own_data.export.output_folder import refuse_input
+from gmbm_utils.own_data.inputs import said
 from gmbm_utils.own_data.inputs.features import given_embeddings
 from gmbm_utils.own_data.inputs.image_paths import images_among
+from gmbm_utils.own_data.inputs.options import check_types
+from gmbm_utils.own_data.inputs.survey import partly_read
 
 _log = logging.getLogger(__name__)
 
@@ -34,6 +38,7 @@ def predict(
 
     A model that was fitted on embeddings takes an array or a .npy file of them.
     """
+    check_types(locals())
     show_progress()
     given = [images] if isinstance(images, str | Path) else images
     if not (isinstance(given, np.ndarray) and given.ndim == 2):
@@ -43,12 +48,13 @@ def predict(
         refuse_input(Path(out), [*given, Path(model, WEIGHTS), Path(model, CONFIG)])
     network = load_model(model, backbone)
     if network.reads_images:
-        names, probabilities = _from_images(network, given, skip_unreadable)
+        names, logits = _from_images(network, given, skip_unreadable)
     else:
-        names, probabilities = _from_embeddings(network, given)
+        names, logits = _from_embeddings(network, given)
     labels = network.config["labels"]
+    probabilities = network.decision.probabilities(logits).astype(np.float32)
     table = pd.DataFrame(probabilities, columns=[f"probability_{label}" for label in labels])
-    table.insert(0, "prediction", [labels[code] for code in probabilities.argmax(1)])
+    table.insert(0, "prediction", [labels[code] for code in network.decision.classes(logits)])
     table.insert(0, "image", pd.Series(names, dtype=object))
     if out is not None:
         write_text(Path(out), to_csv(table))
@@ -77,21 +83,23 @@ def _from_images(
                 yield np.stack(whole)
             progress.advance(len(decoded))
 
-    probabilities = list(network.probabilities(chunks()))
+    logits = list(network.logits(chunks()))
     if faults and not (skip_unreadable and names):
-        raise unreadable(faults, len(paths), "Replace them, or pass --skip-unreadable")
+        raise unreadable(
+            faults, len(paths), f"Replace them, or pass {option('skip_unreadable', True)}"
+        )
     if faults:
-        notes.append(f"Skipped {len(faults):,} unreadable images:{listed(faults)}")
-    for note in notes:
+        notes.append(said.unreadable_skipped(faults))
+    for note in notes + partly_read(paths):
         _log.warning("%s", note)
-    return names, np.concatenate(probabilities)
+    return names, np.concatenate(logits)
 
 
 def _from_embeddings(
     network: Model, given: list[str | Path] | np.ndarray
 ) -> tuple[list[str], np.ndarray]:
     width = network.config["width"]
-    if isinstance(given, list) and [Path(item).suffix for item in given] != [".npy"]:
+    if isinstance(given, list) and [Path(str(item)).suffix for item in given] != [".npy"]:
         raise InputError(f"This model reads embeddings of {width} values. Give it one .npy file.")
     vectors = given_embeddings(given[0] if isinstance(given, list) else given)
     if vectors.shape[1] != width:
@@ -100,4 +108,4 @@ def _from_embeddings(
             f"{width}. Make them with the same backbone."
         )
     rows = [str(number) for number in range(1, len(vectors) + 1)]
-    return rows, np.concatenate(list(network.probabilities([vectors])))
+    return rows, np.concatenate(list(network.logits([vectors])))

@@ -7,13 +7,13 @@ sides along it.
 
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
-from scipy.special import chdtrc, expit, logit
+from scipy.special import chdtrc, chdtri, expit, logit, ndtri
 
-from gmbm_utils.core.dataset import cross_counts
+from gmbm_utils.core.dataset import cross_counts, leaders
 from gmbm_utils.framework.heads import principal_axes, standardised
 
 MOST_CANDIDATES = 8
@@ -35,23 +35,42 @@ class Candidate:
     position: np.ndarray  # each image's distance from the boundary, in deviations
     separation: float
     difference: float
+    view: int = 0  # which of the views it was found in
+    weight: np.ndarray | None = None  # with `offset`, from that view's vector to a position
+    offset: float = 0.0
+
+    def positions(self, vectors: np.ndarray) -> np.ndarray:
+        """Of other images."""
+        return vectors @ self.weight + self.offset
 
     @property
     def sides(self) -> np.ndarray:
         return (self.position > 0).astype(np.int64)
 
 
-def candidates(views: Sequence[torch.Tensor], labels: np.ndarray, seed: int = 0) -> list[Candidate]:
+def candidates(
+    views: Sequence[torch.Tensor],
+    labels: np.ndarray,
+    seed: int = 0,
+    units: np.ndarray | None = None,
+) -> list[Candidate]:
     """The splits of any view that are clear, go with the class and differ, best first."""
-    splits = [split for vectors in views for split in _splits(vectors, labels, seed)]
+    splits = [
+        replace(split, view=view)
+        for view, vectors in enumerate(views)
+        for split in _splits(vectors, labels, seed)
+    ]
+    # One subject's rows go together anyway, so only one of them counts as evidence.
+    independent = np.unique(leaders(units, len(labels)))
     found = []
-    for position, separation in splits:
-        counts = cross_counts(labels, position > 0, (labels.max() + 1, 2))
-        if separation < _LEAST_SEPARATION or counts.min(1).sum() < _FEWEST_CONFLICTS:
+    for split in splits:
+        counts = cross_counts(labels, split.sides, (labels.max() + 1, 2))
+        if split.separation < _LEAST_SEPARATION or counts.min(1).sum() < _FEWEST_CONFLICTS:
             continue
         difference = _difference(counts)
-        if difference >= _LEAST_DIFFERENCE and _p_value(counts) < _CHANCE / len(splits):
-            found.append(Candidate(position, separation, difference))
+        evidence = cross_counts(labels[independent], split.sides[independent], counts.shape)
+        if difference >= _LEAST_DIFFERENCE and _p_value(evidence) < _CHANCE / len(splits):
+            found.append(replace(split, difference=difference))
     kept: list[Candidate] = []
     for candidate in sorted(found, key=lambda c: -(min(c.separation, _CLEAR) - 3) * c.difference):
         if all(_overlap(candidate, other, labels) < _MOST_OVERLAP for other in kept):
@@ -59,28 +78,47 @@ def candidates(views: Sequence[torch.Tensor], labels: np.ndarray, seed: int = 0)
     return kept[:MOST_CANDIDATES]
 
 
-def _splits(vectors: torch.Tensor, labels: np.ndarray, seed: int) -> list[tuple[np.ndarray, float]]:
-    scaled = standardised(vectors)[0].numpy()
-    whitened = scaled @ _whitening(scaled, _SHARPENED_IN)
+def least_difference(labels: np.ndarray) -> float:
+    """In points: a plain split whose shares differ by this much is found four times in five."""
+    sizes = np.bincount(labels)
+    smallest = sizes[sizes > 0].min()
+    needed = np.sqrt(chdtri(np.count_nonzero(sizes) - 1, _CHANCE / (2 * _COMPONENTS))) + ndtri(0.8)
+    gap = needed * 0.5 * np.sqrt(1 / smallest + 1 / (len(labels) - smallest))
+    return 100 * float(np.clip(gap, _LEAST_DIFFERENCE, 1))
+
+
+def _splits(vectors: torch.Tensor, labels: np.ndarray, seed: int) -> list[Candidate]:
+    scaled, mean, deviation = (x.numpy() for x in standardised(vectors))
+    whitening = _whitening(scaled, _SHARPENED_IN)
+    whitened = scaled @ whitening
     independent = _independent_components(scaled, labels, seed)
     if not independent.size:
         return []
     # With few images ICA is unsteady, and a plain shortcut lies along a leading axis anyway.
     starts = _two_sides(np.column_stack([independent, whitened[:, :MOST_CANDIDATES]]))[0] > 0
-    positions, separations = _sharpened(whitened, starts.astype(np.float32))
-    return list(zip(positions.T, separations.tolist(), strict=True))
+    positions, separations, directions = _sharpened(whitened, starts.astype(np.float32))
+    weights = (whitening @ directions).T / deviation
+    return [
+        Candidate(
+            position, float(separation), 0.0, 0, weight, float(position.mean() - weight @ mean)
+        )
+        for position, separation, weight in zip(positions.T, separations, weights, strict=True)
+    ]
 
 
-def _sharpened(whitened: np.ndarray, upper: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _sharpened(
+    whitened: np.ndarray, upper: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """EM for two Gaussians with one covariance, from each column of `upper` at once."""
     lengths = np.square(whitened).sum(1, keepdims=True)
     for _ in range(_TURNS):
         centred = upper - upper.mean(0)
+        directions = whitened.T @ centred
         # Without its own part in the direction, an image cannot hold itself on a side.
-        projections = whitened @ (whitened.T @ centred) - lengths * centred
+        projections = whitened @ directions - lengths * centred
         positions, separations = _two_sides(projections, upper, steps=3)
         upper = expit(positions * separations)
-    return positions, separations
+    return positions, separations, directions * positions.std(0) / projections.std(0).clip(min=1e-9)
 
 
 def _whitening(centred: np.ndarray, most: int) -> np.ndarray:
@@ -142,7 +180,7 @@ def _p_value(counts: np.ndarray) -> float:
     expected = counts.sum(1, keepdims=True) * counts.sum(0) / counts.sum()
     seen = counts > 0
     statistic = 2 * (counts[seen] * np.log(counts[seen] / expected[seen])).sum()
-    return float(chdtrc(len(counts) - 1, statistic))
+    return float(chdtrc(np.count_nonzero(counts.sum(1)) - 1, statistic))
 
 
 def _overlap(one: Candidate, other: Candidate, labels: np.ndarray) -> float:

@@ -2,7 +2,7 @@
 
 import copy
 import json
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -15,18 +15,17 @@ from torch import Tensor, nn
 
 from gmbm_utils import __version__, models
 from gmbm_utils.core.errors import InputError
-from gmbm_utils.core.files import digest, file_digest, write_bytes, write_json, write_text
+from gmbm_utils.core.files import digest, file_digest, write_bytes, write_json
 from gmbm_utils.core.images import SIXTEEN_BITS, Window, read_image
 from gmbm_utils.core.settings import GIVEN_EMBEDDINGS, Network
-from gmbm_utils.core.table import Table, markdown
-from gmbm_utils.methods import METHODS
 from gmbm_utils.models import Preprocessing, backbones, devices
 from gmbm_utils.models.classifier import trunk_width
 from gmbm_utils.models.embeddings import Embedder, preprocessing_at
-from gmbm_utils.own_data.export.output_folder import current
+from gmbm_utils.own_data.export.decision import Decision
+from gmbm_utils.own_data.export.ownership import current
 from gmbm_utils.training.runs import Run
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 WEIGHTS, CONFIG, CARD = "model.safetensors", "config.json", "README.md"
 _UNSAID_BY_VERSION_1 = {
     "activation": "relu", "linear": False, "width": 0, "resample": "bilinear",
@@ -80,24 +79,23 @@ class Model(nn.Module):
             self._embedders[device] = Embedder(self.embedding, steps, device)
         return self._embedders[device](pixels)
 
-    @torch.no_grad()
+    @property
+    def decision(self) -> Decision:
+        return Decision.from_config(self.config)
+
     def probabilities(self, chunks: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+        return map(self.decision.probabilities, self.logits(chunks))
+
+    @torch.no_grad()
+    def logits(self, chunks: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
         device = devices.pick_device()
         self.to(device)
         for chunk in chunks:
             for batch in torch.from_numpy(chunk).split(32):
-                yield self(batch.to(device)).softmax(1).cpu().numpy()
+                yield self(batch.to(device)).cpu().numpy()
 
 
-def export(
-    run: Run,
-    method: str,
-    folder: Path,
-    scores: Table,
-    notes: Iterable[str],
-    window: Window = None,
-    findings: Sequence[str] = (),
-) -> None:
+def write_model(run: Run, method: str, folder: Path, window: Window, decision: Decision) -> None:
     spec, schema = run.spec, run.schema
     network, size = spec.network, spec.data.size
     mean, std = models.pixel_statistics(network)
@@ -122,6 +120,7 @@ def export(
         **asdict(classifier.readout),
         **asdict(steps),
         "window": window,
+        **decision.to_config(),
         "labels": schema.classes,
         "target": schema.target,
         "biases": schema.attributes,
@@ -131,45 +130,7 @@ def export(
         "made_by": f"gmbm-utils {__version__}",
         "sha256": file_digest(folder / WEIGHTS),
     }
-    write_text(folder / CARD, _card(run, method, scores, notes, findings))
     write_json(folder / CONFIG, config | {"checksum": digest(config)})
-
-
-def _card(
-    run: Run, method: str, scores: Table, notes: Iterable[str], findings: Sequence[str]
-) -> str:
-    def bullets(lines: Iterable[str]) -> str:
-        return "\n".join(f"- {markdown(line)}" for line in lines)
-
-    spec, schema = run.spec, run.schema
-    network = spec.network
-    origin = "random weights"
-    if network.pretrained:
-        origin = f"pretrained weights {Path(network.weights).name}".strip()
-    backbone = f"{network.name} at {spec.data.size} pixels, from {origin}"
-    source = "IMAGE_OR_FOLDER"
-    if network.name == GIVEN_EMBEDDINGS:
-        backbone, source = f"the user's own, with {network.width} values", "EMBEDDINGS.npy"
-    biases = "no bias labels"
-    if METHODS[spec.method].reads_biases and schema.attributes:
-        biases = f"{', '.join(schema.attributes)} named as biases"
-    about = (
-        f"Predicts '{schema.target}' ({', '.join(schema.classes)}) from an image alone. It was "
-        f"trained with {METHODS[method].title if method in METHODS else method}, {biases} and "
-        f"seed {spec.seed}. The backbone is {backbone}."
-    )
-    card = [
-        "# Model card",
-        markdown(about),
-        f"## Use\n\n    gmbm predict THIS_FOLDER {source} --out predictions.csv",
-        "## Scores on the held-out images",
-        bullets(findings),
-        scores.to_markdown().strip(),
-        "## Data\n\n" + bullets(notes),
-        "## Limits\n\nOnly the shortcuts that were named or found were treated, and none is "
-        "removed for certain. The scores hold only for images like the held-out ones.",
-    ]
-    return "\n\n".join(filter(None, card)) + "\n"
 
 
 def load_model(folder: str | Path, backbone: nn.Module | None = None) -> Model:

@@ -4,7 +4,6 @@ New files gather in a hidden folder, and one rename makes that the pending set. 
 the folder's content, whether or not each file has yet been moved to its place.
 """
 
-import json
 import shutil
 import uuid
 from collections.abc import Iterable, Iterator
@@ -13,56 +12,17 @@ from pathlib import Path
 
 from gmbm_utils.core.errors import InputError
 from gmbm_utils.core.files import file_digest, refuse_existing, write_json
+from gmbm_utils.own_data.export.ownership import (
+    CHECKSUMS,
+    MADE_BY,
+    PENDING,
+    checksums,
+    is_our_output,
+)
 
-CHECKSUMS = "checksums.json"
-_MADE_BY = "gmbm-utils"
 _INCOMING = ".gmbm-incoming-"
-_PENDING = ".gmbm-pending"
-# Version 1 kept no checksums, so its files are known by words near their start.
-_WORDS_OF_VERSION_1 = {
-    "model.safetensors": b"",
-    "config.json": b"",
-    "README.md": b"# Model card\n\nPredicts ",
-    "predictions.csv": b"image,prediction",
-    "metrics.json": b'"format_version": 1',
-    "report.html": b"<title>Bias audit: ",
-}
-
-
-def current(folder: Path, name: str) -> Path:
-    """Where a file is, even if a write was killed half way."""
-    pending = folder / _PENDING / name
-    return pending if pending.exists() else folder / name
-
-
-def checksums(folder: Path) -> dict[str, str]:
-    """Of the files that we wrote there. Empty if we wrote none, or kept no checksums."""
-    try:
-        listing = json.loads(current(folder, CHECKSUMS).read_text(encoding="utf-8"))
-        return dict(listing["sha256"]) if listing["made_by"] == _MADE_BY else {}
-    except (OSError, ValueError, KeyError, TypeError):
-        return {}
-
-
-def _is_version_1(folder: Path) -> bool:
-    try:
-        config = json.loads((folder / "config.json").read_text(encoding="utf-8-sig"))
-        return config["format_version"] == 1 and config["made_by"].startswith(_MADE_BY)
-    except (OSError, ValueError, KeyError, TypeError, AttributeError):
-        return False
-
-
-def _is_ours(folder: Path, name: str) -> bool:
-    path = current(folder, name)
-    if not path.is_file():
-        return False
-    if known := checksums(folder):
-        # Nobody edits weights by hand, so changed ones are damaged, and may be trained again.
-        is_exempt = name == CHECKSUMS or (name in known and path.suffix == ".safetensors")
-        return is_exempt or known.get(name) == file_digest(path)
-    with path.open("rb") as stream:
-        start = stream.read(400)
-    return _is_version_1(folder) and _WORDS_OF_VERSION_1.get(name, b"\0" * 401) in start
+_OLD = ".gmbm-old"
+_SHOWN = ".gmbm-shown"
 
 
 def check(
@@ -75,7 +35,7 @@ def check(
     inputs = list(inputs)
     for name in (*names, CHECKSUMS):
         refuse_input(folder / name, inputs)
-        if (folder / name).exists() and not _is_ours(folder, name):
+        if (folder / name).exists() and not is_our_output(folder, name):
             raise InputError(
                 f"{folder / name} is not as gmbm wrote it, so it is never replaced. Move it, or "
                 "choose another folder."
@@ -93,7 +53,7 @@ def writing(folder: Path) -> Iterator[Path]:
     """Yield an empty folder, whose files all take their places if the block succeeds."""
     folder.mkdir(parents=True, exist_ok=True)
     _finish(folder)
-    for abandoned in folder.glob(f"{_INCOMING}*"):
+    for abandoned in folder.glob(_INCOMING + "[0-9a-f]" * 8):
         shutil.rmtree(abandoned)
     incoming = folder / f"{_INCOMING}{uuid.uuid4().hex[:8]}"
     incoming.mkdir()
@@ -101,15 +61,38 @@ def writing(folder: Path) -> Iterator[Path]:
         yield incoming
         new = {path.name: file_digest(path) for path in sorted(incoming.iterdir())}
         check(folder, new, overwrite=True)  # the user may have added a file meanwhile
-        write_json(incoming / CHECKSUMS, {"made_by": _MADE_BY, "sha256": checksums(folder) | new})
-        incoming.rename(folder / _PENDING)
+        write_json(incoming / CHECKSUMS, {"made_by": MADE_BY, "sha256": checksums(folder) | new})
+        incoming.rename(folder / PENDING)
     finally:
         shutil.rmtree(incoming, ignore_errors=True)
+    with suppress(OSError):  # a disk without links gets its files one after another
+        _show_old_through_one_link(folder)
     _finish(folder)
 
 
+def _show_old_through_one_link(folder: Path) -> None:
+    """Then turning that link changes every file at once, for a browser as well as for us."""
+    (folder / _OLD).mkdir()
+    (folder / _SHOWN).symlink_to(_OLD)
+    for new in sorted((folder / PENDING).iterdir()):
+        if (folder / new.name).exists():
+            (folder / _OLD / new.name).hardlink_to(folder / new.name)
+        _link(folder / new.name, f"{_SHOWN}/{new.name}")
+
+
+def _link(path: Path, target: str) -> None:
+    made = path.parent / _OLD / ".link"
+    made.unlink(missing_ok=True)
+    made.symlink_to(target)
+    made.replace(path)
+
+
 def _finish(folder: Path) -> None:
-    for path in sorted((folder / _PENDING).glob("*")):
+    if (folder / _SHOWN).is_symlink() and (folder / _OLD).is_dir():
+        _link(folder / _SHOWN, PENDING)
+    for path in sorted((folder / PENDING).glob("*")):
         path.replace(folder / path.name)
+    (folder / _SHOWN).unlink(missing_ok=True)
+    shutil.rmtree(folder / _OLD, ignore_errors=True)
     with suppress(FileNotFoundError):
-        (folder / _PENDING).rmdir()
+        (folder / PENDING).rmdir()

@@ -12,6 +12,8 @@ from PIL import Image
 
 from gmbm_utils.core.errors import InputError
 from gmbm_utils.core.images import listed
+from gmbm_utils.core.words import option, quoted
+from gmbm_utils.own_data.inputs import said
 
 _NOT_PICTURES = {".h5", ".hdf", ".mpg", ".mpeg", ".pdf", ".ps", ".eps", ".grib", ".bufr"}
 _UNSUPPORTED = {".heic", ".heif", ".dcm"}
@@ -30,7 +32,7 @@ def folders(given: str | Path | Iterable[str | Path]) -> list[Path]:
     found = [Path(x).expanduser() for x in ([given] if isinstance(given, str | Path) else given)]
     for folder in found:
         if not folder.is_dir():
-            raise InputError(f"{folder} is not a folder. Check --images.")
+            raise InputError(f"{folder} is not a folder. Check {option('images')}.")
     return found
 
 
@@ -65,7 +67,10 @@ def images_among(given: Iterable[str | Path]) -> tuple[list[Path], list[str]]:
     """The files named, and the images under the folders named, with a note of what is left out."""
     paths: list[Path] = []
     left_out: list[Path] = []
-    for path in (Path(item).expanduser() for item in given):
+    for item in given:
+        if not isinstance(item, str | os.PathLike):
+            raise InputError(f"An image is named by its path, not by a {type(item).__name__}.")
+        path = Path(item).expanduser()
         if not path.is_dir():
             paths.append(path)
             continue
@@ -83,37 +88,27 @@ def images_among(given: Iterable[str | Path]) -> tuple[list[Path], list[str]]:
         else f"{file}: not an image"
         for file in left_out
     ]
-    return paths, [f"Left out {len(reasons):,} files:{listed(reasons)}"] if reasons else []
+    return paths, [said.files_left_out(reasons)] if reasons else []
 
 
-def class_folders(folder: Path, image: str, label: str) -> tuple[pd.DataFrame, list[str]]:
-    """A table of a folder that has one folder a class, perhaps below train/ and test/."""
-    paths, notes = images_among([folder])
-    parts = [path.relative_to(folder).parts for path in paths]
-    tops = {each[0].lower() for each in parts}
-    has_split = "train" in tops and tops <= {"train", "val", "valid", "validation", "test"}
-    depth = 1 if has_split else 0
-    if loose := [str(p) for p, each in zip(paths, parts, strict=True) if len(each) < depth + 2]:
-        raise InputError(f"Put each image in a folder named by its class:{listed(loose)}")
-    table = {image: ["/".join(each) for each in parts], label: [each[depth] for each in parts]}
-    if has_split:
-        table["split"] = [each[0] for each in parts]
-    return pd.DataFrame(table), notes
-
-
-def _key(text: str) -> _Key:
+def path_key(text: str) -> _Key:
     """A path's parts, without what differs between systems."""
     plain = unicodedata.normalize("NFC", text).casefold().replace("\\", "/")
     return tuple(part for part in plain.split("/") if part not in ("", "."))
+
+
+def without_suffix(name: str) -> str:
+    stem, dot, ending = name.rpartition(".")
+    return stem if stem and (dot + ending).lower() in _suffixes() else name
 
 
 def _index(files: Iterable[Path]) -> dict[_Key, set[Path]]:
     """The files by each ending of their paths, with and without the suffix."""
     index: dict[_Key, set[Path]] = {}
     for file in files:
-        keys = [_key(str(file))]
+        keys = [path_key(str(file))]
         if file.suffix.lower() in _suffixes():
-            keys.append(_key(str(file.with_suffix(""))))
+            keys.append(path_key(str(file.with_suffix(""))))
         for key in keys:
             for start in range(len(key)):
                 index.setdefault(key[start:], set()).add(file)
@@ -141,7 +136,7 @@ def locate(texts: pd.Series, folder: Path, search: Sequence[Path] = ()) -> list[
             return {path.resolve() for path in exact} if len(exact) > 1 else exact
         if os.path.isfile(direct := folder / os.path.expanduser(text)):  # noqa: PTH111, PTH113
             return {direct}
-        for key in dict.fromkeys([_key(text), _key(unquote(text))]):
+        for key in dict.fromkeys([path_key(text), path_key(unquote(text))]):
             found = {Path(text[0]) if text.startswith("/") else folder}
             for part in key:
                 found = {
@@ -160,13 +155,13 @@ def locate(texts: pd.Series, folder: Path, search: Sequence[Path] = ()) -> list[
 
     found = {text: fits(text) for text in texts.unique()}
     clashes = [
-        f"row {row}, '{text}': {' and '.join(map(str, sorted(found[text])[:2]))}"
+        f"row {row}, {quoted(text)}: {' and '.join(map(str, sorted(found[text])[:2]))}"
         for row, text in texts.items()
         if len(found[text]) > 1
     ]
     if clashes:
         raise InputError(
             f"{len(clashes):,} rows fit more than one file. Give their folders in the table, or "
-            f"narrow --images:{listed(clashes)}"
+            f"narrow {option('images')}:{listed(clashes)}"
         )
     return [next(iter(found[text])) for text in texts]

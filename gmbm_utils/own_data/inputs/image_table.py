@@ -1,4 +1,4 @@
-"""A user's table of images as a `Dataset`, and what they should know before training on it."""
+"""A user's table of images, read and checked row by row."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -7,18 +7,27 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from gmbm_utils.core.dataset import UNKNOWN, Dataset, Images, Schema, Split, cross_counts
+from gmbm_utils.core.dataset import Images, Schema, Split
 from gmbm_utils.core.errors import InputError
 from gmbm_utils.core.files import digest
-from gmbm_utils.core.images import cached_images, listed, unreadable
-from gmbm_utils.metrics import TINY_GROUP, conditional_entropy
-from gmbm_utils.own_data.inputs import image_paths, splitting
+from gmbm_utils.core.images import Fault, cached_images, unreadable
+from gmbm_utils.core.words import option
+from gmbm_utils.core.workspace import Workspace
+from gmbm_utils.own_data.inputs import image_paths, said, splitting
 from gmbm_utils.own_data.inputs.blanks import Blanks
-from gmbm_utils.own_data.inputs.categories import Bins, encode, encode_attributes, encode_subjects
-from gmbm_utils.own_data.inputs.reader import Source, UserTable, read_cells, some
-from gmbm_utils.own_data.inputs.survey import survey
+from gmbm_utils.own_data.inputs.categories import (
+    Bins,
+    check_for_lists,
+    encode,
+    encode_attributes,
+)
+from gmbm_utils.own_data.inputs.folder_layout import class_folders
+from gmbm_utils.own_data.inputs.options import TableOptions
+from gmbm_utils.own_data.inputs.reader import Source, UserTable, read_cells
+from gmbm_utils.own_data.inputs.survey import partly_read, survey
 
 MOST_CATEGORIES = 1000
+FEWEST_IN_A_CLASS = 5
 
 
 @dataclass(frozen=True)
@@ -33,12 +42,13 @@ class Columns:
     bins: Bins | None = None
     categorical: Sequence[str] = ()
     as_written: Sequence[str] = ()
+    hold_out: str | None = None
 
     def names(self) -> list[str]:
         names = [self.image, self.label, *self.biases]
         if len(set(names)) < len(names):
             raise InputError("The image, label and bias columns must all differ.")
-        return names + [name for name in (self.split, self.subject) if name]
+        return names + [name for name in (self.split, self.subject, self.hold_out) if name]
 
 
 @dataclass(frozen=True)
@@ -51,19 +61,19 @@ class ImageRows:
     thumbnails: np.ndarray | None = None
 
 
-def read(source: Source, columns: Columns, others: bool = False) -> tuple[UserTable, Columns, Path]:
+def read(
+    source: Source, columns: Columns, others: bool = False, encoding: str | None = None
+) -> tuple[UserTable, Columns, Path]:
     """Every row of a table or of a folder of classes, and the folder that its paths start from."""
-    if isinstance(source, pd.DataFrame):
-        return read_cells(source, columns.names(), others), columns, Path.cwd()
-    path = Path(source).expanduser()
-    if not path.is_dir():
-        return read_cells(path, columns.names(), others), columns, path.parent
-    if columns.biases or columns.split or columns.subject:
+    if isinstance(source, pd.DataFrame) or not (path := Path(source).expanduser()).is_dir():
+        home = Path.cwd() if isinstance(source, pd.DataFrame) else path.parent
+        return read_cells(source, columns.names(), others, encoding, columns.image), columns, home
+    if columns.biases or columns.split or columns.subject or columns.hold_out:
         raise InputError(
-            f"{path} is a folder, which gives images and classes alone. For --bias, --split or "
-            "--subject a table is needed, with one row per image."
+            f"{path} is a folder, which gives images and classes alone. For {option('bias')}, "
+            f"{option('split')} or {option('subject')} a table is needed, with one row per image."
         )
-    frame, notes = image_paths.class_folders(path, columns.image, columns.label)
+    frame, notes = class_folders(path, columns.image, columns.label)
     columns = replace(columns, split="split" if len(frame.columns) > 2 else None)
     return UserTable(str(path), read_cells(frame, list(frame)).frame, notes), columns, path
 
@@ -73,8 +83,15 @@ def usable(table: UserTable, columns: Columns, blanks: Blanks) -> UserTable:
     blanks.check(columns.names())
     required = [name for name in (columns.image, columns.split) if name]
     kept = blanks.settle(table, [columns.label], columns.biases, required)
+    used = replace(table, frame=table.frame[list(dict.fromkeys(columns.names()))])
+    kept.notes.extend(blanks.idle([used], [columns.label, *columns.biases]))
     annotations(kept, columns, [])
     return kept
+
+
+def training_rows(table: UserTable, columns: Columns) -> np.ndarray | None:
+    """The user's own, on which alone a scale or a bin's edge may depend."""
+    return splitting.given(table, columns.split, [])[0] if columns.split else None
 
 
 def with_images(
@@ -85,23 +102,51 @@ def with_images(
     cache: Path,
     search: Sequence[Path] = (),
     skip_unreadable: bool = False,
+    scaled_on: np.ndarray | None = None,
 ) -> ImageRows:
     """Find and check every image."""
     paths = image_paths.locate(table.frame[column], folder, search)
     seen = survey(paths, cache)
-    notes = [*table.notes, *seen.notes()]
     if seen.faults and not (skip_unreadable and seen.readable.any()):
-        remedy = "Replace them, or pass --skip-unreadable"
-        if any(fault.endswith(": missing") for fault in seen.faults):
-            remedy = "If they lie elsewhere, pass --images DIR; to go without, --skip-unreadable"
+        skip = option("skip_unreadable", True)
+        remedy = f"Replace them, or pass {skip}"
+        if any(isinstance(fault, Fault) and fault.is_missing for fault in seen.faults):
+            remedy = (
+                f"If they lie elsewhere, name that folder with {option('images')}; to go without, "
+                f"pass {skip}"
+            )
         raise unreadable(seen.faults, len(paths), remedy)
+    window = seen.window(None if scaled_on is None else scaled_on[seen.readable])
+    notes = [*table.notes, *seen.notes(window), *partly_read(paths)]
     if seen.faults:
-        notes.append(f"Skipped {len(seen.faults):,} unreadable images:{listed(seen.faults)}")
+        notes.append(said.unreadable_skipped(seen.faults))
     order = _sorted(table.frame[seen.readable], seen.digests)
     kept = np.flatnonzero(seen.readable)[order]
-    images = cached_images([paths[i] for i in kept], size, cache, seen.window())
+    images = cached_images([paths[i] for i in kept], size, cache, window)
     table = replace(table, frame=table.frame.iloc[kept], notes=notes)
     return ImageRows(table, images, seen.copies()[order], seen.looks["thumbnail"][order])
+
+
+def checked_rows(
+    table: UserTable,
+    columns: Columns,
+    home: Path,
+    options: TableOptions,
+    size: int,
+    vectors: np.ndarray | None = None,
+) -> ImageRows:
+    """From every row as it was read to the usable ones, with their images or their `vectors`."""
+    kept = usable(table, columns, options.blanks)
+    if vectors is None:
+        search = image_paths.folders(options.images)
+        return with_images(
+            *(kept, columns.image, home, size, Workspace.locate().cache, search),
+            *(options.skip_unreadable, training_rows(kept, columns)),
+        )
+    for name in ("images", "skip_unreadable"):
+        if getattr(options, name):
+            kept.notes.append(said.unused_option(name, "with embeddings, since no image is opened"))
+    return with_vectors(kept, vectors[table.frame.index.isin(kept.frame.index)])
 
 
 def with_vectors(table: UserTable, vectors: np.ndarray) -> ImageRows:
@@ -119,12 +164,18 @@ def _sorted(frame: pd.DataFrame, digests: np.ndarray) -> np.ndarray:
     return np.lexsort([*reversed(cells), digests])
 
 
+def stray_classes(labels: np.ndarray) -> np.ndarray:
+    sizes = np.bincount(labels, minlength=1)
+    return np.flatnonzero(sizes < min(FEWEST_IN_A_CLASS, sizes.max() / 10))
+
+
 def annotations(table: UserTable, columns: Columns, notes: list[str]) -> tuple[Schema, Split]:
     """The classes and attributes of every row."""
     is_exact = columns.label in columns.as_written
     classes = encode(columns.label, [table.frame[columns.label]], notes, is_exact, True)
     (biases,), values = encode_attributes(
-        [table], columns.biases, columns.bins, columns.categorical, notes, columns.as_written
+        *([table], columns.biases, columns.bins, columns.categorical, notes),
+        *(columns.as_written, training_rows(table, columns)),
     )
     schema = Schema(columns.label, classes.names, tuple(columns.biases), values)
     for name, names in zip([columns.label, *columns.biases], [classes.names, *values], strict=True):
@@ -134,101 +185,8 @@ def annotations(table: UserTable, columns: Columns, notes: list[str]) -> tuple[S
                 f"{MOST_CATEGORIES:,}. Check that it is the right column."
             )
     if set(classes.names) == {"-1", "0", "1"}:
-        notes.append(
-            f"Warning: '{columns.label}' has -1 beside 0 and 1, and it trains as a third class. "
-            "If it means uncertain, pass --missing=-1."
-        )
+        notes.append(said.third_class(columns.label))
+    check_for_lists(columns.label, classes.names, notes)
+    if len(strays := stray_classes(classes.codes[0])):
+        notes.append(said.stray_classes(columns.label, [classes.names[y] for y in strays]))
     return schema, Split(np.arange(len(biases)), classes.codes[0].copy(), biases)
-
-
-def to_dataset(
-    rows: ImageRows, columns: Columns, seed: int, blind: bool = False, validates: bool = False
-) -> tuple[Dataset, list[str]]:
-    """Split the rows. A `blind` split ignores the attributes. Also returns the findings."""
-    table = rows.table
-    notes = list(table.notes)
-    schema, everything = annotations(table, columns, notes)
-    links = {"the same picture": rows.copies}
-    if columns.subject:
-        links[f"the same '{columns.subject}'"] = encode_subjects(table.frame[columns.subject])
-    if columns.split:
-        is_train, is_validation, is_test = splitting.given(table, columns.split, notes)
-    else:
-        groups = everything.labels if blind else everything.groups()
-        is_test = splitting.seeded_test_mask(groups, list(links.values()), seed)
-        is_train, is_validation = ~is_test, np.zeros_like(is_test)
-        notes.append(
-            f"Held out a quarter of each {'class' if blind else 'group'} with seed {seed}, "
-            f"keeping together rows with {' or '.join(links)}."
-        )
-    if is_validation.any() and not validates:
-        notes.append(f"{is_validation.sum():,} validation rows are not used by this method.")
-    is_validation = is_validation & validates
-    if len(np.unique(everything.labels[is_train])) < 2 or not is_test.any():
-        raise InputError(
-            f"{table.name} gives {is_train.sum()} training and {is_test.sum()} test images. "
-            "Training needs two classes and testing one image: add rows, or change the split."
-        )
-    for shared, ids in links.items():
-        if len(leaked := table.frame.index[is_test & np.isin(ids, ids[is_train | is_validation])]):
-            notes.append(
-                f"Warning: a leak. {len(leaked):,} test images have {shared} as a training image "
-                f"(rows {some(sorted(leaked), 10)}), so the scores will be too high."
-            )
-    dataset = Dataset(
-        schema,
-        rows.images,
-        everything.take(is_train),
-        everything.take(is_test),
-        validation=everything.take(is_validation) if is_validation.any() else None,
-    )
-    return dataset, notes + _describe(dataset)
-
-
-def load(
-    table: UserTable, columns: Columns, folder: Path, size: int, seed: int, cache: Path
-) -> tuple[Dataset, list[str]]:
-    """A dataset whose row numbers are the table's positions, and the findings, one line each."""
-    rows = with_images(table, columns.image, folder, size, cache)
-    back = np.argsort(table.frame.index.get_indexer(rows.table.frame.index))
-    assert rows.images.files
-    files = rows.images.files
-    images = cached_images([files.paths[i] for i in back], size, cache, files.window)
-    unsorted = replace(rows.table, frame=table.frame)
-    return to_dataset(ImageRows(unsorted, images, rows.copies[back]), columns, seed)
-
-
-def _describe(dataset: Dataset) -> list[str]:
-    schema, train = dataset.schema, dataset.train
-    lines = [
-        f"{len(train):,} training and {len(dataset.test):,} test images, in {len(schema.classes)} "
-        "classes."
-    ]
-    for j, attribute in enumerate(schema.attributes):
-        known = {
-            name: split.take(split.biases[:, j] != UNKNOWN)
-            for name, split in (("training", train), ("test", dataset.test))
-        }
-        labels, values = known["training"].labels, known["training"].biases[:, j]
-        if len(np.unique(labels)) > 1:
-            entropy = conditional_entropy(labels, np.zeros_like(labels))
-            left = conditional_entropy(labels, values)
-            lines.append(
-                f"'{attribute}' gives away {1 - left / entropy:.0%} of the label: H(Y|B) = "
-                f"{left:.2f} of {entropy:.2f} bits."
-            )
-        for name, split in known.items():
-            counts = cross_counts(
-                split.labels, split.biases[:, j], (len(schema.classes), len(schema.values[j]))
-            )
-            if len(tiny := np.argwhere(counts < TINY_GROUP)):
-                examples = ", ".join(
-                    f"{schema.classes[y]} with {schema.values[j][b]}: {counts[y, b]}"
-                    for y, b in tiny[:4]
-                )
-                lines.append(
-                    f"Warning: {len(tiny)} of {counts.size} groups of '{attribute}' have under "
-                    f"{TINY_GROUP} {name} images, and {(counts == 0).sum()} have none "
-                    f"({examples})."
-                )
-    return lines

@@ -1,59 +1,80 @@
 """Labels and predictions from two tables, joined by id."""
 
-import re
-from collections.abc import Callable
+import itertools
+from functools import partial
+from urllib.parse import unquote
 
-import numpy as np
 import pandas as pd
 
 from gmbm_utils.core.errors import InputError
-from gmbm_utils.own_data.inputs.reader import UserTable, some, tidy
+from gmbm_utils.core.words import option, quoted, some
+from gmbm_utils.own_data.inputs import image_paths, said
+from gmbm_utils.own_data.inputs.reader import UserTable, tidy
 
 
-def _as_written(text: str) -> str:
+def _whole_number(text: str) -> str:
     # A spreadsheet turns the id 7 into 7.0.
-    return text[:-2] if text.endswith(".0") and text[:-2].isdigit() else tidy(text)
+    return text[:-2] if text.endswith(".0") and text[:-2].isdigit() else text
 
 
-def _file_name(text: str) -> str:
-    return re.split(r"[/\\]", tidy(text))[-1]
+def _as_file(text: str, parts: int | None, has_suffix: bool) -> str:
+    """The last `parts` of a path, as `image_paths` compares them."""
+    key = image_paths.path_key(unquote(_whole_number(text)))
+    name = "/".join(key[-parts:] if parts else key)
+    return name if has_suffix else image_paths.without_suffix(name)
 
 
-def _ids(table: UserTable, column: str, key: Callable[[str], str]) -> pd.Index:
-    ids = pd.Index([key(text) for text in table.frame[column]], dtype=object)
+def _refuse_repeats(table: UserTable, column: str, ids: pd.Series) -> None:
     if len(repeated := ids[ids.duplicated()].unique()):
-        rows = table.frame.index[ids == repeated[0]]
         raise InputError(
             f"{table.name} repeats {len(repeated):,} ids in '{column}': {some(repeated)}. The "
-            f"first is in rows {some(rows)}. Keep one row for each."
+            f"first is in rows {some(ids.index[ids == repeated[0]])}. Keep one row for each."
         )
-    return ids
+
+
+def _places(truth: UserTable, guesses: UserTable, left: str, right: str) -> tuple[pd.Series, int]:
+    """For each row of `truth` that has one, its row of `guesses`; and how many matched loosely."""
+    ours, theirs = truth.frame[left].map(tidy), guesses.frame[right].map(tidy)
+    _refuse_repeats(truth, left, ours)
+    _refuse_repeats(guesses, right, theirs)
+    rows = ours.map(pd.Series(theirs.index, theirs)).dropna()
+    exact = len(rows)
+    # Once ids match as written, a namesake in another folder is another file.
+    for parts, has_suffix in itertools.product([None] if exact else [None, 3, 2, 1], [True, False]):
+        key = partial(_as_file, parts=parts, has_suffix=has_suffix)
+        if len(rows) == min(len(ours), len(theirs)):
+            break
+        one, other = ours.drop(rows.index).map(key), theirs.drop(rows).map(key)
+        one, other = one[one.isin(other)], other[other.isin(one)]
+        _refuse_repeats(truth, left, one)
+        _refuse_repeats(guesses, right, other)
+        rows = pd.concat([rows, one.map(pd.Series(other.index, other))])
+    return rows.sort_index().astype(int), len(rows) - exact
 
 
 def join(truth: UserTable, guesses: UserTable, left: str, right: str) -> UserTable:
     """The rows of `truth` that have a row in `guesses`, with its other columns."""
     truth, guesses = truth.without_blanks([left], False), guesses.without_blanks([right], False)
+    added = guesses.frame.drop(columns=right)
+    if shared := [name for name in added if name in truth.frame]:
+        raise InputError(
+            f"{truth.name} and {guesses.name} both give {quoted(shared[0])}. Rename one."
+        )
     notes = truth.notes + guesses.notes
-    places = _ids(guesses, right, _as_written).get_indexer(_ids(truth, left, _as_written))
-    if (places < 0).all():
-        places = _ids(guesses, right, _file_name).get_indexer(_ids(truth, left, _file_name))
-        notes.append("The ids were matched by file name, without their folders.")
-    found = places >= 0
-    if not found.any():
+    rows, loose = _places(truth, guesses, left, right)
+    if rows.empty:
         raise InputError(
             f"{truth.name} ({some(truth.frame[left], 3)}) and {guesses.name} "
-            f"({some(guesses.frame[right], 3)}) share no id. Check --on, and write both alike."
+            f"({some(guesses.frame[right], 3)}) share no id. Check {option('on')}, and write both "
+            "alike."
         )
-    unused = np.setdiff1d(np.arange(len(guesses.frame)), places)
+    if loose:
+        notes.append(said.ids_matched_as_files(loose))
     for table, other, ids in (
-        (truth, guesses, truth.frame[left][~found]),
-        (guesses, truth, guesses.frame[right].iloc[unused]),
+        (truth, guesses, truth.frame[left].drop(rows.index)),
+        (guesses, truth, guesses.frame[right].drop(rows)),
     ):
         if len(ids):
-            notes.append(
-                f"Warning: {len(ids):,} rows of {table.name} have no match in {other.name}, and "
-                f"are not scored: {some(ids, 10)}."
-            )
-    frame = truth.frame[found]
-    added = guesses.frame.drop(columns=right).iloc[places[found]].set_axis(frame.index)
-    return UserTable(truth.name, frame.assign(**dict(added.items())), notes)
+            notes.append(said.ids_unmatched(table.name, other.name, list(ids)))
+    added = added.loc[rows].set_axis(rows.index)
+    return UserTable(truth.name, truth.frame.loc[rows.index].join(added), notes)

@@ -5,14 +5,15 @@ import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 
 from gmbm_utils.core.errors import InputError
 from gmbm_utils.core.table import from_spreadsheet
-from gmbm_utils.own_data.inputs import table_files
+from gmbm_utils.core.words import option, quoted, some
+from gmbm_utils.own_data.inputs import held_images, said, table_files
 from gmbm_utils.own_data.inputs.table_files import Malformed, Reading, Rows
 
 _HEADER_WITHIN = 100  # rows
@@ -39,7 +40,9 @@ class UserTable:
         values = texts.map({text: parse(text) for text in texts.unique()})
         if values.isna().any():
             row = values.isna().idxmax()
-            raise InputError(f"{self.name}: '{column}' in row {row} is '{texts[row]}'. {remedy}")
+            raise InputError(
+                f"{self.name}: '{column}' in row {row} is {quoted(texts[row])}. {remedy}"
+            )
         return values
 
     def without_blanks(self, columns: Iterable[str], drop: bool, offer: str = "") -> "UserTable":
@@ -51,13 +54,14 @@ class UserTable:
             row = incomplete.idxmax()
             raise InputError(
                 f"{self.name}: column '{blank.loc[row].idxmax()}' is blank in row {row} "
-                f"({incomplete.sum():,} such rows). Fill them in, or pass --drop-blank{offer}."
+                f"({incomplete.sum():,} such rows). Fill them in, or pass "
+                f"{option('drop_blank', True)}{offer}."
             )
         if incomplete.all():
             raise InputError(f"{self.name} has no complete row below its header. Add some.")
         if not incomplete.any():
             return self
-        notes.append(f"Dropped {incomplete.sum():,} rows with a blank cell.")
+        notes.append(said.blank_rows_dropped(incomplete.sum()))
         return UserTable(self.name, self.frame[~incomplete], notes, blank.sum().to_dict())
 
 
@@ -72,19 +76,18 @@ def fold(text: str) -> str:
     return unicodedata.normalize("NFKC", tidy(text)).casefold()
 
 
-def some(values: Iterable[object], most: int = 5) -> str:
-    """The first few values, and how many more there are."""
-    values = list(values)
-    more = f" and {len(values) - most:,} more" if len(values) > most else ""
-    return ", ".join(str(value)[:80] for value in values[:most]) + more
-
-
 def read_table(source: Source, columns: Sequence[str], drop_blank: bool = False) -> UserTable:
     """Read `columns`, none of which may be blank."""
     return read_cells(source, columns).without_blanks(columns, drop_blank)
 
 
-def read_cells(source: Source, columns: Sequence[str], others: bool = False) -> UserTable:
+def read_cells(
+    source: Source,
+    columns: Sequence[str],
+    others: bool = False,
+    encoding: str | None = None,
+    image: str | None = None,
+) -> UserTable:
     """Read `columns`, or every column. The header is the first row that names all of `columns`."""
     columns = list(dict.fromkeys(map(str, columns)))
     readings: Iterable[Reading]
@@ -93,20 +96,32 @@ def read_cells(source: Source, columns: Sequence[str], others: bool = False) -> 
         wanted = set(map(fold, columns))
         used = [fold(str(title)) in wanted for title in source.columns]
         is_narrowed = not others and sum(used) >= len(wanted)
-        readings = [table_files.frame_reading(source.loc[:, used] if is_narrowed else source)]
+        frame = source.loc[:, used] if is_narrowed else source
+        if image in frame and frame.columns.is_unique:
+            frame = frame.assign(**{str(image): frame[image].map(held_images.spooled)})
+        readings = [table_files.frame_reading(frame)]
     else:
         name = str(source)
-        readings = table_files.readings(Path(source).expanduser())
+        readings = table_files.readings(Path(source).expanduser(), encoding, image)
     header, reading = _find_header(name, readings, columns)
-    positions, notes = _positions(name, header, columns)
+    notes: list[str] = []
+    header, body = _with_row_names(header, reading.rows, notes)
+    positions, twins = _positions(name, header, columns, notes)
     if others:
-        taken = set(positions.values())
+        taken = {*positions.values(), *(i for _, i in twins)}
         for i, title in enumerate(header):
             title = from_spreadsheet(tidy(title))
             if i not in taken and title:
                 positions[f"{title} ({i + 1})" if title in positions else title] = i
         positions = dict(sorted(positions.items(), key=lambda item: item[1]))
-    frame = _collect(name, header, reading.rows, positions, notes)
+    frame = _collect(name, header, body, positions | {twin: twin[1] for twin in twins}, notes)
+    for twin in twins:
+        if len(rows := frame.index[frame.pop(twin) != frame[twin[0]]]):
+            raise InputError(
+                f"{name} has {1 + sum(x == twin[0] for x, _ in twins)} columns called "
+                f"{quoted(twin[0])}, which differ in row {rows[0]}. "
+                "Rename all but one."
+            )
     if frame.empty:
         raise InputError(f"{name} has no complete row below its header. Add some.")
     return UserTable(name, frame, reading.notes + notes)
@@ -140,28 +155,48 @@ def _find_header(
         raise InputError(f"{name} is empty. It needs a header and one row per image.")
     absent = next(column for column in columns if fold(column) not in map(_title, closest))
     present = some((tidy(cell)[:40] for cell in closest if cell), 50)
-    raise NoSuchColumn(f"{name} has no column '{absent}'. Choose from: {present}.")
+    raise NoSuchColumn(f"{name} has no column {quoted(absent)}. Choose from: {present}.")
+
+
+def _with_row_names(
+    header: Sequence[str], body: Rows, notes: list[str]
+) -> tuple[Sequence[str], Rows]:
+    """R gives each row a name in a first cell, for which the header has no title."""
+    start = list(itertools.islice(body, _HEADER_WITHIN))
+    rows = [row for _, row in start if any(row)]
+    is_longer = all(len(row) == len(header) + 1 for row in rows) and any(
+        row[-1].strip() for row in rows
+    )
+    if is_longer and len({row[0] for row in rows}) == len(rows) > 1:
+        notes.append(said.row_names())
+        header = ["", *header]
+    return header, itertools.chain(start, body)
 
 
 def _positions(
-    name: str, header: Sequence[str], columns: list[str]
-) -> tuple[dict[str, int], list[str]]:
-    positions, notes = {}, []
+    name: str, header: Sequence[str], columns: list[str], notes: list[str]
+) -> tuple[dict[str, int], list[tuple[str, int]]]:
+    """Each column's first place, and any further places under the same title."""
+    positions: dict[str, int] = {}
+    twins = []
     for column in columns:
         exact = [i for i, cell in enumerate(header) if cell == column]
-        matches = exact or [i for i, cell in enumerate(header) if _title(cell) == fold(column)]
-        if len(matches) > 1:
+        first, *others = exact or [
+            i for i, cell in enumerate(header) if _title(cell) == fold(column)
+        ]
+        if first in positions.values():
             raise InputError(
-                f"{name} has {len(matches)} columns called '{column}'. Rename all but one."
+                f"{name} has one column {quoted(header[first])}, but it is named for two roles."
             )
         if not exact:
-            notes.append(f"Took the column '{header[matches[0]]}' as '{column}'.")
-        positions[column] = matches[0]
-    return positions, notes
+            notes.append(said.column_taken(header[first], column))
+        positions[column] = first
+        twins += [(column, i) for i in others]
+    return positions, twins
 
 
 def _collect(
-    name: str, header: Sequence[str], body: Rows, positions: dict[str, int], notes: list[str]
+    name: str, header: Sequence[str], body: Rows, positions: dict[Any, int], notes: list[str]
 ) -> pd.DataFrame:
     width = max(i for i, cell in enumerate(header) if cell.strip()) + 1
     places = list(positions.values())
@@ -180,13 +215,13 @@ def _collect(
             numbers.append(number)
             cells += picked
     if repeats:
-        notes.append(f"Skipped the repeated header in row {some(repeats)}.")
+        notes.append(said.header_repeated(repeats))
     index = pd.Index(numbers)
     columns = {}
     for j, column in enumerate(positions):
         codes, spellings = pd.factorize(np.array(cells[j :: len(places)], dtype=object))
         clean = np.array([from_spreadsheet(text.strip()) for text in spellings], dtype=object)
         if padded := sum(text != text.strip() for text in spellings):
-            notes.append(f"Removed stray spaces around {padded} values of '{column}'.")
+            notes.append(said.spaces_removed(header[places[j]], padded))
         columns[column] = pd.Series(clean[codes], index, dtype=object)
     return pd.DataFrame(columns, index)

@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 from PIL import Image
@@ -16,9 +17,11 @@ from gmbm_utils.core.images import (
     is_deep,
     open_upright,
     to_rgb,
+    unchanged,
     window_between,
 )
 from gmbm_utils.core.memo import open_memo
+from gmbm_utils.own_data.inputs import said
 
 _SIDE = 12
 _LOOK = np.dtype(
@@ -39,26 +42,26 @@ class Survey:
     digests: np.ndarray
     looks: np.ndarray
 
-    def window(self) -> Window:
-        """One scale for all pictures of over 8 bits, so that their brightness stays comparable."""
-        ranges = self.looks["range"][self.looks["deep"]]
+    def window(self, rows: np.ndarray | None = None) -> Window:
+        """One scale for all pictures of over 8 bits, so that their brightness stays comparable.
+
+        It is that of `rows`, if any of them is such a picture.
+        """
+        looks = (
+            self.looks if rows is None or not self.looks["deep"][rows].any() else self.looks[rows]
+        )
+        ranges = looks["range"][looks["deep"]]
         if not len(ranges):
             return None
         return window_between(float(ranges.min()), float(ranges.max()))
 
-    def notes(self) -> list[str]:
-        if not (window := self.window()):
+    def notes(self, window: Window = None) -> list[str]:
+        if not (self.looks["deep"].any() and (window := window or self.window())):
             return []
         spans = np.ptp(self.looks["range"][self.looks["deep"]], axis=1)
-        notes = [
-            f"{len(spans):,} images have over 8 bits: {window[0]:g} is black and {window[1]:g} "
-            "white, here and in the model."
-        ]
+        notes: list[str] = [said.deep_scale(len(spans), *window)]
         if faint := (255 * spans < _FEWEST_LEVELS * (window[1] - window[0])).sum():
-            notes.append(
-                f"Warning: on that scale, {faint:,} images keep under {_FEWEST_LEVELS} grey "
-                "levels. Bring all to one range, or save them with 8 bits."
-            )
+            notes.append(said.faint_images(faint, _FEWEST_LEVELS))
         return notes
 
     def copies(self) -> np.ndarray:
@@ -94,7 +97,7 @@ def connected(n: int, left: np.ndarray, right: np.ndarray) -> np.ndarray:
     return connected_components(graph, directed=False)[1]
 
 
-def _look(path: Path) -> bytes:
+def _look(path: Path | BinaryIO) -> bytes:
     image = open_upright(path, draft=4 * _SIDE)
     low, high = 0.0, 255.0
     if deep := is_deep(image):
@@ -104,6 +107,27 @@ def _look(path: Path) -> bytes:
     pixels = hashlib.sha256(f"{low} {high} {shown.size}".encode() + shown.tobytes()).digest()
     thumbnail = np.asarray(shown.resize((_SIDE, _SIDE), Image.Resampling.BILINEAR)).ravel()
     return np.array((int.from_bytes(pixels[:8]), deep, (low, high), thumbnail), _LOOK).tobytes()
+
+
+def _unread_parts(path: Path) -> tuple[bool, bool]:
+    """From its header: whether it has 16-bit colour, and whether it has several pages."""
+    with Image.open(path) as image:
+        is_deep_colour = not is_deep(image) and any(";16" in str(tile[3]) for tile in image.tile)
+        has_pages = image.format != "MPO" and getattr(image, "is_animated", False)
+        return is_deep_colour and image.format != "BMP", has_pages
+
+
+def partly_read(paths: Sequence[Path]) -> list[str]:
+    """Notes on the files that hold more than we read."""
+    paths = [path for path in dict.fromkeys(paths) if path.suffix.lower() not in (".jpg", ".jpeg")]
+    found = [item for chunk in attempt_in_chunks(_unread_parts, paths) for item in chunk]
+    notes: list[str] = []
+    for j, kind in enumerate((said.deep_colour, said.several_pages)):
+        if names := [
+            p.name for p, x in zip(paths, found, strict=True) if isinstance(x, tuple) and x[j]
+        ]:
+            notes.append(kind(names))
+    return notes
 
 
 def survey(paths: Sequence[Path], cache: Path) -> Survey:
@@ -119,7 +143,10 @@ def survey(paths: Sequence[Path], cache: Path) -> Survey:
                 lacking.append(i)
         progress = Progress("Checking images", len(lacking))
         rows = iter(lacking)
-        for chunk in attempt_in_chunks(_look, [paths[i] for i in lacking]):
+        contents = dict(zip(paths, digests, strict=True))
+        for chunk in attempt_in_chunks(
+            lambda path: _look(unchanged(path, contents[path])), [paths[i] for i in lacking]
+        ):
             new = []
             for item, i in zip(chunk, rows, strict=False):
                 if isinstance(item, str):

@@ -3,15 +3,21 @@
 import csv
 import io
 import json
+import re
 import zipfile
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 from charset_normalizer import from_bytes
+from pandas.io.common import get_handle
 
 from gmbm_utils.core.errors import InputError
+from gmbm_utils.core.words import option, short
+from gmbm_utils.own_data.inputs import held_images, said
 
 MOST_BYTES = 1 << 30
 MOST_ROWS = 10_000_000
@@ -19,6 +25,7 @@ MOST_COLUMNS = 20_000
 MOST_CELL_LENGTH = 1_000_000
 _MOST_LINE_LENGTH = 16 * MOST_CELL_LENGTH
 _ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
+_NO_WESTERN_WORD = re.compile("[À-ÿ]{4}")  # what other alphabets look like in cp1252
 _DELIMITERS = ",;\t|"
 
 Rows = Iterator[tuple[int, Sequence[str]]]
@@ -41,33 +48,68 @@ def check_limit(name: object, count: int, limit: int, things: str) -> None:
         raise InputError(f"{name} is over the limit of {limit:,} {things}. Keep what you need.")
 
 
-def readings(path: Path) -> Iterator[Reading]:
-    """Each way to read the file: one per sheet, or one per delimiter."""
+def readings(
+    path: Path, encoding: str | None = None, image: str | None = None
+) -> Iterator[Reading]:
+    """Each way to read the file: one per sheet, or one per delimiter.
+
+    If the column `image` holds the pictures themselves, its cells become paths in the cache.
+    """
     try:
-        with path.open("rb") as stream:
-            check_limit(path, path.stat().st_size, MOST_BYTES, "bytes")
-            content = stream.read(MOST_BYTES)
-    except OSError as error:
-        raise InputError(f"{path} cannot be read ({error.strerror}). Check the path.") from None
-    if content.startswith(b"PK\x03\x04"):
-        yield from _sheets(path, content)
+        with get_handle(str(path.absolute()), "rb", compression="infer", is_text=False) as opened:
+            start = opened.handle.read(4)
+            if start == b"PAR1" and not opened.compression["method"]:
+                content = start  # it is read in parts, since its pictures may be many
+            else:
+                check_limit(path, path.stat().st_size, MOST_BYTES, "bytes")
+                content = start + opened.handle.read(MOST_BYTES)
+                check_limit(path, len(content), MOST_BYTES, "bytes when unpacked")
+    except InputError:
+        raise
+    except Exception as error:  # each kind of compression has its own exceptions
+        cause = getattr(error, "strerror", None) or short(" ".join(str(error).split()), 200)
+        raise InputError(f"{path} cannot be read ({cause}). Check the path and the file.") from None
+    unused: list[str] = [said.unused_option("encoding", f"on {path.name}")] if encoding else []
+    if start == b"PK\x03\x04":
+        yield from _sheets(path, content, unused)
         return
-    if content.startswith(b"PAR1"):
-        yield frame_reading(_parquet(path, content))
+    if start == b"PAR1":
+        source = path if content == start else io.BytesIO(content)
+        yield replace(frame_reading(_parquet(path, source, image)), notes=unused)
         return
-    # A table's cells look like a mess to the library, so no text is refused for that.
-    decoded = from_bytes(content, cp_isolation=_ENCODINGS, threshold=float("inf")).best()
-    text = str(decoded).rstrip("\x1a")
-    if decoded is None or "\0" in text:
-        raise InputError(f"{path} is not a text table or an .xlsx workbook. Save it as UTF-8 CSV.")
-    del content, decoded
+    text, notes = _decoded(path, content, encoding)
+    del content
     check_limit(path, max(text.count("\n"), text.count("\r")) - 1, MOST_ROWS, "lines")
-    if text[:1000].lstrip().startswith('{"') or path.suffix.lower() in (".json", ".jsonl"):
-        yield frame_reading(_json_lines(path, text))
+    if text[:1000].lstrip().startswith('{"') or {".json", ".jsonl"} & {*path.suffixes[-2:]}:
+        yield replace(frame_reading(_json_lines(path, text)), notes=notes)
         return
     for delimiter in _DELIMITERS:
-        notes: list[str] = []
-        yield Reading(_csv_rows(path, text, delimiter, notes), notes)
+        own = list(notes)
+        yield Reading(_csv_rows(path, text, delimiter, own), own)
+
+
+def _decoded(path: Path, content: bytes, encoding: str | None) -> tuple[str, list[str]]:
+    notes: list[str] = []
+    if encoding:
+        try:
+            text = content.decode(encoding).removeprefix("\ufeff")
+        except (LookupError, UnicodeError) as error:
+            raise InputError(
+                f"{path} cannot be read as {short(encoding)} ({short(error)}). Check "
+                f"{option('encoding')}."
+            ) from None
+    else:
+        # A table's cells look like a mess to the library, so no text is refused for that.
+        best = from_bytes(content, cp_isolation=_ENCODINGS, threshold=float("inf")).best()
+        text = "\0" if best is None else str(best)
+        if best is not None and best.encoding != "utf_8":
+            notes.append(said.encoding_assumed(best.encoding.replace("_", "-")))
+    if "\0" in text or (notes and _NO_WESTERN_WORD.search(text)):
+        raise InputError(
+            f"{path} is not a text table in UTF-8, or an .xlsx workbook. Save it as UTF-8 CSV, or "
+            f"name its code page, as in {option('encoding', 'cp1251')}."
+        )
+    return text.rstrip("\x1a"), notes
 
 
 def frame_reading(frame: pd.DataFrame) -> Reading:
@@ -96,15 +138,13 @@ def _csv_rows(path: Path, text: str, delimiter: str, notes: list[str]) -> Rows:
 
     csv.field_size_limit(MOST_CELL_LENGTH)
     number = 1
+    earlier = len(notes)
     try:
         for row in parsed(lines(), strict=False):
             if len(spanned) > 1:
                 next(parsed(spanned, strict=True))  # a stray mark would swallow rows in silence
-                if not notes and _look_like_rows(spanned, delimiter, len(row)):
-                    notes.append(
-                        f"Warning: a cell in row {number} spans {len(spanned)} lines that look "
-                        "like rows. If they are rows, remove its stray quotation marks."
-                    )
+                if len(notes) == earlier and _look_like_rows(spanned, delimiter, len(row)):
+                    notes.append(said.cell_like_rows(number, len(spanned)))
             yield number, row
             number += len(spanned)
             spanned.clear()
@@ -141,37 +181,66 @@ def _json_lines(path: Path, text: str) -> pd.DataFrame:
     return pd.DataFrame(records, dtype=object)
 
 
-def _parquet(path: Path, content: bytes) -> pd.DataFrame:
+def _parquet(path: Path, source: Path | io.BytesIO, image: str | None) -> pd.DataFrame:
     import pyarrow
     import pyarrow.parquet
 
+    def holds_bytes(kind: Any) -> bool:
+        if pyarrow.types.is_struct(kind):
+            return any(holds_bytes(part.type) for part in kind)
+        return pyarrow.types.is_binary(kind) or pyarrow.types.is_large_binary(kind)
+
     try:
-        file = pyarrow.parquet.ParquetFile(pyarrow.BufferReader(content))
+        file = pyarrow.parquet.ParquetFile(source)
         check_limit(path, file.metadata.num_rows, MOST_ROWS, "rows")
+        held = [column.name for column in file.schema_arrow if holds_bytes(column.type)]
         parts = map(file.metadata.row_group, range(file.num_row_groups))
-        check_limit(path, sum(part.total_byte_size for part in parts), MOST_BYTES, "bytes")
-        return file.read().to_pandas(ignore_metadata=True, integer_object_nulls=True)
+        chunks = (part.column(j) for part in parts for j in range(part.num_columns))
+        size = sum(
+            c.total_uncompressed_size for c in chunks if c.path_in_schema.split(".")[0] not in held
+        )
+        check_limit(path, size, MOST_BYTES, "bytes")
+        names = file.schema_arrow.names
+        table = file.read([name for name in names if name not in held] if held else None)
+        frame = table.to_pandas(ignore_metadata=True, integer_object_nulls=True)
+        for name in held:
+            batches = file.iter_batches(64, columns=[name])
+            cells = (cell for batch in batches for cell in batch.column(0).to_pylist())
+            is_image = name.casefold() == (image or "").casefold()
+            frame[name] = list(map(held_images.spooled if is_image else held_images.named, cells))
+        return frame
     except (pyarrow.ArrowException, OSError) as error:
-        raise InputError(f"{path} cannot be read as Parquet ({error}). Save it again.") from None
+        cause = short(" ".join(str(error).split()), 200)
+        raise InputError(f"{path} cannot be read as Parquet ({cause}). Save it again.") from None
 
 
-def _sheets(path: Path, content: bytes) -> Iterator[Reading]:
+@contextmanager
+def _as_workbook(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # the archive, its XML and openpyxl each have their own
+        raise InputError(
+            f"{path} cannot be read as a workbook ({short(error)}). Copy it again, or save it as "
+            "CSV."
+        ) from None
+
+
+def _sheets(path: Path, content: bytes, notes: list[str]) -> Iterator[Reading]:
     """The sheet that opens first, then the other visible ones, then the hidden ones."""
     import openpyxl
 
-    try:
+    def rows(sheet: Any) -> Rows:
+        with _as_workbook(path):
+            sheet.reset_dimensions()  # some programs state them wrongly, which would hide rows
+            for number, row in enumerate(sheet.iter_rows(values_only=True), 1):
+                yield number, ["" if cell is None else str(cell) for cell in row]
+
+    with _as_workbook(path):
         parts = zipfile.ZipFile(io.BytesIO(content)).infolist()
         if sum(part.file_size for part in parts) > MOST_BYTES:
             raise ValueError("it unpacks to more than 1 GiB")
         book = openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=True)
-    except (zipfile.BadZipFile, KeyError, ValueError, OSError, SyntaxError) as error:
-        raise InputError(
-            f"{path} cannot be read as a workbook ({error}). Save it as CSV."
-        ) from None
     sheets = book.worksheets
     for sheet in sorted(sheets, key=lambda s: (s.sheet_state != "visible", s is not book.active)):
-        sheet.reset_dimensions()  # some programs state them wrongly, which would hide rows
-        rows = sheet.iter_rows(values_only=True)
-        cells = (["" if cell is None else str(cell) for cell in row] for row in rows)
-        notes = [f"Read the sheet '{sheet.title}' of {len(sheets)}."] if len(sheets) > 1 else []
-        yield Reading(enumerate(cells, 1), notes)
+        chosen = [said.sheet_read(sheet.title, len(sheets))] if len(sheets) > 1 else []
+        yield Reading(rows(sheet), [*chosen, *notes])

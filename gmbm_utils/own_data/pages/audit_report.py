@@ -12,14 +12,15 @@ import pandas as pd
 
 from gmbm_utils.core.dataset import Schema
 from gmbm_utils.core.table import Table
+from gmbm_utils.core.words import Level, Note, level_of, quoted
 from gmbm_utils.metrics import Outcomes
-from gmbm_utils.own_data.auditing.comparison import compare
+from gmbm_utils.own_data.auditing.comparison import Comparison
 from gmbm_utils.own_data.auditing.model_scores import ModelScores
 from gmbm_utils.own_data.inputs import image_paths
-from gmbm_utils.own_data.pages import audit_tables, audit_words, web
+from gmbm_utils.own_data.pages import audit_cautions, audit_tables, audit_words, web
 from gmbm_utils.own_data.pages.audit_tables import ATTRIBUTE_METRICS, MOST_ROWS
+from gmbm_utils.own_data.pages.chart import group_chart
 
-_MOST_PLOTTED = 16
 _MOST_PICTURES = 16
 
 
@@ -43,140 +44,187 @@ class Audit:
     positive: int | None = None
     scores: dict[str, np.ndarray] = field(default_factory=dict)
     pictures: Pictures | None = None
-    headline: str | None = None  # the model that the top level describes, if not the first
-    opening: tuple[str, ...] = ()  # said before the findings
+    headline: str | None = None  # the model that is spoken of, if it is ours
+    opening: tuple[str, ...] = ()  # said straight after the verdict
     beside: tuple[Table, ...] = ()  # on how the model was trained
+    multi_label: bool = False
+    unspoken: tuple[str, ...] = ()  # models that only the JSON report holds
 
     @cached_property
-    def _models(self) -> dict[str, ModelScores]:
+    def _scored(self) -> dict[str, ModelScores]:
         return {
-            name: ModelScores(self.schema, x, self.subjects, self.positive, self.scores.get(name))
+            name: ModelScores(
+                *(self.schema, x, self.subjects, self.positive, self.scores.get(name)),
+                multi_label=self.multi_label,
+            )
             for name, x in self.models.items()
         }
+
+    @property
+    def _models(self) -> dict[str, ModelScores]:
+        return {name: model for name, model in self._scored.items() if name not in self.unspoken}
 
     @property
     def _first(self) -> str:
         return next(iter(self.models))
 
     @property
-    def _main(self) -> ModelScores:
-        return self._models[self.headline or self._first]
+    def name(self) -> str:
+        """The model that the words are about: in a comparison, the newest."""
+        return self.headline or list(self.models)[-1]
+
+    @property
+    def main(self) -> ModelScores:
+        return self._scored[self.name]
 
     @cached_property
     def comparisons(self) -> dict[str, dict[str, Any]]:
         """Per later model: its paired changes from the first."""
-        first, *later = self._models
-        return {name: compare(self._models[first], self._models[name]) for name in later}
+        first, *later = self._scored.values()
+        return {
+            name: Comparison(first, model, len(later)).summary
+            for name, model in zip(list(self.models)[1:], later, strict=True)
+        }
+
+    @property
+    def _compared(self) -> dict[str, dict[str, Any]]:
+        return {} if self._first in self.unspoken else self.comparisons
 
     def changes(self) -> dict[str, dict[str, dict[str, float]]]:
         """Per later model and attribute: its scores less the first model's."""
-        (_, first), *later = ((n, m.summary["attributes"]) for n, m in self._models.items())
+        (_, first), *later = ((n, m.summary["attributes"]) for n, m in self._scored.items())
         return {
             name: {a: {m: x[m] - first[a][m] for m in ATTRIBUTE_METRICS} for a, x in other.items()}
             for name, other in later
         }
 
+    @cached_property
+    def _story(self) -> tuple[list[str], Note]:
+        """The findings, with the verdict first, and the next step."""
+        main, is_ours = self.main, self.headline is not None
+        faults, rest = audit_words.verdicts(main, quoted(self.name))
+        told = {
+            x: audit_words.compared(x, self._first, self._scored[x], found)
+            for x, found in self._compared.items()
+        }
+        change = told.pop(self.name, [])
+        has_fallen = bool(change and self._compared[self.name]["leading"])
+        # Debiasing is meant to trade the easy groups for the hard, so there a fall never leads.
+        if is_ours:
+            lines = [*faults, *rest, *change]
+        elif has_fallen or not faults:
+            lines = [*change, *faults, *rest]
+        else:
+            lines = [*faults, *change, *rest]
+        lead = lines[0] if has_fallen and not is_ours else [*faults, *rest][0]
+        step = audit_words.next_step(lead, main.summary["hidden"], self.schema, is_ours)
+        lines += audit_words.details(main, f" of {quoted(self.name)}" if self._compared else "")
+        others = [line for each in told.values() for line in each] if not is_ours else []
+        return [lines[0], *self.opening, *lines[1:], *others], step
+
     def findings(self) -> list[str]:
-        """The answer, in a few sentences."""
-        name = self.headline or self._first
-        lines = audit_words.findings(self._main, f" of '{name}'" if self.comparisons else "")
-        for later, comparison in self.comparisons.items():
-            lines += audit_words.compared(later, self._first, self._models[later], comparison)
-        return [*self.opening, *lines]
+        """The answer in a few sentences. The first is the verdict."""
+        return list(self._story[0])
+
+    def next_step(self) -> str:
+        return self._story[1]
+
+    @cached_property
+    def _cautions(self) -> list[Note]:
+        return audit_cautions.cautions(self._models, self.changes(), self.main, self._compared)
 
     def notes(self) -> list[str]:
-        return [*self.remarks, *audit_words.cautions(self._models, self.changes())]
+        return [*self.remarks, *self._cautions]
+
+    def _at(self, level: Level) -> list[str]:
+        return [note for note in self.notes() if level_of(note) is level]
 
     def warnings(self) -> list[str]:
         """Those that bear on the findings."""
-        readings = self._readings()
-        return [x for x in self.notes() if x.startswith("Warning") and x not in readings]
+        return self._at(Level.WARNING)
 
     def _readings(self) -> list[str]:
-        cautions = audit_words.metric_cautions(self._models[self._first])
-        return audit_words.readings(self._main) + [x for x in cautions if x.startswith("Warning")]
+        return [*audit_cautions.readings(self.main), *self._at(Level.CAUTION)]
 
     def to_dict(self) -> dict[str, Any]:
         """What `--json` prints. The top level describes one model; undefined is None."""
-        report = {"format_version": 1, **self._main.summary, "notes": self.notes()}
+        top = self._scored[self.headline or self._first]
+        report = {"format_version": 1, **top.summary, "notes": self.notes()}
+        report |= {"findings": self.findings(), "next_step": self.next_step()}
         if self.comparisons:
-            report["models"] = {name: model.summary for name, model in self._models.items()}
+            report["models"] = {name: model.summary for name, model in self._scored.items()}
             report |= {"changes": self.changes(), "comparisons": self.comparisons}
-        return _plain(report)
+        return plain(report)
 
     def summary(self, brief: bool = False) -> Table:
         """Every metric of every model or, if `brief`, the accuracies alone."""
-        return audit_tables.summary(self._models, {} if brief else self.changes(), brief)
+        changes = {} if brief else {name: self.changes()[name] for name in self._compared}
+        return audit_tables.summary(self._models, changes, brief)
 
     def groups(
         self, model: str, attributes: Sequence[int] | None = None, most: int = MOST_ROWS
     ) -> Table:
         """Accuracy by cell, worst first: of the joint cells, or of some attributes' by number."""
-        scores = self._models[model]
+        scores = self._scored[model]
         return audit_tables.groups(
             model, scores, scores.joint if attributes is None else attributes, most
         )
 
     def drivers(self, model: str, most: int = 10) -> Table:
         """The cells that add most to SBA."""
-        return audit_tables.drivers(model, self._models[model], most)
+        return audit_tables.drivers(model, self._scored[model], most)
 
     def __str__(self) -> str:
+        models = {self.name: self.main} | self._models
         parts: list[object] = ["\n".join(self.findings() + self.warnings())]
-        parts += [audit_tables.worst_groups(name, model) for name, model in self._models.items()]
+        parts += [audit_tables.worst_groups(name, model) for name, model in models.items()]
+        if self.multi_label:
+            parts.append(self.groups(self.name, ()))
         if self.positive is not None and self.schema.attributes:
-            parts += [audit_tables.rates(name, model, 12) for name, model in self._models.items()]
-        other = [note for note in self.notes() if not note.startswith("Warning")]
-        parts += [self.summary(), "\n".join(self._readings() + other)]
-        return "\n\n".join(map(str, parts)).rstrip()
+            parts += [audit_tables.rates(name, model, 12) for name, model in models.items()]
+        parts += self._calibration_tables(12)
+        parts += [self.summary(), "\n".join(self._readings() + self._at(Level.NOTE))]
+        return "\n\n".join(filter(None, map(str, [*parts, self.next_step()])))
 
     def __repr__(self) -> str:
         return str(self)
 
+    def _calibration_tables(self, most: int = MOST_ROWS) -> list[Table]:
+        return [
+            audit_tables.calibration(name, model, most)
+            for name, model in self._models.items()
+            if "calibration" in model.summary
+        ]
+
+    @property
+    def _title(self) -> str:
+        return f"Bias audit: {quoted(self.name)} on {quoted(self.schema.target)}"
+
     def to_html(self) -> str:
         """A page that needs no other file."""
-        return web.page(f"Bias audit: {self.schema.target}", self._repr_html_())
+        return web.page(self._title, self._repr_html_())
 
     def _repr_html_(self) -> str:
         return web.render(
             "audit",
-            target=self.schema.target,
+            title=self._title,
+            name=self.name,
             findings=self.findings(),
+            next_step=self.next_step(),
             notes=self.notes(),
             warnings=self.warnings(),
             readings=self._readings(),
-            models=list(self.models),
-            plot=self._plot(),
-            groups=len(self._main.ranked),
+            models=list(self._models),
+            chart=group_chart(self.main, list(self._models.values())),
+            calibration=self.main.summary.get("calibration"),
             gallery=self._gallery(),
             sections=self._sections(),
         )
 
-    def _plot(self) -> list[dict[str, Any]]:
-        """The worst groups and the best, each with every model's accuracy and interval."""
-        main = self._main
-        cells = main.ranked
-        if len(cells) > _MOST_PLOTTED:
-            cells = main.judged
-        if len(cells) > _MOST_PLOTTED:
-            cells = pd.concat([cells.head(_MOST_PLOTTED - 1), cells.tail(1)])
-        return [
-            {
-                "name": audit_words.group_name(self.schema, main.named(cell)),
-                "n": cell["n"],
-                "too_small": cell["too_small"],
-                "marks": [
-                    model.cells(main.views[cell["view"]]).loc[cell["cell"]]
-                    for model in self._models.values()
-                ],
-            }
-            for cell in cells.to_dict("records")
-        ]
-
     def _gallery(self) -> dict[str, Any] | None:
         if self.pictures is None:
             return None
-        main = self._main
+        main = self.main
         rows = main.worst_rows()
         errors = rows[~main.correct[rows]]
         if main.scores is not None:  # the most confident first
@@ -194,17 +242,20 @@ class Audit:
         return {"errors": len(errors), "pictures": pictures}
 
     def _sections(self) -> dict[str, list[Table]]:
-        models, joint = self._models, self._main.joint
+        models, joint = self._models, self.main.joint
         sections = {"Every metric": [self.summary()]}
         if self.beside:
             sections["How it was trained"] = list(self.beside)
-        if self.comparisons:
+        if self._compared:
             sections["Change in each group"] = [
                 audit_tables.changes(name, self._first, self.schema, comparison)
-                for name, comparison in self.comparisons.items()
+                for name, comparison in self._compared.items()
             ]
         sections["Accuracy of every group"] = [self.groups(name) for name in models]
+        if tables := self._calibration_tables():
+            sections["Calibration by attribute value"] = tables
         if joint:
+            sections["Accuracy by class"] = [self.groups(name, ()) for name in models]
             sections["Rates by attribute value"] = [
                 audit_tables.rates(name, model) for name, model in models.items()
             ]
@@ -215,11 +266,13 @@ class Audit:
         return sections
 
 
-def _plain(value: Any) -> Any:
+def plain(value: Any) -> Any:
     if isinstance(value, dict):
-        return {key: _plain(item) for key, item in value.items()}
+        return {key: plain(item) for key, item in value.items()}
     if isinstance(value, list):
-        return list(map(_plain, value))
+        return list(map(plain, value))
+    if isinstance(value, str):
+        return str(value)
     if isinstance(value, float):
         return float(value) if math.isfinite(value) else None
     return value.item() if isinstance(value, np.generic) else value

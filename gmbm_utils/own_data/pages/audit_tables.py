@@ -7,12 +7,14 @@ import pandas as pd
 
 from gmbm_utils.core.dataset import Schema
 from gmbm_utils.core.table import Table
+from gmbm_utils.core.words import short
 from gmbm_utils.own_data.auditing.model_scores import RATES, ModelScores
-from gmbm_utils.own_data.pages.audit_words import TITLES, change, group_name, metric, shown
+from gmbm_utils.own_data.pages.figures import TITLES, change, group_name, metric, shown
 
 MOST_ROWS = 200  # of a table; the worst groups come first
 ATTRIBUTE_METRICS = ("unbiased", "conflicting", "worst_group")
 _TOO_SMALL = "too small to judge"
+_EACH_ALONE = "Each interval is for that group alone. The lowest of many looks worse than it is."
 
 
 def _heading(rate: str) -> str:
@@ -103,7 +105,9 @@ def worst_groups(name: str, model: ModelScores, most: int = 8) -> Table:
         for cell in model.ranked.head(most).to_dict("records")
     ]
     frame = pd.DataFrame(rows, columns=["Group", "n", "Accuracy", "95% interval", ""])
-    return Table(f"{name}: the worst {len(rows)} of {len(model.ranked):,} groups", frame)
+    return Table(
+        f"{name}: the lowest {len(rows)} of {len(model.ranked):,} groups", frame, (_EACH_ALONE,)
+    )
 
 
 def rates(name: str, model: ModelScores, most: int = MOST_ROWS) -> Table:
@@ -128,11 +132,37 @@ def rates(name: str, model: ModelScores, most: int = MOST_ROWS) -> Table:
     return Table(f"{name}: by attribute value{part}", pd.DataFrame(rows, columns=header))
 
 
+def calibration(name: str, model: ModelScores, most: int = MOST_ROWS) -> Table:
+    found = model.summary["calibration"]
+    places = [("All rows", found)] + [
+        (f"{short(attribute)} = {short(value)}", each)
+        for attribute, values in found["attributes"].items()
+        for value, each in values.items()
+    ]
+    rows = [
+        [
+            where,
+            f"{x['n']:,}",
+            shown(x["mean_score"]),
+            metric(x, "share"),
+            shown(x["brier"]),
+            "off" if x["is_off"] else "",
+        ]
+        for where, x in sorted(places, key=lambda place: not place[1]["is_off"])[:most]
+    ]
+    frame = pd.DataFrame(
+        rows, columns=["Among", "n", "Mean score", "True share", "Brier score", "Note"]
+    )
+    return Table(f"{name}: calibration, in percent", frame)
+
+
 def changes(name: str, first: str, schema: Schema, comparison: dict[str, Any]) -> Table:
+    fallen = [(group["label"], group["values"]) for group in comparison["surely_worse"]]
+
     def note(group: dict[str, Any]) -> str:
-        if group["too_small"]:
-            return _TOO_SMALL
-        return "worse" if group["high"] < 0 else "better" if group["low"] > 0 else "unresolved"
+        if (group["label"], group["values"]) in fallen:
+            return "fell beyond chance"
+        return _TOO_SMALL if group["too_small"] else ""
 
     rows = [
         [

@@ -1,209 +1,264 @@
-"""What an audit says in sentences."""
+"""An audit's findings as sentences. Each function under `@finding` is one kind."""
 
-import math
 from typing import Any
 
-import numpy as np
-
 from gmbm_utils.core.dataset import Schema
-from gmbm_utils.own_data.auditing.model_scores import RATES, ModelScores
-from gmbm_utils.own_data.auditing.uncertainty import TINY_GROUP
-from gmbm_utils.own_data.inputs.reader import some
+from gmbm_utils.core.words import Level, Note, counted, option, quoted, worded
+from gmbm_utils.own_data.auditing.groupings import Kind
+from gmbm_utils.own_data.auditing.model_scores import RATES, ModelScores, Skill
+from gmbm_utils.own_data.pages.figures import TITLES, change, group_name, metric
 
-TITLES = {
-    "auroc": "AUROC",
-    "sensitivity": "sensitivity",
-    "specificity": "specificity",
-    "ppv": "PPV",
-}
+finding = worded(Level.FINDING)
+_SMALL_GAP = 5  # points; a bound under this is good news
+_Facts = dict[str, Any]
 
 
-def shown(value: float, style: str = ".1f") -> str:
-    return "undefined" if math.isnan(value) else format(value, style)
+@finding
+def difference(model: str, schema: Schema, group: _Facts) -> str:
+    name, n = group_name(schema, group), group["n"]
+    interval = f"95% interval {group['low']:.1f} to {group['high']:.1f}"
+    peers = {Kind.CELL: "the other rows of that class", Kind.CLASS: "the other classes"}
+    rest = peers.get(Kind(group["kind"]), "the other rows of the same classes")
+    if group["accuracy"] == 0:
+        where = name.removeprefix("the rows where ")
+        start = (
+            f"{model} is wrong on all {counted(n, 'row')} where {where}: 0.0% right ({interval})"
+        )
+    else:
+        start = (
+            f"{model} does worse on {name}: {group['accuracy']:.1f}% right ({interval}; n = {n:,})"
+        )
+    return f"{start}, against {group['yardstick']:.1f}% on {rest}."
 
 
-def with_interval(value: float, low: float, high: float, style: str = ".1f") -> str:
-    interval = "" if math.isnan(low + value) else f" [{low:{style}}, {high:{style}}]"
-    return shown(value, style) + interval
+@finding
+def none_right(model: str, rows: int) -> str:
+    return f"{model} is wrong on {'its only row' if rows == 1 else f'all {rows:,} rows'}."
 
 
-def metric(scores: dict[str, Any], name: str) -> str:
-    low, high = (scores.get(f"{name}_{end}", math.nan) for end in ("low", "high"))
-    return with_interval(scores[name], low, high)
-
-
-def change(found: dict[str, float]) -> str:
-    return with_interval(found["change"], found["low"], found["high"], "+.1f")
-
-
-def group_name(schema: Schema, group: dict[str, Any]) -> str:
-    values = {schema.target: group["label"]}.items(), group["values"].items()
-    return ", ".join(f"{name} = {value}" for part in values for name, value in part)
-
-
-def _worst(model: ModelScores) -> str:
-    worst = model.summary["worst"]
+@finding
+def no_skill(model: str, mean: float, chance: float, is_below: bool) -> str:
     return (
-        f"{group_name(model.schema, worst)}, with {worst['accuracy']:.1f}% right "
-        f"(95% interval {worst['low']:.1f} to {worst['high']:.1f}; n = {worst['n']:,})"
+        f"{model} does {'worse' if is_below else 'no better'} than guessing: {mean:.1f}% right as "
+        "a "
+        f"mean over the classes, where guessing gives {chance:.1f}%."
     )
 
 
-def findings(model: ModelScores, whose: str) -> list[str]:
-    scores, schema = model.summary, model.schema
-    worst, best = scores["worst"], scores["best"]
-    if worst["too_small"]:
-        lines = [f"No group{whose} is large enough to judge. The lowest is {_worst(model)}."]
-    else:
-        lines = [f"The worst group{whose} is {_worst(model)}."]
-    if best["accuracy"] > worst["accuracy"] and not worst["too_small"]:
-        lines.append(
-            f"That is {best['accuracy'] - worst['accuracy']:.1f} points below the best, "
-            f"{group_name(schema, best)} ({best['accuracy']:.1f}%; n = {best['n']:,})."
+@finding
+def skill_unknown(model: str, rows: int) -> str:
+    return f"With {counted(rows, 'row')}, there are too few to tell whether {model} beats guessing."
+
+
+@finding
+def even(model: str, gap: float) -> str:
+    return (
+        f"{model} treats the groups about alike: none is more than {max(gap, 0.1):.1f} points "
+        "below "
+        "the rest of its class, at 95% confidence."
+    )
+
+
+@finding
+def undecided(model: str, schema: Schema, hidden: _Facts) -> str:
+    return (
+        f"These rows cannot tell whether {model} treats the groups alike. No gap is beyond chance, "
+        f"but one of up to {hidden['gap']:.0f} points could be hidden, in "
+        f"{group_name(schema, hidden)} (n = {hidden['n']:,})."
+    )
+
+
+@finding
+def untested(model: str, schema: Schema, example: _Facts, count: int) -> str:
+    others = f", or of {counted(count - 1, 'other such group')}" if count > 1 else ""
+    return (
+        f"There is no row of {group_name(schema, example)}{others}, so a gap of any size could be "
+        f"hidden there, and {model} is untested on it."
+    )
+
+
+@finding
+def nothing_to_compare(model: str) -> str:
+    return f"No attribute divides these rows, so they cannot show whether {model} has a shortcut."
+
+
+@finding
+def worst_group(whose: str, schema: Schema, worst: _Facts, is_by_chance: bool) -> str:
+    low, high = worst["lowest"]
+    seen = f"{group_name(schema, worst)}, with {worst['accuracy']:.1f}% right (n = {worst['n']:,})"
+    truly = f"the true accuracy of the weakest group is between {low:.1f} and {high:.1f}%"
+    if is_by_chance:
+        return (
+            f"The lowest score{whose} is on {seen}, which chance could explain. At 95% confidence, "
+            f"{truly}."
         )
-    if (gap := scores["matters_most"]) and gap["low"] > 0:
-        low, high = (gap[end] for end in ("worst", "best"))
-        name = gap["attribute"]
-        lines.append(
-            f"'{name}' matters most: where {schema.target} = {low['label']}, accuracy is "
-            f"{low['accuracy']:.1f}% for {low['values'][name]} and {high['accuracy']:.1f}% for "
-            f"{high['values'][name]}."
-        )
-    elif gap:
-        lines.append("No attribute changes a class's accuracy by more than chance could.")
+    return f"The worst group{whose} is {seen}. At 95% confidence, {truly}."
+
+
+@finding
+def small_and_wrong(schema: Schema, example: _Facts, count: int) -> str:
+    return (
+        f"No answer is right in {counted(count, 'group')} too small to judge, such as "
+        f"{group_name(schema, example)} (n = {example['n']:,})."
+    )
+
+
+@finding
+def matters_most(schema: Schema, gap: _Facts) -> str:
+    name, low, high = gap["attribute"], gap["worst"], gap["best"]
+    return (
+        f"{quoted(name)} matters most: where {schema.target} = {low['label']}, accuracy is "
+        f"{low['accuracy']:.1f}% for {quoted(low['values'][name])} and {high['accuracy']:.1f}% for "
+        f"{quoted(high['values'][name])}."
+    )
+
+
+@finding
+def overall(scores: _Facts, positive: str | None) -> str:
     rates = "".join(f", {TITLES[name]} {metric(scores, name)}" for name in RATES if name in scores)
-    positive = "" if model.positive is None else f" for '{schema.classes[model.positive]}'"
-    lines.append(
-        f"On all {scores['n']:,} rows: accuracy {metric(scores, 'accuracy')}{rates}{positive}."
+    of = "" if positive is None else f" for {quoted(positive)}"
+    return (
+        f"On all {counted(scores['n'], 'row')}: accuracy {metric(scores, 'accuracy')}{rates}{of}."
     )
-    return lines
 
 
-def compared(name: str, first: str, model: ModelScores, found: dict[str, Any]) -> list[str]:
-    accuracy = found["accuracy"]
-    verdict = (
-        "more accurate than" if accuracy["low"] > 0 else "not clearly more or less accurate than"
+@finding
+def fall(new: str, old: str, schema: Schema, group: _Facts) -> str:
+    moved = change(group | {"change": group["accuracy"] - group["yardstick"]})
+    return (
+        f"With {new}, {group_name(schema, group)} got worse: from {group['yardstick']:.1f}% right "
+        f"with {old} to {group['accuracy']:.1f}%, or {moved} points (n = {group['n']:,})."
     )
-    if accuracy["high"] < 0:
-        verdict = "less accurate than"
+
+
+@finding
+def overall_change(new: str, old: str, found: _Facts) -> str:
+    verdicts = {
+        1: "more accurate than",
+        0: "not clearly more or less accurate than",
+        -1: "less accurate than",
+    }
     area = f", AUROC {change(found['auroc'])}" if "auroc" in found else ""
-    lines = [
-        f"'{name}' is {verdict} '{first}': {change(accuracy)} points{area}, and "
-        f"{change(found['group_mean'])} in the mean over groups. Its worst group has "
-        f"{model.summary['worst']['accuracy']:.1f}%."
-    ]
-    surely = [group for group in found["worse"] if group["high"] < 0]
-    perhaps = len(found["worse"]) - len(surely)
-    if surely:
-        named = "; ".join(f"{group_name(model.schema, g)}: {change(g)}" for g in surely[:3])
-        more = f"; and {len(surely) - 3} more" if len(surely) > 3 else ""
-        lines.append(f"Groups that got worse with '{name}': {named}{more}.")
-    elif perhaps:
-        lines.append(f"{perhaps} of its groups fell, none by more than chance could explain.")
-    return lines
+    return (
+        f"On all rows, {new} is {verdicts[found['direction']]} {old}: {change(found['accuracy'])} "
+        f"points{area}, and {change(found['group_mean'])} in the mean over groups."
+    )
 
 
-def readings(model: ModelScores) -> list[str]:
-    """How to read SBA and MABA."""
-    scores = model.summary
-    if not model.joint:
-        return []
-    lines = [
-        f"SBA is {shown(scores['sba'], '.3g')}. It is 0 when each group is predicted each class as "
-        "often as it has it. It shrinks as N grows and misses errors that cancel, so compare it "
-        "only on the same rows."
-    ]
-    if "maba" in scores:
+@finding
+def no_clear_fall(new: str, schema: Schema, hidden: _Facts) -> str:
+    if hidden["gap"] <= _SMALL_GAP:
+        return (
+            f"With {new}, no group fell by more than {hidden['gap']:.1f} points, at 95% confidence."
+        )
+    more = ""
+    if hidden["more_rows"]:
+        more = (
+            f" About {hidden['more_rows']:,} more such rows would show a fall of "
+            f"{hidden['settles']}."
+        )
+    return (
+        f"With {new}, no group fell by more than chance explains, but a fall of up to "
+        f"{hidden['gap']:.0f} points could be hidden, in {group_name(schema, hidden)} "
+        f"(n = {hidden['n']:,}).{more}"
+    )
+
+
+@finding
+def next_step(lead: Note, hidden: _Facts | None, schema: Schema, is_ours: bool) -> str:
+    """What to do about the `lead` finding. A model that `is_ours` comes from `fit`."""
+    if lead.kind == fall.__name__:
+        group = group_name(schema, lead.facts["group"])
+        return (
+            f"Next: decide whether the gain elsewhere is worth the fall on {group}, and look at "
+            f"those rows before {lead.facts['new']} replaces {lead.facts['old']}."
+        )
+    if lead.kind == difference.__name__:
+        group = group_name(schema, lead.facts["group"])
+        if is_ours or lead.facts["group"]["kind"] == Kind.CLASS.value:
+            return (
+                f"Next: check the labels of {group}, add training rows of that kind, and train "
+                "again."
+            )
+        return (
+            f"Next: look at the errors on {group}, and check their labels. If those are right, add "
+            f"training rows of that kind, or train with `fit` and {option('method', 'auto')}."
+        )
+    if lead.kind in (none_right.__name__, no_skill.__name__):
+        if is_ours:
+            return "Next: check the labels, and train again with more rows or another backbone."
+        return "Next: check that the predictions name the classes as the labels do, row for row."
+    if lead.kind == untested.__name__:
+        return (
+            f"Next: add 100 rows or more of {group_name(schema, lead.facts['example'])}, and audit "
+            "again."
+        )
+    if hidden and hidden["more_rows"] and hidden["gap"] > _SMALL_GAP:
+        return (
+            f"Next: add about {hidden['more_rows']:,} more rows of {group_name(schema, hidden)}, "
+            "and "
+            f"bring the other small groups to that size. That would show a gap of "
+            f"{hidden['settles']} points, if there is one."
+        )
+    if hidden is None:
+        return "Next: audit it with an attribute that varies, such as the site or the camera."
+    return "Next: audit it on rows from where it will be used, and by any attribute not named here."
+
+
+def verdicts(model: ModelScores, name: str) -> tuple[list[Note], list[Note]]:
+    """What is surely wrong, and then what is known of the rest. The gravest come first."""
+    scores, schema = model.summary, model.schema
+    faults = [difference(name, schema, group) for group in scores["leading"]]
+    if model.skill is Skill.NONE_RIGHT:
+        return [none_right(name, scores["n"])], []
+    if model.skill in (Skill.BELOW_CHANCE, Skill.AT_CHANCE):
+        mean = model.cells(())["accuracy"].mean()
+        guessing = no_skill(name, mean, model.chance, model.skill is Skill.BELOW_CHANCE)
+        return [*faults, guessing] if scores["differences"] else [guessing, *faults], []
+    rest = []
+    hidden, (count, example) = scores["hidden"], model.empty_cells
+    if model.skill is Skill.UNKNOWN and not faults:
+        rest.append(skill_unknown(name, scores["n"]))
+    if hidden and not scores["differences"] and (hidden["gap"] > _SMALL_GAP or not example):
+        rest.append(
+            undecided(name, schema, hidden)
+            if hidden["gap"] > _SMALL_GAP
+            else even(name, hidden["gap"])
+        )
+    if example:
+        rest.append(untested(name, schema, example, count))
+    elif not hidden:
+        rest.append(nothing_to_compare(name))
+    return faults, rest
+
+
+def details(model: ModelScores, whose: str) -> list[Note]:
+    scores, schema = model.summary, model.schema
+    lines = []
+    if scores["worst"]["accuracy"] < scores["best"]["accuracy"]:
+        is_by_chance = not model.findings and model.skill in (Skill.ABOVE_CHANCE, Skill.UNKNOWN)
+        lines.append(worst_group(whose, schema, scores["worst"], is_by_chance))
+    ranked = model.ranked
+    wrong = ranked[ranked["too_small"] & (ranked["correct"] == 0)]
+    if len(wrong) and model.correct.any():
         lines.append(
-            f"MABA (release, base) is {shown(scores['maba']['release']['base'], '.3g')}. It is 0 "
-            "when the groups' predicted shares equal those of the training data, so a shifted "
-            "test set raises it even for a perfect model."
+            small_and_wrong(schema, model.named(wrong.loc[wrong["n"].idxmax()]), len(wrong))
         )
-    return lines
+    if (gap := scores["matters_most"]) and gap["low"] > 0 and len(schema.attributes) > 1:
+        lines.append(matters_most(schema, gap))
+    positive = None if model.positive is None else schema.classes[model.positive]
+    return [*lines, overall(scores, positive)]
 
 
-def cautions(
-    models: dict[str, ModelScores], changes: dict[str, dict[str, dict[str, float]]]
-) -> list[str]:
-    first = next(iter(models.values()))
-    notes = []
-    for name, model in models.items():
-        if len(only := np.unique(model.outcomes.predictions)) == 1:
-            notes.append(f"Warning: '{name}' only ever predicts '{model.schema.classes[only[0]]}'.")
-    notes += _small_groups(first)
-    notes += metric_cautions(first)
-    if first.subjects is not None:
-        notes.append(f"The intervals allow for {first.everyone.units[0]:,} subjects.")
-    for name, attributes in changes.items():
-        better = [a for a, found in attributes.items() if found["unbiased"] > 0]
-        worse = [a for a, found in attributes.items() if found["unbiased"] < 0]
-        if better and worse:
-            notes.append(
-                f"Warning: '{name}' raised unbiased accuracy for {', '.join(better)} but "
-                f"lowered it for {', '.join(worse)}. See whether the intervals overlap."
-            )
-    return notes
+def findings(model: ModelScores, whose: str) -> list[Note]:
+    faults, rest = verdicts(model, "The model")
+    return [*faults, *rest, *details(model, whose)]
 
 
-def _small_groups(model: ModelScores) -> list[str]:
-    scores = model.summary
-    notes = []
-    for attribute, found in scores["attributes"].items():
-        sizes = {value: rates["n"] for value, rates in found["values"].items()}
-        rare = [f"'{value}' ({n})" for value, n in sizes.items() if n < TINY_GROUP // 2]
-        if rare and (len(rare) < len(sizes)):
-            notes.append(
-                f"Warning: '{attribute}' has values with hardly any rows: {some(rare)}. They count "
-                "fully in unbiased accuracy. If they are strays, name them with --missing."
-            )
-    if scores["worst_group"] < scores["worst"]["accuracy"]:
-        notes.append(
-            f"{model.cells(model.joint)['too_small'].sum():,} joint groups are too small to judge. "
-            f"The lowest has {scores['worst_group']:.1f}%, which is the metric 'worst joint group'."
-        )
-    if scores["cells"] < scores["possible_cells"]:
-        notes.append(
-            f"{scores['cells']:,} of {scores['possible_cells']:,} cells have rows. Empty cells are "
-            "left out."
-        )
-    return notes
-
-
-def metric_cautions(model: ModelScores) -> list[str]:
-    """Those of the `cautions` that belong beside a metric, and not beside the findings."""
-    if not model.joint:
-        return []
-    outcomes = model.outcomes
-    pairs = outcomes.pairs
-    notes = []
-    terms = {"SBA": (pairs["scaled_gap"], pairs["n"])}
-    if outcomes.train_biases is None:
-        notes.append(
-            "Conflicting cells were judged from the audited rows. Give --train to use the training "
-            "data, and for MABA."
-        )
-    else:
-        terms["MABA"] = pairs["delta"], pairs[["n", "n_train"]].min(axis=1)
-        if untrained := (pairs["leads"] & (pairs["n_train"] == 0)).sum():
-            notes.append(f"Warning: MABA leaves out {untrained:,} cells with no training rows.")
-        trained = (outcomes.train_biases >= 0).all(1).sum()
-        if untested := trained - model.cells(model.joint)["n_train"].sum():
-            notes.append(
-                f"Warning: the train-weighted average leaves out {untested:,} training rows, whose "
-                "groups have no audited row."
-            )
-    for name, (term, sizes) in terms.items():
-        total, tiny = term.abs().sum(), term[sizes < TINY_GROUP].abs().sum()
-        if tiny > total / 3:
-            notes.append(
-                f"Warning: cells of under {TINY_GROUP} rows make {tiny / total:.0%} of {name}, so "
-                "it is mostly noise. Name fewer attributes, or lower --max-order."
-            )
-    if 2 * model.summary["cells"] < model.summary["possible_cells"]:
-        notes.append(
-            "Warning: most cells are empty. SBA and MABA count an absent class as no gap, which "
-            "lowers them."
-        )
-    if len(outcomes.subsets[-1]) < len(model.joint):
-        notes.append(f"SBA and MABA cover combinations of at most {outcomes.max_order} attributes.")
-    return notes
+def compared(name: str, first: str, model: ModelScores, found: _Facts) -> list[Note]:
+    """The falls, the change on all rows, and what fall could be hidden if none was found."""
+    new, old = quoted(name), quoted(first)
+    lines = [fall(new, old, model.schema, group) for group in found["leading"]]
+    if lines:
+        return [*lines, overall_change(new, old, found)]
+    return [overall_change(new, old, found), no_clear_fall(new, model.schema, found["hidden"])]

@@ -1,7 +1,7 @@
 """What `fit` says of its runs: the choice, the gain over ERM, and the held-out predictions."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -10,9 +10,16 @@ import pandas as pd
 
 from gmbm_utils.core.dataset import Dataset
 from gmbm_utils.core.table import Table
+from gmbm_utils.core.words import quoted
 from gmbm_utils.methods import METHODS
-from gmbm_utils.own_data.pages.audit_report import Audit
-from gmbm_utils.own_data.pages.audit_words import change
+from gmbm_utils.metrics import mean_with_interval
+from gmbm_utils.own_data.auditing import evidence
+from gmbm_utils.own_data.auditing.model_scores import RATES, ModelScores
+from gmbm_utils.own_data.export.decision import Decision
+from gmbm_utils.own_data.fitting.trained import Trained
+from gmbm_utils.own_data.pages import fit_words
+from gmbm_utils.own_data.pages.audit_report import Audit, plain
+from gmbm_utils.own_data.pages.figures import TITLES, change, metric, shown
 from gmbm_utils.own_data.pages.run_audit import audit_runs
 from gmbm_utils.training.runs import Run
 
@@ -25,50 +32,152 @@ class FitReport:
     method: str
     checks: Sequence[str]
     subjects: np.ndarray | None = None
+    dataset: Dataset | None = None  # with the attribute values that only its test rows have
+    decisions: dict[tuple[int, str], Decision] = field(default_factory=dict)
+    positive: int | None = None
+    unseen: Audit | None = None  # of each site, by the models that were trained without it
 
     @property
-    def _first(self) -> dict[str, Run]:
-        return next(iter(self.runs.values()))
+    def _seed(self) -> int:
+        return next(iter(self.runs))
 
     @property
     def exported(self) -> Run:
-        return self._first[self.method]
+        return self.runs[self._seed][self.method]
+
+    @property
+    def decision(self) -> Decision:
+        return self._trained(self._seed, self.method).decision
+
+    def _trained(self, seed: int, name: str) -> Trained:
+        return Trained(self.runs[seed][name], self.decisions.get((seed, name), Decision()))
 
     @property
     def _findings(self) -> dict[str, Any]:
         return self.exported.record["findings"]
 
+    @property
+    def _is_plain(self) -> bool:
+        """Whether the method found nothing to adjust for, and so is the baseline itself."""
+        return not self._findings.get("adjusted", True)
+
+    def _scored(self, seed: int) -> Audit:
+        audit = audit_runs(self.runs[seed], self.checks)
+        known: dict[str, Any] = {}
+        if self.dataset:
+            audit = replace(audit, schema=self.dataset.schema)
+            known = {"biases": self.dataset.test.biases, "train_biases": self.dataset.train.biases}
+        models = {
+            name: replace(outcomes, predictions=self._trained(seed, name).predictions, **known)
+            for name, outcomes in audit.models.items()
+        }
+        return replace(audit, models=models)
+
     @cached_property
     def audit(self) -> Audit:
+        scores = {}
+        if self.positive is not None and self.decision.calibration:
+            scores[self.method] = self.decision.probabilities(self.exported["logits"])[
+                :, self.positive
+            ]
+        baselines = tuple(name for name in self.runs[self._seed] if name != self.method)
         scored = replace(
-            audit_runs(self._first, self.checks), subjects=self.subjects, headline=self.method
+            self._scored(self._seed),
+            subjects=self.subjects,
+            headline=self.method,
+            positive=self.positive,
+            scores=scores,
+            unspoken=baselines if self._is_plain else (),
         )
         opening = [*self._choice(), *self._findings["notes"], *self._gain(scored)]
-        tables = (*self._candidates(), *self._seed_table())
+        if self.unseen:
+            column = self.unseen.schema.attributes[0]
+            opening.append(fit_words.at_unseen_sites(column, self.unseen.findings()[0]))
+        tables = (*self._candidates(), *self._seed_table(), *self.site_table())
         return replace(scored, opening=tuple(opening), beside=tables)
 
     def _choice(self) -> list[str]:
-        if "chosen" not in self._findings:
+        found = self._findings
+        if "chosen" not in found:
             return []
-        return [f"Chose {METHODS[self._findings['chosen']].title} on validation rows."]
+        if self._is_plain:
+            return [fit_words.kept_plain()]
+        return [fit_words.chose([METHODS[name].title for name in self._chosen])]
+
+    @property
+    def _chosen(self) -> list[str]:
+        return self._findings.get("averaged", [self._findings["chosen"]])
 
     def _gain(self, audit: Audit) -> list[str]:
-        if self.method not in audit.comparisons:
+        if self.method not in audit.comparisons or self._is_plain:
             return []
-        if self._findings.get("chosen") == "erm":
-            return ["Nothing beat plain ERM, so that is the model."]
         if not audit.schema.attributes:
-            return [
-                "With no attributes, the held-out rows share the training rows' shortcuts and "
-                "cannot show a gain. To see one, label some rows and name them with --bias."
-            ]
+            return [fit_words.gain_unseen()]
         gain = audit.comparisons[self.method]["group_mean"]
-        verdict = (
-            "This beats plain ERM" if gain["low"] > 0 else "This does not clearly beat plain ERM"
+        deviation = (gain["high"] - gain["low"]) / 2 / evidence.needed(0.025)
+        is_clear = abs(gain["change"]) >= deviation * evidence.needed(evidence.OVERALL_CHANGE / 2)
+        return [fit_words.gain(gain, is_clear)]
+
+    def site_table(self) -> list[Table]:
+        if not self.unseen:
+            return []
+        (column,) = self.unseen.schema.attributes
+        sites, names = self._sites, list(self.unseen.models)[::-1]
+        rows = [
+            [
+                *(site["value"], f"{site['n']:,}"),
+                *(
+                    metric(site[name], score)
+                    for name in names
+                    for score in ("accuracy", "class_mean")
+                ),
+                *([change(site["change"])] if "change" in site else []),
+            ]
+            for site in sites
+        ]
+        header = [
+            f"{name}: {score}" for name in names for score in ("accuracy", "mean over classes")
+        ]
+        frame = pd.DataFrame(
+            rows, columns=[column, "n", *header, "Change in accuracy"][: len(rows[0])]
         )
-        if gain["high"] < 0:
-            verdict = "This does worse than plain ERM"
-        return [f"{verdict}: {change(gain)} points in the mean over groups of the held-out rows."]
+        note = (
+            "Each row comes from models that were trained without that value, and without its "
+            "subjects. Each 95% interval is for its row alone. The exported model trained on all."
+        )
+        return [Table(f"Unseen values of {quoted(column)}, in percent", frame, (note,))]
+
+    @cached_property
+    def _sites(self) -> list[dict[str, Any]]:
+        assert self.unseen
+        (column,), (values,) = self.unseen.schema.attributes, self.unseen.schema.values
+        sites: dict[str, dict[str, Any]] = {}
+        for name, outcomes in self.unseen.models.items():
+            model = ModelScores(self.unseen.schema, outcomes, self.unseen.subjects)
+            rates = model.summary["attributes"][column]["values"]
+            for code, cells in model.cells([0]).groupby("value_0"):
+                value = values[code]
+                means = zip(
+                    ("class_mean", "class_mean_low", "class_mean_high"),
+                    mean_with_interval(cells),
+                    strict=True,
+                )
+                site = sites.setdefault(value, {"value": value, "n": rates[value]["n"]})
+                site[name] = rates[value] | dict(means)
+        if found := self.unseen.comparisons.get(self.method):
+            for value, site in sites.items():
+                site["change"] = found["attributes"][column][value]["accuracy"]
+        return list(sites.values())
+
+    def card_scores(self) -> Table:
+        """Of the exported model alone. Its worst group stands once, among the findings."""
+        scores = self.audit.main.summary
+        rows = [(name, metric(scores, name)) for name in ("accuracy", *RATES) if name in scores]
+        rows.append(("mean over groups", shown(scores["group_mean"])))
+        frame = pd.DataFrame(
+            [(TITLES.get(name, name), x) for name, x in rows], columns=["Metric", self.method]
+        )
+        return Table(f"On {scores['n']:,} held-out rows, in percent, with 95% intervals", frame)
 
     def _candidates(self) -> list[Table]:
         found = self._findings
@@ -78,7 +187,7 @@ class FitReport:
             [
                 *(METHODS[each["method"]].title, each["setting"]),
                 *(f"{each['score']:.1f}", f"{each['accuracy']:.1f}"),
-                "chosen" if each["method"] == found["chosen"] else "",
+                "chosen" if each["method"] in self._chosen else "",
             ]
             for each in found["candidates"]
         ]
@@ -96,8 +205,8 @@ class FitReport:
     def _by_seed(self) -> list[dict[str, Any]]:
         return [
             {"seed": seed, "method": name, **{metric: scores[metric] for metric in _BY_SEED}}
-            for seed, runs in self.runs.items()
-            for name, outcomes in audit_runs(runs).models.items()
+            for seed in self.runs
+            for name, outcomes in self._scored(seed).models.items()
             if (scores := pd.Series(outcomes.summary()).replace(np.nan, None).to_dict())
         ]
 
@@ -120,7 +229,13 @@ class FitReport:
 
     def to_dict(self) -> dict[str, Any]:
         """metrics.json, whose top level describes the exported model."""
-        extra = {"method": self.method, "training": self._findings, "seeds": self._by_seed}
+        extra: dict[str, Any] = {
+            "method": self.method,
+            "training": self._findings,
+            "seeds": self._by_seed,
+        }
+        if self.unseen:
+            extra["hold_out"] = {"sites": plain(self._sites), "audit": self.unseen.to_dict()}
         return self.audit.to_dict() | extra
 
     def predictions(self, images: pd.Series, dataset: Dataset) -> pd.DataFrame:
@@ -128,12 +243,16 @@ class FitReport:
         schema, test = dataset.schema, dataset.test
         classes = np.array(schema.classes)
         columns = {"image": images.to_numpy()[test.rows]}
-        for name, run in self._first.items():
+        for name in self.runs[self._seed]:
             title = "prediction" if name == self.method else f"prediction_{name}"
-            columns[title] = classes[run["predictions"]]
+            columns[title] = classes[self._trained(self._seed, name).predictions]
         truth = {schema.target: classes[test.labels]}
         for j, attribute in enumerate(schema.attributes):
             truth[attribute] = np.array([*schema.values[j], ""])[test.biases[:, j]]
         for name, values in truth.items():
             columns[f"true_{name}" if name in columns else name] = values
+        for name, values in zip(
+            schema.classes, self.decision.probabilities(self.exported["logits"]).T, strict=True
+        ):
+            columns.setdefault(f"probability_{name}", values)
         return pd.DataFrame(columns, images.index[test.rows]).sort_index()

@@ -56,7 +56,7 @@ def thumbnails(paths: Sequence[Path], window: Window = None) -> list[dict[str, s
     for chunk in attempt_in_chunks(partial(_thumbnail, window=window), paths):
         for item in chunk:
             if isinstance(item, str):
-                found.append({"fault": item.rpartition(": ")[2]})
+                found.append({"fault": getattr(item, "cause", item)})
             else:
                 kind = "png" if item.startswith(b"\x89PNG") else "jpeg"
                 found.append(

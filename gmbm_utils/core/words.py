@@ -1,0 +1,106 @@
+"""Notes as typed values, and options spelt as their reader would write them."""
+
+import inspect
+import shlex
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from enum import Enum
+from functools import wraps
+from typing import Any, ParamSpec
+
+_OUTSIDE_RUN_KEYS = True  # see training/keys.py
+_Facts = ParamSpec("_Facts")
+Spelling = Callable[[str, object], str]
+_FLAGS = {"bins": "bin", "options": "option"}
+
+
+class Level(Enum):
+    NOTE = "note"
+    CAUTION = "caution"  # it bears on one metric, and not on the findings
+    WARNING = "warning"
+    FINDING = "finding"
+
+
+class Note(str):
+    """Code decides by its `kind`, `level` and `facts`. To a reader, it is its sentence."""
+
+    kind: str
+    level: Level
+    facts: dict[str, Any]
+
+
+def level_of(note: str) -> Level:
+    """Plain text, such as a user's method leaves, is a plain note."""
+    return note.level if isinstance(note, Note) else Level.NOTE
+
+
+def worded(level: Level = Level.NOTE) -> Callable[[Callable[_Facts, str]], Callable[_Facts, Note]]:
+    """Make a function from facts to a sentence into one kind of note."""
+
+    def decorate(sentence: Callable[_Facts, str]) -> Callable[_Facts, Note]:
+        @wraps(sentence)
+        def make(*facts: Any, **named: Any) -> Note:
+            start = "Warning: " if level in (Level.WARNING, Level.CAUTION) else ""
+            note = Note(start + sentence(*facts, **named))
+            note.kind = sentence.__name__
+            note.level = level
+            note.facts = inspect.signature(sentence).bind(*facts, **named).arguments
+            return note
+
+        return make
+
+    return decorate
+
+
+def short(value: object, most: int = 80) -> str:
+    text = str(value)
+    return text if len(text) <= most else f"{text[: most - 1]}…"
+
+
+def quoted(value: object) -> str:
+    return f"'{short(value)}'"
+
+
+def some(values: Iterable[object], most: int = 5) -> str:
+    """The first few values, and how many more there are."""
+    values = list(values)
+    more = f" and {len(values) - most:,} more" if len(values) > most else ""
+    return ", ".join(map(short, values[:most])) + more
+
+
+def counted(number: float, thing: str, things: str = "") -> str:
+    return f"1 {thing}" if number == 1 else f"{number:,.0f} {things or thing + 's'}"
+
+
+def as_keyword(name: str, value: object) -> str:
+    return f"`{name}={'' if value is None else short(repr(value))}`"
+
+
+def as_flag(name: str, value: object) -> str:
+    flag = "--" + _FLAGS.get(name, name).replace("_", "-")
+    if value is None or value is True:
+        return flag
+    if isinstance(value, Mapping):
+        value = [
+            f"{key}={','.join(map(str, x)) if isinstance(x, list) else x}"
+            for key, x in value.items()
+        ]
+    texts = map(short, value if isinstance(value, list) else [value])
+    return " ".join(f"{flag}{'=' if x[:1] == '-' else ' '}{shlex.quote(x)}" for x in texts)
+
+
+_spellings: list[Spelling] = [as_keyword]
+
+
+def option(name: str, value: object = None) -> str:
+    """An option, given by its Python name and value, in the present reader's terms."""
+    return _spellings[-1](name, value)
+
+
+@contextmanager
+def spelt(spelling: Spelling) -> Iterator[None]:
+    _spellings.append(spelling)
+    try:
+        yield
+    finally:
+        _spellings.pop()

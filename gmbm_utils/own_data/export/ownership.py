@@ -1,0 +1,94 @@
+"""The one rule for deleting and replacing: a file is ours only if it shows that we wrote it.
+
+In an output folder, it is listed with its checksum. In the cache and among the runs, its name is
+one that only we give, which mostly holds a digest.
+"""
+
+import json
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from gmbm_utils.core.files import file_digest
+
+CHECKSUMS = "checksums.json"
+MADE_BY = "gmbm-utils"
+PENDING = ".gmbm-pending"
+_KEY = "[0-9a-f]{16}"
+_RUN = rf"[\w+-]+-{_KEY}"
+_PARTIAL = r"(\.[0-9a-f]{8}\.)?"  # a write that was killed
+_CACHED = re.compile(
+    rf"{_PARTIAL}((pixels|vectors|trunk)-{_KEY}|activations-{_RUN})\.(bin|json|bin\.lock)"
+    rf"|(embeddings-{_KEY}|digests|looks|coco)\.sqlite(-journal|\.lock)?|(coco|mnist)\.lock"
+    rf"|held/{_PARTIAL}[0-9a-f]{{64}}"
+    rf"|mnist/{_PARTIAL}((train|t10k)-(images-idx3|labels-idx1)-ubyte|source\.txt)"
+)
+_OF_A_RUN = re.compile(
+    rf"{_RUN}(\.lock|/{_PARTIAL}(run\.json|weights\.safetensors|outputs\.npz|checkpoint))"
+)
+# Version 1 kept no checksums, so its files are known by words near their start.
+_WORDS_OF_VERSION_1 = {
+    "model.safetensors": b"",
+    "config.json": b"",
+    "README.md": b"# Model card\n\nPredicts ",
+    "predictions.csv": b"image,prediction",
+    "metrics.json": b'"format_version": 1',
+    "report.html": b"<title>Bias audit: ",
+}
+
+
+def current(folder: Path, name: str) -> Path:
+    """Where a file is, even if a write was killed half way."""
+    pending = folder / PENDING / name
+    return pending if pending.exists() else folder / name
+
+
+def checksums(folder: Path) -> dict[str, str]:
+    """Of the files that we wrote there. Empty if we wrote none, or kept no checksums."""
+    try:
+        listing = json.loads(current(folder, CHECKSUMS).read_text(encoding="utf-8"))
+        return dict(listing["sha256"]) if listing["made_by"] == MADE_BY else {}
+    except (OSError, ValueError, KeyError, TypeError):
+        return {}
+
+
+def _is_version_1(folder: Path) -> bool:
+    try:
+        config = json.loads((folder / "config.json").read_text(encoding="utf-8-sig"))
+        return config["format_version"] == 1 and config["made_by"].startswith(MADE_BY)
+    except (OSError, ValueError, KeyError, TypeError, AttributeError):
+        return False
+
+
+def is_our_output(folder: Path, name: str) -> bool:
+    path = current(folder, name)
+    if not path.is_file():
+        return False
+    if known := checksums(folder):
+        # Nobody edits weights by hand, so changed ones are damaged, and may be trained again.
+        is_exempt = name == CHECKSUMS or (name in known and path.suffix == ".safetensors")
+        return is_exempt or known.get(name) == file_digest(path)
+    with path.open("rb") as stream:
+        start = stream.read(400)
+    return _is_version_1(folder) and _WORDS_OF_VERSION_1.get(name, b"\0" * 401) in start
+
+
+def cached_files(cache: Path) -> list[Path]:
+    # MNIST's files have their usual names, so they are ours only beside our record of their source.
+    is_fetched = (cache / "mnist/source.txt").exists()
+    return [x for x in _named(cache, _CACHED) if is_fetched or x.parent != cache / "mnist"]
+
+
+def run_files(runs: Path) -> list[Path]:
+    return list(_named(runs, _OF_A_RUN))
+
+
+def _named(folder: Path, names: re.Pattern[str]) -> Iterator[Path]:
+    for path in (*folder.glob("*"), *folder.glob("*/*")):
+        is_linked = path.is_symlink() or (path.parent != folder and path.parent.is_symlink())
+        if (
+            names.fullmatch(path.relative_to(folder).as_posix())
+            and path.is_file()
+            and not is_linked
+        ):
+            yield path

@@ -1,0 +1,132 @@
+"""What `fit` exports and says: probabilities, thresholds, unseen sites and the card."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from pytest import approx
+from scipy.special import expit
+
+from gmbm_utils import InputError, fit, predict
+from gmbm_utils.own_data.fitting.calibration import calibrated
+
+
+def clinic(n, seed=0):
+    """One row in twenty is sick, and the true log-odds are known."""
+    rng = np.random.default_rng(seed)
+    y = (rng.random(n) < 0.05).astype(int)
+    x = rng.normal(size=(n, 8)).astype(np.float32)
+    x[:, 0] += 1.5 * y
+    table = pd.DataFrame({"image": range(n), "y": y, "b": rng.integers(2, size=n)})
+    return table, x, expit(1.5 * x[:, 0] - 1.5**2 / 2 + np.log(0.05 / 0.95))
+
+
+@pytest.fixture
+def fitted(tmp_path):
+    def run(table, x, bias="b", **options):
+        options = {"method": "auto", "overwrite": True} | options
+        return fit(table, "image", "y", bias, tmp_path / "m", embeddings=x, **options)
+
+    return run
+
+
+def test_calibration_recovers_a_known_temperature_and_offset():
+    rng = np.random.default_rng(0)
+    odds = rng.normal(-2, 2, 20_000)
+    labels = (rng.random(20_000) < expit(odds)).astype(int)
+    found = calibrated(np.c_[0 * odds, 4 * odds + 6], labels, np.bincount(labels) / 20_000)
+    assert (found.scale, np.diff(found.offsets)[0]) == approx((0.25, -1.5), rel=0.05)
+
+
+@pytest.mark.parametrize("method", ["auto", "dfr", "group-weights", "unlabelled"])
+def test_probabilities_are_those_of_the_training_rows(method, fitted):
+    table, x, _ = clinic(3000)
+    model = fitted(table, x, method=method)
+    _, new, truth = clinic(20_000, 1)
+    said = predict(model.folder, new)
+    assert said["probability_1"].mean() == approx(table["y"].mean(), abs=0.012)
+    assert np.abs(said["probability_1"] - truth).mean() < 0.025
+    # The method's own rule still finds the sick, whom the likeliest class would mostly miss.
+    assert (said["prediction"] == "1").mean() > 2 * (said["probability_1"] > 0.5).mean()
+    assert "calibrated on" in (model.folder / "README.md").read_text("utf-8")
+
+
+def test_prevalence_moves_the_probabilities_by_bayes_rule_and_no_prediction(fitted):
+    table, x, _ = clinic(1500)
+    before = predict(fitted(table, x, method="dfr").folder, x)
+    model = fitted(table, x, method="dfr", prevalence=0.3)
+    after = predict(model.folder, x)
+    assert after["prediction"].equals(before["prediction"])
+    ratios = [each["probability_1"] / each["probability_0"] for each in (before, after)]
+    trained = table["y"].drop(pd.read_csv(model.folder / "predictions.csv")["image"]).mean()
+    assert (ratios[1] / ratios[0]).to_numpy() == approx(
+        0.3 / 0.7 * (1 - trained) / trained, rel=1e-3
+    )
+
+
+@pytest.mark.parametrize(("rate", "label"), [("sensitivity", 1), ("specificity", 0)])
+def test_a_threshold_holds_on_new_rows_and_sees_no_test_row(rate, label, fitted):
+    table, x, _ = clinic(6000)
+    table["split"] = np.where(table.index < 5000, "train", "test")
+    options = {"method": "dfr", "split": "split", rate: 0.9}
+    model = fitted(table, x, **options)
+    new, vectors, _ = clinic(40_000, 1)
+    said = predict(model.folder, vectors)["prediction"].astype(int)
+    assert (said[new["y"] == label] == label).mean() == approx(0.9, abs=0.04)
+    held_out = pd.read_csv(model.folder / "predictions.csv")["prediction"]
+    assert held_out.tolist() == predict(model.folder, x[5000:])["prediction"].astype(int).tolist()
+    config = (model.folder / "config.json").read_text()
+    table.loc[5000:, "y"] = 1 - table["y"]
+    assert (fitted(table, x, **options).folder / "config.json").read_text() == config
+
+
+def test_a_rate_needs_to_know_the_positive_class(fitted):
+    table, x, _ = clinic(200)
+    with pytest.raises(InputError, match="Pass `positive=` with one of: sick, well"):
+        fitted(table.assign(y=table["y"].map({0: "well", 1: "sick"})), x, sensitivity=0.9)
+
+
+def test_each_site_is_scored_by_models_that_never_saw_it(fitted):
+    rng = np.random.default_rng(0)
+    y, site = rng.integers(2, size=900), np.array(list("ABC")).repeat(300)
+    x = rng.normal(size=(900, 8)).astype(np.float32)
+    x[:, 0] += 5 * y * (site != "C")
+    x[:, 1] += 5 * y * (site == "C")  # only site C shows the class this way
+    table = pd.DataFrame({"image": range(900), "y": y, "site": site})
+    model = fitted(table, x, "site", method="dfr", hold_out="site")
+    report = json.loads((model.folder / "metrics.json").read_text())
+    sites = {each["value"]: each for each in report["hold_out"]["sites"]}
+    assert report["accuracy"] > 90 and [each["n"] for each in sites.values()] == [300] * 3
+    for name in ("dfr", "erm"):
+        assert sites["A"][name]["accuracy"] > 90 > 62 > sites["C"][name]["accuracy"]
+    for text in (str(model), (model.folder / "README.md").read_text("utf-8")):
+        assert "Unseen values of 'site'" in text and "does worse on y = 1, site = C" in text
+    with pytest.raises(InputError, match="under two classes"):
+        fitted(table.assign(site=y), x, "site", hold_out="site")
+
+
+def test_the_card_opens_with_a_verdict_and_gives_the_exported_models_worst_group(fitted, skewed):
+    table, x = skewed(900, agreement=0.97)
+    model = fitted(table, x, "a", split="split")
+    report = json.loads((model.folder / "metrics.json").read_text())
+    card = (model.folder / "README.md").read_text("utf-8")
+    title, verdict, *_, step = card.strip().split("\n\n")
+    assert "'auto'" in title and "'auto'" in verdict and step.startswith("Next:")
+    assert card.count("The worst group") + card.count("The lowest") == 1
+    assert f"with {report['worst']['accuracy']:.1f}% right" in card
+    assert f"{report['models']['erm']['worst_group']:.1f}% right" not in card
+
+
+@pytest.mark.parametrize("method", ["auto", "unlabelled"])
+def test_erm_is_never_compared_with_itself(method, fitted, skewed):
+    table, x = skewed(300, agreement=0.5)
+    if method == "auto":
+        x[:, 0] += 40 * table["y"]
+    else:
+        table["y"] = np.random.default_rng(1).permutation(table["y"])
+    model = fitted(table, x, "a", method=method)
+    pages = [(model.folder / name).read_text("utf-8") for name in ("README.md", "report.html")]
+    for text in (str(model), *pages):
+        assert "plain ERM" in text and "'erm'" not in text and "&#39;erm&#39;" not in text
+        assert "clearly beat" not in text
