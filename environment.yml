@@ -13,7 +13,7 @@ dependencies:
   - matplotlib>=3.9
   - numpy>=1.26
   - openpyxl>=3.1
-  - pandas>=2.2
+  - pandas>=2.3
   - pillow>=10.3
   - platformdirs>=4.2
   - pyarrow>=16
@@ -31,6 +31,10 @@ dependencies:
   - mdit-py-plugins>=0.4
   - nbconvert>=7.16
   - papermill>=2.6
+  - onnx>=1.17
+  - onnxruntime>=1.20
+  - sentencepiece>=0.2
+  - datasets>=3
   - hypothesis>=6.100
   - mypy>=1.11
   - pytest>=8
@@ -42,5 +46,6 @@ dependencies:
       - fairlearn>=0.11
       - import-linter>=2.18
       - latex2mathml>=3.77
+      - onnxscript>=0.3
       - playwright>=1.48
       - --editable .

@@ -6,7 +6,7 @@ export PYTHONPATH="$root${PYTHONPATH:+:$PYTHONPATH}"
 
 extras=notebooks
 if [[ ${1:-} == test ]]; then
-  extras=notebooks,test
+  extras=notebooks,onnx,words,test
 fi
 
 is_recent() { "$1" -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null; }

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from gmbm_utils import _moved
 
 if TYPE_CHECKING:
-    from gmbm_utils import losses
+    from gmbm_utils import losses, nn
     from gmbm_utils.core.dataset import Dataset
     from gmbm_utils.core.errors import InputError, TrainingError
     from gmbm_utils.core.table import Table
@@ -23,6 +23,9 @@ if TYPE_CHECKING:
     from gmbm_utils.own_data.commands.embedding import embed
     from gmbm_utils.own_data.commands.fitting import Fitted, fit
     from gmbm_utils.own_data.commands.predicting import predict
+    from gmbm_utils.own_data.commands.repairing import Repaired, repair
+    from gmbm_utils.own_data.commands.tagging import Tagged, tag
+    from gmbm_utils.own_data.export.plain_model import export_onnx, load_model
     from gmbm_utils.own_data.pages.audit_report import Audit
     from gmbm_utils.paper.results import Results
     from gmbm_utils.paper.study import Study
@@ -41,28 +44,34 @@ _HOMES = {
     "InputError": "core.errors",
     "Method": "methods",
     "Preprocessing": "models",
+    "Repaired": "own_data.commands.repairing",
     "Results": "paper.results",
     "Run": "training.runs",
     "Study": "paper.study",
     "Table": "core.table",
+    "Tagged": "own_data.commands.tagging",
     "TrainingError": "core.errors",
     "audit": "own_data.commands.auditing",
     "comparison": "report.our_tables",
     "discover": "own_data.commands.discovering",
     "embed": "own_data.commands.embedding",
+    "export_onnx": "own_data.export.plain_model",
     "fit": "own_data.commands.fitting",
+    "load_model": "own_data.export.plain_model",
     "maba": "metrics",
     "predict": "own_data.commands.predicting",
     "register_backbone": "models",
     "register_dataset": "datasets",
     "register_method": "methods",
+    "repair": "own_data.commands.repairing",
     "sba": "metrics",
+    "tag": "own_data.commands.tagging",
 }
 __all__ = [
     "Audit", "Batch", "Dataset", "Discovery", "Fitted", "InputError", "Method", "Preprocessing",
-    "Results", "Run", "Study", "Table", "TrainingError", "audit", "comparison", "discover", "embed",
-    "fit", "losses", "maba", "predict", "register_backbone", "register_dataset", "register_method",
-    "sba",
+    "Repaired", "Results", "Run", "Study", "Table", "Tagged", "TrainingError", "audit",
+    "comparison", "discover", "embed", "export_onnx", "fit", "load_model", "losses", "maba", "nn",
+    "predict", "register_backbone", "register_dataset", "register_method", "repair", "sba", "tag",
 ]  # fmt: skip
 
 _moved.install()

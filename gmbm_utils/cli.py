@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 from gmbm_utils import __version__
 from gmbm_utils.core.console import PREFIX, show_progress
 from gmbm_utils.core.errors import InputError, TrainingError
-from gmbm_utils.core.settings import DINOV2, check_choice
+from gmbm_utils.core.settings import DINOV2, SIGLIP, check_choice
 from gmbm_utils.core.words import as_flag, option, quoted, spelt
 from gmbm_utils.core.workspace import Workspace
 from gmbm_utils.paper.profiles import PROFILES
@@ -119,6 +119,13 @@ def _pair(text: str) -> tuple[str, str]:
     return name, value
 
 
+def _described(text: str) -> tuple[str, str]:
+    name, sign, phrase = text.partition("=")
+    if not (name and sign):
+        raise argparse.ArgumentTypeError(f"{quoted(text)} is not like 'CLASS=PHRASE'")
+    return name.strip(), phrase
+
+
 def _add_table_options(parser: argparse.ArgumentParser, has_attributes: bool = True) -> None:
     add = parser.add_argument_group("reading the table").add_argument
     many: dict[str, Any] = {"action": "append", "default": []}
@@ -153,7 +160,28 @@ def _add_image_options(parser: argparse.ArgumentParser) -> None:
     add("--split", metavar="COL", help="holds train, val and test, or 0, 1 and 2")
     add("--subject", metavar="COL", help="keep each subject on one side of every split")
     add("--seed", type=int, default=0, metavar="N")
+    _add_embedding_options(parser)
+
+
+def _add_embedding_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
     add("--skip-unreadable", action="store_true", help="skip and count bad image files")
+    add("--precision", choices=("auto", "float32"), help="float32 is slower, and exact")
+
+
+def _add_words(parser: argparse.ArgumentParser, has_classes: bool = True) -> Callable[..., Any]:
+    add = parser.add_argument_group('words, with the extra "words" installed').add_argument
+    if has_classes:
+        add(
+            "--describe",
+            action="append",
+            default=[],
+            type=_described,
+            metavar="CLASS=PHRASE",
+            help="what a class's images show; repeat it for each",
+        )
+    add("--text-model", metavar="NAME|DIR", help=f"default: {SIGLIP}")
+    return add
 
 
 def _add_rates(parser: argparse.ArgumentParser) -> Callable[..., Any]:
@@ -172,8 +200,8 @@ def _add_reproduce(parser: argparse.ArgumentParser) -> None:
         nargs="+",
         action="extend",
         metavar="PART",
-        help="abil, gsft, baselines, ablations, plus, celeba, coco, latent, photographs "
-        "or unlabelled",
+        help="abil, gsft, baselines, ablations, plus, celeba, coco, latent, photographs, "
+        "unlabelled or words",
     )
     add("--shard", type=_shard, metavar="I/N", help="train one of N shares; count from 0 or from 1")
     add("--missing", action="store_true", help="train only what has no stored result")
@@ -196,6 +224,7 @@ def _add_fit(parser: argparse.ArgumentParser) -> None:
     add("--seeds", type=_seeds, default=1, metavar="N", help="train N times, to show the spread")
     add("--compare", action="store_true", help="train ERM too, and show the difference")
     add("--check-only", action="store_true", help="check the table and images, then stop")
+    _add_words(parser)
     add = _add_rates(parser)
     add(
         "--prevalence", type=float, metavar="P", help="the positive class's share, where it is used"
@@ -224,15 +253,68 @@ def _add_discover(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--backbone", default=DINOV2, help=f"{DINOV2} (default), timm/NAME, or small for raw pixels"
     )
+    parser.add_argument(
+        "--sample", type=int, metavar="N", help="look at N images only, to save time"
+    )
+    add = parser.add_argument_group("your own model").add_argument
+    add("--prediction", metavar="COL", help="its classes: rank the splits by what it loses")
+    add("--score", metavar="COL", help="or its scores, for two classes")
+    add("--positive", metavar="VALUE", help="the class that high scores mean")
+    add("--threshold", type=float, metavar="X", help="the least positive score; default: 0.5")
+    add("--embeddings", metavar="FILE.npy", help="look in its features too, one row for each")
+    add = _add_words(parser)
+    add("--words", action="store_true", help="name the splits, and propose more from phrases")
+    add("--vocabulary", metavar="FILE", help="your own phrases, one a line")
     _add_table_options(parser, has_attributes=False)
+
+
+def _add_tag(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("table", help="a table, or a folder of images")
+    add("--image", default="image", metavar="COL", help="paths, relative to the table's folder")
+    add(
+        "--attribute",
+        required=True,
+        action="append",
+        metavar="NAME=PHRASE,PHRASE",
+        help="a column, and a phrase for each value: 'scene=indoors,outdoors'",
+    )
+    add("--out", required=True, metavar="FILE.csv", help="a page is written beside it")
+    add(
+        "--sample",
+        type=int,
+        default=argparse.SUPPRESS,
+        metavar="N",
+        help="tag N images (1,000), and spread the tags to the rest",
+    )
+    add("--backbone", default=DINOV2, help="the one that spreads them")
+    add(
+        "--images",
+        action="append",
+        default=[],
+        metavar="DIR",
+        nargs="+",
+        help="look for the image files here",
+    )
+    add("--encoding", metavar="NAME", help="the table's code page, if it is not UTF-8: cp1251")
+    add("--overwrite", action="store_true", help="replace existing output")
+    _add_embedding_options(parser)
+    _add_words(parser, has_classes=False)
+
+
+def _add_export(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("model", metavar="DIR")
+    add("--onnx", required=True, metavar="FILE")
+    add("--overwrite", action="store_true", help="replace existing output")
 
 
 def _add_predict(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("model", metavar="DIR")
+    add("model", metavar="DIR", help="what `fit` wrote or, for the sides of shortcuts, `discover`")
     add("images", nargs="+", metavar="IMAGE_OR_FOLDER")
     add("--out", required=True, metavar="FILE")
-    add("--skip-unreadable", action="store_true", help="skip and count bad image files")
+    _add_embedding_options(parser)
     add("--overwrite", action="store_true", help="replace existing output")
 
 
@@ -270,8 +352,10 @@ def _parser() -> Parser:
 
     _add_audit(command("audit", _audit, "find where any model's predictions fail"))
     _add_discover(command("discover", _discover, "propose the shortcuts in your own images"))
+    _add_tag(command("tag", _tag, "label an attribute of your images from a few words"))
     _add_fit(command("fit", _fit, "train a debiased classifier on your own images"))
     _add_predict(command("predict", _predict, "classify images with a model from `gmbm fit`"))
+    _add_export(command("export", _export, "write a model from `gmbm fit` as an ONNX file"))
     _add_reproduce(command("reproduce", _reproduce, "the paper's runs and tables, without Jupyter"))
     add = command("bench", _bench, "measure our speed against the alternatives").add_argument
     add("--json", dest="as_json", action="store_true", help="print one JSON object")
@@ -326,12 +410,12 @@ def _reproduce(
 def _as_arguments(options: dict[str, Any]) -> dict[str, Any]:
     """The table's options as the Python functions take them."""
     options["images"] = [folder for given in options["images"] for folder in given]
-    for name in ("bins", "fill", "options"):
+    for name in ("bins", "fill", "options", "describe"):
         if name in options:
             pairs, options[name] = options[name], dict(options[name])
             if len(options[name]) < len(pairs):
                 raise InputError(f"{option(name)} is given twice for one name. Keep one.")
-    return options
+    return options | ({"describe": None} if options.get("describe") == {} else {})
 
 
 def _fit(**given: Any) -> None:
@@ -340,7 +424,9 @@ def _fit(**given: Any) -> None:
     from gmbm_utils.own_data.commands.fitting import chosen_method, fit
 
     arguments = _as_arguments(given)
-    method = chosen_method(arguments["method"], arguments["bias"] or ())
+    method = chosen_method(
+        arguments["method"], arguments["bias"] or (), bool(arguments["describe"])
+    )
     arguments["options"] = options_from_text(method, arguments["options"])
     fitted = fit(**arguments)
     if fitted.audit:
@@ -351,6 +437,18 @@ def _discover(**options: Any) -> None:
     from gmbm_utils.own_data.commands.discovering import discover
 
     print(f"\n{discover(**_as_arguments(options))}")
+
+
+def _tag(**options: Any) -> None:
+    from gmbm_utils.own_data.commands.tagging import tag
+
+    print(f"\n{tag(**_as_arguments(options))}")
+
+
+def _export(**options: Any) -> None:
+    from gmbm_utils.own_data.export.plain_model import export_onnx
+
+    print(f"Wrote {export_onnx(**options)}, and checked it in ONNX Runtime.")
 
 
 def _predict(**options: Any) -> None:
@@ -390,7 +488,7 @@ def _bench(as_json: bool) -> None:
 
     results = bench()
     lines = (
-        f"{name:48}{f'{x:,.2f}' if isinstance(x, float) else x}" for name, x in results.items()
+        f"{name:56}{f'{x:,.2f}' if isinstance(x, float) else x}" for name, x in results.items()
     )
     print(json.dumps(results, indent=1) if as_json else "\n".join(lines))
 

@@ -38,7 +38,7 @@ TOLERANCE = 1e-9
 ON_VECTORS = ["auto", "auto-tenth", "erm-linear", "dfr", "unlabelled", "xrm", "gmbm"]
 NAMES = [f"{name} on vectors" for name in ON_VECTORS]
 NAMES += [f"auto:{name} on vectors" for name in ("group-weights", "logit-adjustment")]
-NAMES += sorted(plan.planned_methods() - {*variants.TUNED_TRUNK, *ON_VECTORS[:4]})
+NAMES += sorted(plan.planned_methods() - {*variants.TUNED_TRUNK, *ON_VECTORS[:4], "words"})
 
 
 @contextmanager

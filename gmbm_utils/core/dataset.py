@@ -216,7 +216,12 @@ def group_ids(columns: np.ndarray) -> np.ndarray:
 
 def refine_groups(ids: np.ndarray, column: np.ndarray) -> np.ndarray:
     """Split numbered groups by one more column. Renumbering each time avoids overflow."""
-    return pd.factorize(ids * (int(column.max(initial=0)) + 1) + column, sort=True)[0]
+    keys = ids * (int(column.max(initial=0)) + 1) + column
+    if not len(keys) or keys.min() < 0 or keys.max() > 8 * len(keys):
+        return pd.factorize(keys, sort=True)[0]
+    is_used = np.zeros(keys.max() + 1, bool)  # a table is several times as fast as hashing
+    is_used[keys] = True
+    return is_used.cumsum()[keys] - 1
 
 
 def cross_counts(rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int]) -> np.ndarray:

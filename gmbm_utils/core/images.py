@@ -68,10 +68,14 @@ def open_upright(path: Path | BinaryIO, draft: int | None = None) -> Image.Image
             raise Image.DecompressionBombError
         if draft:
             image.draft(None, (2 * draft, 2 * draft))
-        image.load()
-        # Pillow's own exif_transpose writes the tags back, which fails if one is mistyped.
-        turn = _UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
-        return image if turn is None else image.transpose(turn)
+        return upright(image)
+
+
+def upright(image: Image.Image) -> Image.Image:
+    image.load()
+    # Pillow's own exif_transpose writes the tags back, which fails if one is mistyped.
+    turn = _UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    return image if turn is None else image.transpose(turn)
 
 
 def is_deep(image: Image.Image) -> bool:
@@ -121,8 +125,13 @@ def read_image(
     draft: bool = False,
 ) -> np.ndarray:
     """Upright RGB bytes [size, size, 3]. The whole picture is resized; nothing is cropped."""
-    image = to_rgb(open_upright(path, size if draft else None), window)
-    return np.asarray(image.resize((size, size), Image.Resampling[resample.upper()]))
+    return resized(open_upright(path, size if draft else None), size, window, resample)
+
+
+def resized(image: Image.Image, size: int, window: Window, resample: str) -> np.ndarray:
+    return np.asarray(
+        to_rgb(image, window).resize((size, size), Image.Resampling[resample.upper()])
+    )
 
 
 def attempt(read: Callable[[Path], _Result], path: Path) -> _Result | str:
@@ -185,22 +194,27 @@ def listed(faults: Sequence[str]) -> str:
     return "".join(f"\n  {line}" for line in lines)
 
 
+def without_faults(chunks: Iterable[list[np.ndarray | str]], total: int) -> Iterator[np.ndarray]:
+    """Each chunk as an array. If any file is bad, raise one error that counts all."""
+    faults: list[str] = []
+    for chunk in chunks:
+        faults += [item for item in chunk if isinstance(item, str)]
+        if not faults:
+            yield np.stack(chunk)
+    if faults:
+        raise unreadable(faults, total)
+
+
 def read_chunks(
     paths: Sequence[Path], size: int, window: Window = None, digests: Sequence[str] = ()
 ) -> Iterator[np.ndarray]:
-    """Decode in order, a chunk at a time. If any file is bad, raise one error that counts all."""
-    faults: list[str] = []
+    """Decode in order, a chunk at a time."""
     contents = dict(zip(paths, digests, strict=False))
 
     def read(path: Path) -> np.ndarray:
         return read_image(unchanged(path, contents.get(path)), size, window)
 
-    for decoded in attempt_in_chunks(read, paths):
-        faults += [item for item in decoded if isinstance(item, str)]
-        if not faults:
-            yield np.stack(decoded)
-    if faults:
-        raise unreadable(faults, len(paths))
+    return without_faults(attempt_in_chunks(read, paths), len(paths))
 
 
 def cached_images(paths: Sequence[Path], size: int, cache: Path, window: Window = None) -> Images:
@@ -223,8 +237,8 @@ def at_size(images: Images, size: int, cache: Path) -> Images:
     if images.files or images.embeddings is not None or images.array.shape[1] == size:
         return images
     whole = (Image.fromarray(pixels) for pixels in images.array[np.arange(len(images.array))])
-    resized = np.array([x.resize((size, size), Image.Resampling.BILINEAR) for x in whole])
-    return Images(digest(resized), lambda: resized)
+    squares = np.array([resized(x, size, None, "bilinear") for x in whole])
+    return Images(digest(squares), lambda: squares)
 
 
 def content_digests(paths: Iterable[Path], cache: Path) -> list[str]:

@@ -12,6 +12,7 @@ Option = str | int | float | bool
 
 RESNETS = ("resnet18", "resnet34", "resnet50")
 DINOV2 = "facebook/dinov2-small"
+SIGLIP = "google/siglip-base-patch16-224"
 GIVEN_EMBEDDINGS = "embeddings"  # the backbone of a user who has features already
 _CHOICES = {
     "augment": ("warp", "warp-jitter", "mirror", "none"),

@@ -1,7 +1,7 @@
 """The datasets by name."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 
@@ -30,6 +30,8 @@ class Benchmark:
     recipe: OwnRecipe | None = None
     columns: Mapping[str, str] = field(default_factory=dict, hash=False)  # attributes' titles
     develops: bool = False  # whether its loader makes the development split
+    # For the method `words`: a phrase for each of its "classes", and phrases for "attributes".
+    phrases: Mapping[str, Sequence[object]] = field(default_factory=dict, hash=False)
 
     def version(self) -> object:
         """It changes with a user's loader, and with any value that the loader reads."""
@@ -53,6 +55,7 @@ def register_dataset(
     recipe: OwnRecipe | None = None,
     columns: Mapping[str, str] | None = None,
     develops: bool = False,
+    phrases: Mapping[str, Sequence[object]] | None = None,
 ) -> Callable[[Loader], Loader]:
     """Make a function of (spec, workspace) that returns a `Dataset` known by `name`."""
     if not isinstance(name, str) or not re.fullmatch(r"[\w+-]+", name):
@@ -63,7 +66,8 @@ def register_dataset(
         if name in BENCHMARKS and _is_built_in(BENCHMARKS[name].load) and not _is_built_in(load):
             raise InputError(f"{name} is a built-in dataset. Choose another name.")
         BENCHMARKS[name] = Benchmark(
-            title or name, load, backbone, size, has_q, seeded, recipe, columns or {}, develops
+            *(title or name, load, backbone, size, has_q, seeded, recipe),
+            *(columns or {}, develops, phrases or {}),
         )
         return load
 

@@ -17,6 +17,14 @@ YOUNGEST = 20
 OLDER = 35
 KEPT_PER_CONFLICT = 0.05
 _NAME = re.compile(r"(\d+)_([01])_([0-4])_\d+\.jpg.*")
+# The four races are those that the dataset's own annotations name.
+PHRASES: dict[str, list[object]] = {
+    "classes": ["a woman", "a man"],
+    "attributes": [
+        ["a White person", "a Black person", "an Asian person", "an Indian person"],
+        ["a young adult", "a middle-aged or old person"],
+    ],
+}
 
 
 def annotation_table(workspace: Workspace) -> pd.DataFrame:
@@ -43,7 +51,7 @@ def annotation_table(workspace: Workspace) -> pd.DataFrame:
     return table[["path", *annotations]]
 
 
-@register_dataset("utkface", "UTKFace", backbone=DINOV2, size=112, seeded=True)
+@register_dataset("utkface", "UTKFace", backbone=DINOV2, size=112, seeded=True, phrases=PHRASES)
 def load(spec: DataSpec, workspace: Workspace) -> Dataset:
     """A fifth is the test set, as it is. The rest is thinned until male means White and older."""
     table = annotation_table(workspace)

@@ -83,6 +83,15 @@ def solve_heads(
     return heads
 
 
+def regress(vectors: Tensor, targets: Tensor, l2: float) -> Head:
+    """Ridge regression on standardised vectors. The head reads the raw ones."""
+    scaled, mean, deviation = standardised(vectors)
+    variances, axes = principal_axes(scaled)
+    products = axes.T @ scaled.T @ (targets - targets.mean(0)) / len(scaled)
+    weight = (axes @ (products / (variances[:, None] + l2))).T / deviation
+    return Head(weight, targets.mean(0) - weight @ mean)
+
+
 def held_out_logits(
     vectors: Tensor,
     labels: np.ndarray,

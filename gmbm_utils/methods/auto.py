@@ -84,7 +84,7 @@ class Auto(Solved):
     @dataclass(frozen=True)
     class Options(Method.Options):
         candidates: Literal[
-            "all", "erm", "group-weights", "logit-adjustment", "dfr", "gmbm", "gmbm-plus"
+            "all", "linear", "erm", "group-weights", "logit-adjustment", "dfr", "gmbm", "gmbm-plus"
         ] = "all"
 
     options: Options
@@ -137,7 +137,7 @@ class Auto(Solved):
     ) -> list[_Candidate]:
         """The winner, and after it the heads that validation cannot tell from it."""
         best = _best(scores, _finalists(scores))
-        if self.options.candidates != "all" or (
+        if self.options.candidates not in ("all", "linear") or (
             best.kind is ERM and smallest >= _ENOUGH_TO_KEEP_ERM
         ):
             return [best]
@@ -153,7 +153,9 @@ class Auto(Solved):
     def _candidates(self) -> list[_Candidate]:
         on_vectors = self.context.spec.network.reads_vectors
         names: tuple[str, ...] = _ON_VECTORS if on_vectors else _ON_PIXELS
-        if self.options.candidates != "all":
+        if self.options.candidates == "linear":
+            names = tuple(name for name in names if not name.startswith("gmbm"))
+        elif self.options.candidates != "all":
             names = (self.options.candidates,)
         candidates = []
         for kind in (METHODS[name] for name in names):

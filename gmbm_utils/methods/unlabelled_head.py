@@ -10,29 +10,29 @@ from gmbm_utils.core.settings import DINOV2
 from gmbm_utils.framework.base import Solved
 from gmbm_utils.framework.heads import (
     Objective,
-    held_out_logits,
     linear_classifier,
     principal_axes,
     solve_heads,
     standardised,
 )
 from gmbm_utils.framework.registry import register_method
+from gmbm_utils.methods.auto import Auto
 from gmbm_utils.models.feed import Feed
 
 _CLUSTERS_PER_CLASS = (4, 8, 16)
 _CLUSTERINGS = 3  # of each size
 _COMPONENTS = 64
 _ADJUSTED_L2 = 0.03
-_PLAIN_L2 = (0.1, 0.03, 0.01, 0.003, 0.001)
 _LEAST_EXPLAINED = 0.02  # of the label's entropy
 # The more of the label the clusters explain, the likelier that they are the class itself.
-_EXPLAINED, _STRENGTH = (0.4, 0.85), (1.0, 0.1)
+_EXPLAINED, _STRENGTH = (0.4, 0.7), (1.0, 0.4)
 
 
 @register_method("unlabelled-head", offered=False)
 class UnlabelledHead(Solved):
     default_backbone = DINOV2
     reads_biases = False
+    uses = (Auto,)
 
     def solve(self, feed: Feed) -> float:
         spec = self.context.spec
@@ -45,29 +45,26 @@ class UnlabelledHead(Solved):
         by_class = np.log(np.bincount(labels, minlength=self.classes).clip(min=0.5) / len(labels))
         explained = 1 - by_cluster[np.arange(len(labels)), labels].mean() / by_class[labels].mean()
         note = f"Clusters of similar images explain {max(explained, 0):.0%} of the label. "
-        self.findings["adjusted"] = bool(explained >= _LEAST_EXPLAINED)
+        self.findings["adjusted"] = bool(_LEAST_EXPLAINED <= explained <= _EXPLAINED[1])
         if self.findings["adjusted"]:
             strength = np.interp(explained, _EXPLAINED, _STRENGTH)
-            prior = by_class + strength * (by_cluster - by_class)
-            objective = Objective(_ADJUSTED_L2, torch.from_numpy(prior).float())
+            prior = torch.from_numpy(by_class + strength * (by_cluster - by_class)).float()
+            (head,) = solve_heads(vectors, labels, self.classes, [Objective(_ADJUSTED_L2, prior)])
+            self.classifier = linear_classifier(spec.network, head)
             note += "The head was adjusted for the classes' sizes and for the clusters"
             if strength < 1:
                 note += f" (by {strength:.0%} only, since they may be the class itself)"
             note += ". `gmbm discover` shows what lies behind them."
         else:
-            objective = self._plain(vectors, labels)
-            note += "That is weak evidence of a shortcut, so this is plain ERM."
+            plain = self.fit(spec.using(Auto.name, candidates="erm"), self.context.dataset)
+            self.classifier = plain.classifier.cpu()
+            why = "That is weak evidence of a shortcut"
+            if explained > _LEAST_EXPLAINED:
+                why = "They may be the class itself, and adjusting for that would do harm"
+            note += f"{why}, so this is plain ERM's head."
         self.findings["notes"].append(note)
-        (head,) = solve_heads(vectors, labels, self.classes, [objective])
-        self.classifier = linear_classifier(spec.network, head)
-        return float(F.cross_entropy(head(vectors), torch.from_numpy(labels)))
-
-    def _plain(self, vectors: Tensor, labels: np.ndarray) -> Objective:
-        plain = [Objective(l2) for l2 in _PLAIN_L2]
-        seed, units = self.context.spec.seed, self.context.dataset.train.units
-        logits = held_out_logits(vectors, labels, self.classes, plain, seed, units)
-        losses = [F.cross_entropy(z, torch.from_numpy(labels)) for z in logits]
-        return plain[int(torch.stack(losses).argmin())]
+        with torch.no_grad():
+            return float(F.cross_entropy(self.classifier(vectors), torch.from_numpy(labels)))
 
 
 def cluster_posterior(

@@ -2,8 +2,12 @@
 
 import copy
 import logging
-from collections.abc import Iterator, Sequence
-from dataclasses import asdict, replace
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict, dataclass, replace
+from functools import cache as memoised
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 from typing import BinaryIO
@@ -13,7 +17,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_eval
 
-from gmbm_utils.core.console import Progress
+from gmbm_utils.core.console import Progress, duration
 from gmbm_utils.core.dataset import Files, Images
 from gmbm_utils.core.disk_array import DiskArray, cached_array
 from gmbm_utils.core.errors import InputError
@@ -24,11 +28,13 @@ from gmbm_utils.core.images import (
     content_digests,
     read_image,
     unchanged,
-    unreadable,
+    without_faults,
 )
 from gmbm_utils.core.memo import open_memo
 from gmbm_utils.core.settings import Network
+from gmbm_utils.core.words import counted
 from gmbm_utils.models import backbones, devices
+from gmbm_utils.models import precision as precisions
 from gmbm_utils.models.backbones import Preprocessing
 
 _OUTSIDE_RUN_KEYS = True  # see training/keys.py
@@ -44,8 +50,13 @@ class Embedder:
     """A frozen backbone made ready for one device: from RGB bytes to float32 vectors."""
 
     def __init__(
-        self, module: nn.Module, preprocessing: Preprocessing, device: torch.device
+        self,
+        module: nn.Module,
+        preprocessing: Preprocessing,
+        device: torch.device,
+        precision: str | None = None,
     ) -> None:
+        """With no `precision`, a probe chooses it."""
         self.preprocessing = preprocessing
         self.device = device
         self._mean = torch.tensor(preprocessing.mean, device=device) * 255
@@ -54,43 +65,56 @@ class Embedder:
         if device.type == "cuda":
             pixels = min(devices.free_memory(device) // (2 * _GPU_BYTES_PER_PIXEL), 512 * 224**2)
         self.batch_size = max(1, pixels // preprocessing.size**2)
-        self._module, self.dtype = self._fastest_faithful(module.eval())
+        module = self._folded(devices.to_device(copy.deepcopy(module).eval(), device))
+        self.precision = precision or precisions.probed(
+            module, self._normalised(precisions.probe_pixels(preprocessing.size))
+        )
+        self.dtype = precisions.dtype_of(self.precision)
+        self._module = precisions.converted(module, self.precision)
 
     @torch.no_grad()
-    def _fastest_faithful(self, module: nn.Module) -> tuple[nn.Module, torch.dtype]:
-        """Keep each speed-up only if it leaves the output as it was: any module may come here."""
+    def _folded(self, module: nn.Module) -> nn.Module:
+        """Only if that leaves the output as it was: any module may come here."""
+        if not any(isinstance(layer, nn.BatchNorm2d) for layer in module.modules()):
+            return module
         size = self.preprocessing.size
         noise = np.random.default_rng(0).integers(0, 256, (2, size, size, 3), np.uint8)
         probe = self._normalised(torch.from_numpy(noise))
-        module = devices.to_device(copy.deepcopy(module), self.device)
         expected = module(probe)
-
-        def agrees(other: nn.Module, dtype: torch.dtype, tolerance: float) -> bool:
-            try:
-                error = (other(probe.to(dtype)).float() - expected).norm()
-            except RuntimeError:
-                return False
-            return bool(error <= tolerance * expected.norm())
-
         folded = devices.to_device(fold_batch_norms(module), self.device)
-        if agrees(folded, torch.float32, 1e-3):
-            module = folded
-        if devices.has_bfloat16(self.device):
-            halved = copy.deepcopy(module).bfloat16()
-            if agrees(halved, torch.bfloat16, 0.15):
-                return halved, torch.bfloat16
-        return module, torch.float32
+        try:
+            is_same = (folded(probe) - expected).norm() <= 1e-3 * expected.norm()
+        except RuntimeError:
+            is_same = False
+        return folded if is_same else module
 
     def _normalised(self, pixels: Tensor) -> Tensor:
         return ((pixels.to(self.device) - self._mean) / self._std).permute(0, 3, 1, 2)
 
     @torch.no_grad()
+    def _batch(self, pixels: Tensor) -> Tensor:
+        return self._module(self._normalised(pixels).to(self.dtype)).float()
+
     def __call__(self, pixels: Tensor) -> Tensor:
-        batches = (self._normalised(part).to(self.dtype) for part in pixels.split(self.batch_size))
-        return torch.cat([self._module(batch).float() for batch in batches])
+        if self.precision != precisions.INT8:
+            return torch.cat([self._batch(part) for part in pixels.split(self.batch_size)])
+        # One image on each core stays in its cache, and is rounded alike whatever comes with it.
+        threads = torch.get_num_threads()
+        with devices.isolated(self.device, threads=1), ThreadPoolExecutor(threads) as pool:
+            return torch.cat(list(pool.map(self._batch, pixels.split(1))))
+
+    def pace(self) -> float:
+        """Images a second, from a few blank ones."""
+        size = self.preprocessing.size
+        blank = torch.zeros(min(self.batch_size, 8), size, size, 3, dtype=torch.uint8)
+        self(blank[:2])
+        started = time.perf_counter()
+        self(blank).cpu()
+        return len(blank) / (time.perf_counter() - started)
 
     def read(self, path: Path | BinaryIO, window: Window = None) -> np.ndarray:
-        return read_image(path, self.preprocessing.size, window, self.preprocessing.resample, True)
+        steps = self.preprocessing
+        return read_image(path, steps.size, window, steps.resample, not precisions.is_exact())
 
     def stream(
         self, paths: Sequence[Path], window: Window = None, digests: Sequence[str] = ()
@@ -131,55 +155,106 @@ def preprocessing_at(network: Network, size: int) -> Preprocessing:
     return replace(backbones.describe(network.name).preprocessing, size=size)
 
 
-def _embedder(network: Network, size: int, device: torch.device) -> Embedder:
-    return Embedder(backbones.load(network, size), preprocessing_at(network, size), device)
+@dataclass(frozen=True)
+class Frozen:
+    """A backbone that is built only if some image is not in the cache."""
 
+    name: str
+    identity: str  # it changes whenever the weights may have
+    preprocessing: Preprocessing
+    build: Callable[[], nn.Module]
 
-def _cache_name(network: Network, size: int, window: Window = None) -> str:
-    preprocessing = asdict(preprocessing_at(network, size))
-    return digest(_VERSION, network.name, backbones.identity(network), preprocessing, window)
+    @classmethod
+    def of(cls, network: Network, size: int) -> "Frozen":
+        build = memoised(partial(backbones.load, network, size))
+        return cls(
+            network.name, backbones.identity(network), preprocessing_at(network, size), build
+        )
+
+    def described(self, cache: Path, device: torch.device) -> tuple[str, str]:
+        """The name of its vectors in the cache, and their precision on this device.
+
+        The name follows the weights themselves, so a backbone and its exported copy share it.
+        """
+        steps = asdict(self.preprocessing)
+        machine = precisions.fastest(device), str(torch.__version__)
+        key = digest(_VERSION, self.name, self.identity, steps, machine)
+        path = cache / "backbones.sqlite"
+        with lock(path), open_memo(path) as memo:
+            if not (known := memo.get(key)):
+                module = self.build()
+                precision = Embedder(module, self.preprocessing, device).precision
+                weights = (x.cpu().float().numpy() for x in module.state_dict().values())
+                name = digest(_VERSION, self.name, steps, precision, *weights)
+                known = f"{name} {precision}".encode()
+                memo.put([(key, known)])
+        name, precision = known.decode().split()
+        return digest(name, precisions.is_exact()), precision
+
+    def embedder(self, cache: Path, device: torch.device) -> Embedder:
+        return Embedder(self.build(), self.preprocessing, device, self.described(cache, device)[1])
+
+    def vectors(
+        self, files: Files, cache: Path, device: torch.device
+    ) -> Iterator[list[np.ndarray | str]]:
+        """Chunks of each file's vector or fault, in order. Only the uncached are computed."""
+        digests = files.digests or content_digests(files.paths, cache)
+        path = cache / f"embeddings-{digest(self.described(cache, device), files.window)}.sqlite"
+        faults: dict[str | Path, str] = {}
+        with lock(path), open_memo(path) as memo:
+            # One file for each content. Files that cannot be opened have none, and all are tried.
+            keys = [key or file for key, file in zip(digests, files.paths, strict=True)]
+            distinct = dict(zip(keys, zip(files.paths, digests, strict=True), strict=True))
+            lacking = {file: key for file, key in distinct.values() if memo.get(key) is None}
+            remaining = iter(lacking.items())
+            for chunk in self._embedded(lacking, files.window, cache, device) if lacking else ():
+                new = []
+                for item, (file, key) in zip(chunk, remaining, strict=False):
+                    if isinstance(item, str):
+                        faults[key or file] = item
+                    else:
+                        new.append((key, self._checked(item)))
+                memo.put(new)
+            for start in range(0, len(keys), _CHUNK):
+                yield [
+                    faults.get(key) or np.frombuffer(memo.get(str(key)) or b"", np.float32)
+                    for key in keys[start : start + _CHUNK]
+                ]
+
+    def _embedded(
+        self, digests: dict[Path, str], window: Window, cache: Path, device: torch.device
+    ) -> Iterator[list[np.ndarray | str]]:
+        # Other workers only wait for this cache, so it may take every core.
+        with devices.isolated(device, threads=0):
+            embedder = self.embedder(cache, device)
+            wait = ""
+            if len(digests) >= _CHUNK:
+                wait = f", which should take about {duration(len(digests) / embedder.pace())}"
+            _log.info(
+                "Embedding %s with %s in %s on %s%s.",
+                *(counted(len(digests), "image"), self.name, embedder.precision),
+                *(devices.name(device), wait),
+            )
+            yield from embedder.stream(list(digests), window, list(digests.values()))
+
+    def _checked(self, vector: np.ndarray) -> bytes:
+        if not np.isfinite(vector).all():
+            raise InputError(f"{self.name} gave values that are not finite. Check its weights.")
+        return vector.tobytes()
+
+    def arrays(self, files: Files, cache: Path, device: torch.device) -> Iterator[np.ndarray]:
+        """`vectors` as arrays. If any file is bad, one error counts all."""
+        return without_faults(self.vectors(files, cache, device), len(files.paths))
 
 
 def embed_files(
     files: Files, network: Network, cache: Path, device: torch.device
 ) -> Iterator[np.ndarray]:
-    """The files' vectors in order, a chunk at a time. Only those not yet cached are computed."""
-    digests = files.digests or content_digests(files.paths, cache)
-    path = cache / f"embeddings-{_cache_name(network, files.size, files.window)}.sqlite"
-    with lock(path), open_memo(path) as memo:
-        # One file for each content. Files that cannot be opened have none, and all are tried.
-        distinct = {
-            key or file: (file, key) for key, file in zip(digests, files.paths, strict=True)
-        }
-        lacking = {file: key for file, key in distinct.values() if memo.get(key) is None}
-        if lacking:
-            _log.info(
-                "Embedding %s images with %s on %s.",
-                f"{len(lacking):,}",
-                network.name,
-                devices.name(device),
-            )
-            keys, faults = iter(lacking.values()), []
-            # Other workers only wait for this cache, so it may take every core.
-            with devices.isolated(device, threads=0):
-                embedder = _embedder(network, files.size, device)
-                for chunk in embedder.stream(list(lacking), files.window, list(lacking.values())):
-                    found = [(next(keys), item) for item in chunk]
-                    faults += [item for _, item in found if isinstance(item, str)]
-                    memo.put(
-                        (key, _checked(x, network)) for key, x in found if not isinstance(x, str)
-                    )
-            if faults:
-                raise unreadable(faults, len(files.paths))
-        for start in range(0, len(digests), _CHUNK):
-            stored = [memo.get(key) or b"" for key in digests[start : start + _CHUNK]]
-            yield np.stack([np.frombuffer(vector, np.float32) for vector in stored])
+    return Frozen.of(network, files.size).arrays(files, cache, device)
 
 
-def _checked(vector: np.ndarray, network: Network) -> bytes:
-    if not np.isfinite(vector).all():
-        raise InputError(f"{network.name} gave values that are not finite. Check its weights.")
-    return vector.tobytes()
+def frozen_for(images: Images, network: Network) -> Frozen:
+    return Frozen.of(network, images.files.size if images.files else images.array.shape[1])
 
 
 def embeddings_of(
@@ -188,16 +263,16 @@ def embeddings_of(
     """A dataset's vectors [N, width], on disk."""
     if images.embeddings is not None:
         return images.embeddings
-    size = images.files.size if images.files else images.array.shape[1]
+    frozen = frozen_for(images, network)
 
     def chunks() -> Iterator[np.ndarray]:
         if images.files:
-            yield from embed_files(images.files, network, cache, device)
+            yield from frozen.arrays(images.files, cache, device)
             return
-        embedder = _embedder(network, size, device)
+        embedder = frozen.embedder(cache, device)
         for start in range(0, len(images.array), _CHUNK):
             rows = np.arange(start, min(start + _CHUNK, len(images.array)))
             yield embedder(torch.from_numpy(images.array[rows])).cpu().numpy()
 
-    name = digest(images.fingerprint, _cache_name(network, size))
+    name = digest(images.fingerprint, frozen.described(cache, device))
     return cached_array(cache / f"vectors-{name}.bin", chunks)

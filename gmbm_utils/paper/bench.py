@@ -3,8 +3,7 @@
 import itertools
 import platform
 import tempfile
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -28,37 +27,17 @@ from gmbm_utils.methods import gsft
 from gmbm_utils.models import WIDTH, Classifier, devices
 from gmbm_utils.models.devices import to_device
 from gmbm_utils.paper import plan
+from gmbm_utils.paper.audit_bench import audit_bench
 from gmbm_utils.paper.embedding_bench import embedding_bench
 from gmbm_utils.paper.profiles import PROFILES
+from gmbm_utils.paper.timing import Step, in_turns
 from gmbm_utils.training.cache import train
 from gmbm_utils.training.loop import Trainer
 
-_Step = Callable[[], object]
 _DIGITS, _BATCH = 60_000, 128
 
 
-def _time(
-    steps: dict[str, _Step], device: torch.device, rounds: int, repeats: int
-) -> dict[str, float]:
-    """Mean seconds a step. The contenders take turns, so that a busy moment hits them all."""
-
-    def seconds(step: _Step, times: int) -> float:
-        started = time.perf_counter()
-        for _ in range(times):
-            step()
-        if device.type == "cuda":
-            torch.cuda.synchronize()
-        return time.perf_counter() - started
-
-    for step in steps.values():
-        seconds(step, min(repeats, 5))  # a warm-up
-    totals = dict.fromkeys(steps, 0.0)
-    for _, name in itertools.product(range(rounds), steps):
-        totals[name] += seconds(steps[name], repeats)
-    return {name: total / (rounds * repeats) for name, total in totals.items()}
-
-
-def _on_threads(threads: int, step: _Step) -> _Step:
+def _on_threads(threads: int, step: Step) -> Step:
     def threaded() -> None:
         if torch.get_num_threads() != threads:
             torch.set_num_threads(threads)
@@ -95,12 +74,12 @@ class _Bench:
             for setup in [plan.setup(PROFILES[name], "fb-cmnist", 0.99, 0)]
         )
 
-    def time(self, steps: dict[str, _Step], rounds: int, repeats: int) -> dict[str, float]:
-        return _time(
+    def time(self, steps: dict[str, Step], rounds: int, repeats: int) -> dict[str, float]:
+        return in_turns(
             steps, self.device, *(max(1, round(n * self.scale)) for n in (rounds, repeats))
         )
 
-    def ours(self, spec: RunSpec) -> _Step:
+    def ours(self, spec: RunSpec) -> Step:
         """The real training step, with its sampling, augmentation and bookkeeping."""
         parent = None
         if spec.parent:
@@ -111,7 +90,7 @@ class _Bench:
         batches = (index for seed in itertools.count() for index in trainer.order(seed))
         return lambda: trainer.step(next(batches))
 
-    def plain(self, batches: Iterator[tuple[Tensor, Tensor]], tuned: bool) -> _Step:
+    def plain(self, batches: Iterator[tuple[Tensor, Tensor]], tuned: bool) -> Step:
         """A textbook loop. `tuned` gives it our memory layout, precision and optimiser."""
         model = Classifier(self.full.base.network, 10).to(self.device)
         if tuned:
@@ -128,20 +107,20 @@ class _Bench:
 
         return step
 
-    def bare(self) -> _Step:
+    def bare(self) -> Step:
         inputs = torch.randn(_BATCH, 28, 28, 3, device=self.device).permute(0, 3, 1, 2)
         return self.plain(
             itertools.repeat((inputs, torch.arange(_BATCH, device=self.device) % 10)), True
         )
 
-    def usual(self, workers: int) -> _Step:
+    def usual(self, workers: int) -> Step:
         train = self.dataset.train
         weights = sampler_weights(train, 10)[np.arange(len(train)), train.labels]
         sampler = WeightedRandomSampler(weights.tolist(), 1000 * _BATCH)
         loader = DataLoader(_PerImage(self.dataset), _BATCH, sampler=sampler, num_workers=workers)
         return self.plain(iter(loader), False)
 
-    def penalty(self, closed_form: bool) -> _Step:
+    def penalty(self, closed_form: bool) -> Step:
         head, labels = (
             torch.nn.Linear(WIDTH, 10).to(self.device),
             torch.arange(_BATCH, device=self.device) % 10,
@@ -193,6 +172,7 @@ def bench(scale: float = 1.0) -> dict[str, Any]:
         release_batch = max(2, round(_BATCH * min(scale, 1)))
         with devices.isolated(b.device, threads=0):
             release_step = b.ours(b.paper.abil().with_recipe(batch_size=release_batch))
+            release_step()  # a warm-up
             release = b.time({"abil": release_step}, 1, 1)["abil"] * _BATCH / release_batch
         loaders = _against_dataloaders(b)
     on_gpu = b.device.type == "cuda"
@@ -215,4 +195,5 @@ def bench(scale: float = 1.0) -> dict[str, Any]:
         "release_run_seconds_extrapolated": theirs,
         "speedup_over_release_extrapolated": theirs / ours,
         **embedding_bench(scale),
+        **audit_bench(scale),
     }

@@ -1,9 +1,8 @@
 """`gmbm bench`, for photographs: our embedding path beside a float32 model and a DataLoader."""
 
 import tempfile
-import time
-from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,10 +14,11 @@ from torchvision import transforms
 
 from gmbm_utils.core.machine import cores
 from gmbm_utils.core.settings import DINOV2, Network
-from gmbm_utils.models import Preprocessing, backbones, devices
+from gmbm_utils.models import Preprocessing, backbones, devices, precision
 from gmbm_utils.models.embeddings import Embedder, preprocessing_at
+from gmbm_utils.paper.timing import Step, in_turns
 
-_BACKBONES = {"resnet18": ("timm/resnet18.a1_in1k", 128, 384), "dinov2": (DINOV2, 168, 96)}
+_BACKBONES = {"resnet18": ("timm/resnet18.a1_in1k", 128, 128), "dinov2": (DINOV2, 168, 48)}
 _PHOTO = (1024, 768)
 
 
@@ -50,46 +50,58 @@ def _photographs(folder: Path) -> list[Path]:
     return paths
 
 
-def _timed(device: torch.device, threads: int, embed: Callable[[], Tensor]) -> tuple[float, Tensor]:
-    with devices.isolated(device, threads), torch.no_grad():
-        started = time.perf_counter()
-        vectors = embed()
-        return time.perf_counter() - started, vectors
-
-
-def _compare(module: nn.Module, steps: Preprocessing, paths: list[Path]) -> dict[str, float]:
+def _compare(
+    module: nn.Module, steps: Preprocessing, paths: list[Path], rounds: int
+) -> dict[str, Any]:
     device = devices.pick_device()
     embedder = Embedder(module, steps, device)
     module.to(device)
+    vectors: dict[str, Tensor] = {}
 
-    def ours() -> Tensor:
-        return torch.from_numpy(np.stack([x for chunk in embedder.stream(paths) for x in chunk]))
+    def ours() -> None:
+        vectors["ours"] = torch.from_numpy(
+            np.concatenate(list(map(np.stack, embedder.stream(paths))))
+        )
 
-    def usual(workers: int) -> tuple[float, Tensor]:
-        loader = DataLoader(_PerImage(paths, steps), 32, num_workers=workers)
-        return _timed(device, 0, lambda: torch.cat([module(x.to(device)).cpu() for x in loader]))
+    def usual(workers: int) -> Step:
+        # Its workers outlive a round, so that starting them is not charged to it.
+        loader = DataLoader(
+            _PerImage(paths, steps), 16, num_workers=workers, persistent_workers=workers > 0
+        )
+        return lambda: vectors.update(usual=torch.cat([module(x.to(device)).cpu() for x in loader]))
 
-    _timed(device, 0, ours)  # a warm-up, which the usual path gets from its several trials
-    trials = {workers: usual(workers) for workers in sorted({0, 1, min(cores(), 8)})}
-    seconds, vectors = _timed(device, 0, ours)
-    best = min(trials, key=lambda workers: trials[workers][0])
+    rivals = {str(workers): usual(workers) for workers in sorted({0, 1, min(cores(), 8)})}
+    with devices.isolated(device, threads=0), torch.no_grad():
+        seconds = in_turns({"ours": ours, **rivals}, device, rounds, 1)
+    best = min(rivals, key=seconds.__getitem__)
     return {
-        "images_per_second": len(paths) / seconds,
-        "speedup_over_dataloader": trials[best][0] / seconds,
-        "dataloader_best_workers": best,
-        "least_cosine_with_float32": float(F.cosine_similarity(vectors, trials[best][1]).min()),
+        "precision": embedder.precision,
+        "images_per_second": len(paths) / seconds["ours"],
+        "speedup_over_dataloader": seconds[best] / seconds["ours"],
+        "dataloader_best_workers": int(best),
+        "least_cosine_with_float32": float(
+            F.cosine_similarity(vectors["ours"], vectors["usual"]).min()
+        ),
+        "least_centred_cosine_with_float32": float(
+            precision.centred_cosines(vectors["ours"], vectors["usual"]).min()
+        ),
     }
 
 
-def embedding_bench(scale: float = 1.0) -> dict[str, float]:
+def embedding_bench(scale: float = 1.0) -> dict[str, Any]:
     """Speed does not depend on the weights, so they are random and nothing is downloaded."""
-    results: dict[str, float] = {"has_bfloat16": devices.has_bfloat16(devices.pick_device())}
+    results: dict[str, Any] = {
+        "has_bfloat16": devices.has_bfloat16(devices.pick_device()),
+        "has_int8": precision.has_int8(),
+    }
     with tempfile.TemporaryDirectory() as scratch:
         files = _photographs(Path(scratch))
         for name, (backbone, size, images) in _BACKBONES.items():
             network = Network(backbone)
             paths = [files[i % len(files)] for i in range(max(2, round(images * scale)))]
             module = backbones.load(network, size, pretrained=False)
-            found = _compare(module, preprocessing_at(network, size), paths)
+            found = _compare(
+                module, preprocessing_at(network, size), paths, max(1, round(3 * scale))
+            )
             results |= {f"embedding_{name}_{key}": value for key, value in found.items()}
     return results

@@ -38,7 +38,7 @@ WITHOUT_LABELS = ("lff", "xrm", "unlabelled")
 _RIVALS_ON_DIGITS = ("erm-plain", "lff", "xrm")  # of `unlabelled`
 PARTS = (
     "abil", "gsft", "baselines", "ablations", "plus", "celeba", "coco", "latent",
-    "photographs", "unlabelled",
+    "photographs", "unlabelled", "words",
 )  # fmt: skip
 SEARCH_GRID = View(lambda: {name: kind.grid for name, kind in METHODS.items() if kind.grid})
 _EMBEDDING_SIZE = 168
@@ -180,6 +180,7 @@ def plan(profile: Profile, weights: Weights) -> dict[str, list[Experiment]]:
         + on_each([*OUR_PHOTOS, "bar"], ["erm-linear", "erm", *WITHOUT_LABELS])
         + on_each(OUR_PHOTOS, ["auto", "auto-tenth"])
         + on_each(PHOTOS, extra(["erm-linear", "unlabelled"])),
+        "words": on_each(["utkface", "bar"], extra(["words"])),
     }
 
 

@@ -17,7 +17,8 @@ from gmbm_utils.datasets import benchmark, load_dataset
 from gmbm_utils.framework.pipelines import Setup
 from gmbm_utils.framework.spec import RunSpec
 from gmbm_utils.models import devices
-from gmbm_utils.paper import latent, plan, search, shift, variants
+from gmbm_utils.models.image_text import ImageText
+from gmbm_utils.paper import latent, plan, search, shift, variants, zero_shot
 from gmbm_utils.paper.entries import measure, measures_of
 from gmbm_utils.paper.plan import HARDEST_Q, OUR_PHOTOS, PARTS, PHOTOS, Experiment
 from gmbm_utils.paper.profiles import PROFILES
@@ -29,7 +30,7 @@ from gmbm_utils.training.runs import Run
 _log = logging.getLogger(__name__)
 _KEPT_FROM_RECORD = (
     "n_train", "n_test", "note", "spec", "data_fingerprint",
-    "code", "commit", "torch", "device", "device_name", "processes", "findings",
+    "code", "commit", "torch", "device", "device_name", "processes", "precision", "findings",
 )  # fmt: skip
 
 
@@ -157,6 +158,13 @@ class Study:
         """Digits are downloaded when they are needed, so they are never looked for."""
         return self.lacks(dataset) if Network(benchmark(dataset).backbone).pretrained else None
 
+    def _lacks_text_model(self) -> str | None:
+        try:
+            ImageText(self.workspace.cache)
+        except InputError as error:
+            return str(error)
+        return None
+
     @one_request()
     def estimate(self, parts: Iterable[str]) -> dict[str, float]:
         """A guess of the seconds of CPU training that each part adds to those before it."""
@@ -197,6 +205,10 @@ class Study:
             if advice := self._lacks_photographs(dataset):
                 _log.warning("Not run: %s", advice)
         runs = _share({run.key: run for part in parts for run in self.plan(part)}.values(), *shard)
+        worded = self.plan("words") if "words" in parts else []
+        if worded and (advice := self._lacks_text_model()):
+            _log.warning("Not run: %s", advice)
+            runs = [run for run in runs if run not in worded]
         if missing:
             stored = self.results.records
             runs = [run for run in runs if str(run.key) not in stored]
@@ -246,6 +258,8 @@ class Study:
         values = measure(run, brief=key.method in variants.SWEEPS)
         if "label_in_encoders" in measures_of(run) and run.spec.network.reads_vectors:
             values |= latent.label_in_encoders(run)
+        if "zero_shot" in measures_of(run):
+            values |= zero_shot.measure(run, self.workspace)
         if with_latent:
             values |= latent.measure(run, self.workspace)
         if (key.dataset, key.method) == ("celeba", "erm"):

@@ -20,7 +20,7 @@ _SECTIONS = {
     ),
     "Without bias labels": (
         "No bias label is used to train, select or stop.",
-        ["unlabelled_digits", "unlabelled_photos"],
+        ["unlabelled_digits", "unlabelled_photos", "words"],
     ),
     "Which parts matter": (
         "The paper's ablations, then the readings and controls that it lacks.",

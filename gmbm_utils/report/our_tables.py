@@ -1,12 +1,14 @@
 """The tables that are ours and not the paper's."""
 
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 
 import pandas as pd
 
 from gmbm_utils.core.table import Table
+from gmbm_utils.framework import tagging
 from gmbm_utils.framework.pipelines import PLUS_EPOCH_FACTOR
-from gmbm_utils.paper import plan, variants
+from gmbm_utils.paper import plan, variants, zero_shot
 from gmbm_utils.paper.plan import HARDEST_Q, HEADLINE
 from gmbm_utils.paper.results import Results
 from gmbm_utils.report.grid import DATASET_TITLES, Line, cell, grid, provenance
@@ -151,6 +153,25 @@ def beside_committed(
     return Table(caption, pd.DataFrame(rows, columns=["Method", *sources]), (" ".join(notes),))
 
 
+def _words(results: Results) -> Table:
+    scores = [("utkface", "group_mean"), ("utkface", "worst_group"), ("bar", "accuracy")]
+    columns = [_column(dataset, x.replace("_", " "), x) for dataset, x in scores]
+    ours = _ours(
+        "With no bias label, but a phrase for each class and suspected shortcut: photographs on "
+        "DINOv2-small (%).",
+        ["erm-linear", "unlabelled", "words"],
+        columns,
+        "In UTKFace's worst group:",
+        [Pair("words", "erm-linear", "utkface", "worst_group")],
+        f"Words shows SigLIP {tagging.SAMPLE:,} training images, and its model needs only DINOv2. "
+        "The last row is SigLIP itself, given the classes' phrases. It has seen far more data, is "
+        f"four times as large, and is scored on {zero_shot.IMAGES} of the test images.",
+    )(results)
+    alone = [cell(results, dataset, None, "words", f"zero_shot:{x}") for dataset, x in scores]
+    row = pd.DataFrame([["SigLIP, zero-shot", *alone]], columns=ours.frame.columns)
+    return replace(ours, frame=pd.concat([ours.frame, row], ignore_index=True))
+
+
 OURS: dict[str, Callable[[Results], Table]] = {
     "headline": _ours(
         "Unbiased accuracy (%) on FB-CMNIST.",
@@ -283,4 +304,5 @@ OURS: dict[str, Callable[[Results], Table]] = {
         "attributes, which BAR lacks, and the linear ERM uses them to choose its L2 weight. "
         + _XRM,
     ),
+    "words": _words,
 }

@@ -36,6 +36,7 @@ _SETTINGS = [
     ("Digit recipe", "Sampler, warp, one cycle to 0.01", _PROTOTYPE, "yes"),
     ("GMBM+: swap and priors", "Three quarters, signed", _PROTOTYPE, "yes"),
     ("GMBM+: epochs", "18", f"{_DEVELOPMENT}, after 12 had been scored on the test set", "yes"),
+    ("DFR: smallest group drawn", "10 rows", _MADE_UP, "no"),
     ("EnD, FairKL: activation", "Tanh", "Their authors' code", "no"),
     ("GroupDRO, LfF, XRM, DFR", "Usual values", "Their descriptions; not searched", "no"),
     (
@@ -66,9 +67,18 @@ _SETTINGS = [
         f"{_MADE_UP}, after Auto had been scored without it",
         "yes",
     ),
+    ("Auto: averaging close heads", "Within 4 points at 400 rows", _MADE_UP, "no"),
     ("Unlabelled: the two ideas", "Weak models; clusters", "Prototypes on these benchmarks", "yes"),
     ("Unlabelled: digits", "Four weak models, prior", _DEVELOPMENT, "no"),
-    ("Unlabelled: trunks", "L2 0.03; strength 1 to 0.1", _MADE_UP, "no"),
+    ("Unlabelled: trunks", "L2 0.03; strength 1 to 0.4", _MADE_UP, "no"),
+    (
+        "Unlabelled: when it keeps ERM's head",
+        "Clusters explain over 70%",
+        f"{_MADE_UP}, after it had been scored without that",
+        "yes",
+    ),
+    ("Words: heads, prior", "Ridge 0.1, L2 0.03, prior × 1.3", _MADE_UP, "no"),
+    ("Words: phrases", "In each dataset's file", "Written before any score", "no"),
 ]
 
 

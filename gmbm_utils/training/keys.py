@@ -18,7 +18,7 @@ from gmbm_utils.core.words import some
 from gmbm_utils.framework.registry import is_built_in
 from gmbm_utils.framework.spec import RunSpec
 from gmbm_utils.methods import METHODS
-from gmbm_utils.models import backbones, devices
+from gmbm_utils.models import backbones, devices, precision
 from gmbm_utils.models.weights import weights_digest
 from gmbm_utils.training.loop import Trainer
 
@@ -60,7 +60,10 @@ def run_key(spec: RunSpec, fingerprint: str, device_type: str = "", processes: i
 def _weights_identity(network: Network) -> str:
     if not network.pretrained or network.name == GIVEN_EMBEDDINGS:
         return ""
-    return backbones.identity(network) if network.embeds else weights_digest(network.weights)
+    if not network.embeds:
+        return weights_digest(network.weights)
+    # What "auto" gives depends on the device, which is a fact of the run and not a setting.
+    return backbones.identity(network) + (precision.FLOAT32 if precision.is_exact() else "")
 
 
 def code_digest(method: str) -> str:

@@ -23,6 +23,7 @@ from gmbm_utils.framework.completion import completed
 from gmbm_utils.framework.spec import RunSpec
 from gmbm_utils.methods import METHODS, Context, Method
 from gmbm_utils.models import devices
+from gmbm_utils.models.embeddings import frozen_for
 from gmbm_utils.models.feed import Feed
 from gmbm_utils.training import checkpoints
 from gmbm_utils.training.runs import Run, commit
@@ -240,8 +241,16 @@ class Trainer:
             "code": code,
             "commit": commit(),
             "torch": str(torch.__version__),
+            "precision": self._precision(),
             "device": self.device.type,
             "device_name": devices.name(self.device),
             "processes": devices.processes(),
             "history": history,
         }
+
+    def _precision(self) -> str | None:
+        """Of the embeddings, if we made any."""
+        images, network = self.dataset.images, self.spec.network
+        if not network.embeds or images.embeddings is not None:
+            return None
+        return frozen_for(images, network).described(self.feed.cache, self.device)[1]

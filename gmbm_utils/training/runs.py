@@ -70,7 +70,8 @@ class Run:
         record = self._read_record()
         # What version 1 left unsaid.
         readout = {"unit_features": record["spec"]["method"] in ("end", "fairkl")}
-        return {"readout": readout, "findings": {"notes": []}, "device_name": None} | record
+        unsaid: dict[str, Any] = {"findings": {"notes": []}, "device_name": None, "precision": None}
+        return {"readout": readout, **unsaid} | record
 
     @property
     def spec(self) -> RunSpec:

@@ -37,8 +37,9 @@ def by_group(truth: np.ndarray, scores: np.ndarray, groups: Groups, among: int) 
 def curve(truth: np.ndarray, scores: np.ndarray) -> list[dict[str, Any]]:
     """The mean score and the true share, in bins of about equal size."""
     count = np.clip(len(scores) // _ROWS_PER_BIN, 1, _MOST_BINS)
-    edges = np.quantile(scores, np.arange(1, count) / count)
-    bins = refine_groups(np.zeros(len(scores), np.int64), np.digitize(scores, edges))
+    edges = np.quantile(np.sort(scores), np.arange(1, count) / count)
+    above = (scores >= edges[:, None]).sum(0, dtype=np.int8)
+    bins = refine_groups(np.zeros(len(scores), np.int64), above)
     groups = Groups(bins, bins.max() + 1)
     points = {"mean_score": 100 * groups.mean(scores), "share": 100 * groups.mean(truth)}
     return pd.DataFrame({"n": groups.sizes, **points}).to_dict("records")

@@ -53,14 +53,14 @@ def of_errors(wrong: float, n: np.ndarray, all_wrong: np.ndarray, all_n: np.ndar
 
     The arrays have one count for each class, and those of `all_n` include the rows themselves.
     """
-    from scipy.stats import hypergeom
-
     mean, variance = (x.sum() for x in moments(n, all_wrong, all_n))
     if variance <= 0:
         return 0.0
     normal = (wrong - mean - 0.5) / math.sqrt(variance)
     if variance > _NORMAL_FROM:
         return normal
+    from scipy.stats import hypergeom  # a second to import, which a large table is spared
+
     terms = [
         np.exp(hypergeom.logpmf(np.arange(min(size, errors) + 1), total, errors, size))
         for size, errors, total in zip(n, all_wrong, all_n, strict=True)
@@ -74,8 +74,6 @@ def of_losses(changes: np.ndarray) -> float:
 
     Where each unit is one row, it is McNemar's.
     """
-    from scipy.stats import binom
-
     sizes, counts = np.unique(np.abs(changes[changes != 0]).astype(int), return_counts=True)
     if not len(sizes):
         return 0.0
@@ -83,6 +81,8 @@ def of_losses(changes: np.ndarray) -> float:
     normal = (-changes.sum() - 1) / spread
     if counts.sum() > 4 * _NORMAL_FROM or counts @ sizes > 100 * _NORMAL_FROM:
         return float(normal)
+    from scipy.stats import binom
+
     terms = []
     for size, count in zip(sizes, counts, strict=True):
         terms.append(np.zeros(size * count + 1))

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gmbm_utils.core.dataset import UNKNOWN, Schema, group_ids
+from gmbm_utils.core.dataset import UNKNOWN, Schema
 from gmbm_utils.metrics import Outcomes, mean_with_interval
 from gmbm_utils.own_data.auditing import calibration, uncertainty
 from gmbm_utils.own_data.auditing.doubts import Doubt, hidden_gap
@@ -57,15 +57,15 @@ class ModelScores:
     def joint(self) -> tuple[int, ...]:
         return tuple(range(len(self.schema.attributes)))
 
-    @property
+    @cached_property
     def everyone(self) -> Groups:
         return Groups.one(len(self.correct), self.subjects)
 
     def grouping(self, attributes: Sequence[int]) -> tuple[np.ndarray, Groups]:
         """The rows that know `attributes`, numbered as the rows of `cells` are."""
-        values = self.outcomes.biases[:, list(attributes)]
-        known = (values != UNKNOWN).all(1)
-        ids = group_ids(np.column_stack([self.outcomes.labels, values])[known])
+        ids = self.groups.cells(tuple(attributes)).ids[self.groups.pattern_of]
+        known = ids != UNKNOWN
+        ids = ids[known]
         return known, Groups(ids, ids.max(initial=-1) + 1, self.everyone.take(known).subjects)
 
     def cells(self, attributes: Sequence[int]) -> pd.DataFrame:
@@ -361,7 +361,7 @@ class ModelScores:
     @cached_property
     def summary(self) -> dict[str, Any]:
         """This model's part of the JSON report."""
-        (overall,) = self.rates(np.arange(len(self.correct)), self.everyone).to_dict("records")
+        (overall,) = self.rates(np.ones(len(self.correct), bool), self.everyone).to_dict("records")
         del overall["too_small"]
         scores = {"n": overall["n"], **overall, **self.outcomes.summary()}
         scores |= self._coverage(self.joint)

@@ -34,11 +34,15 @@ class Groups:
         return cls(np.zeros(rows, np.int64), 1, subjects)
 
     def take(self, rows: np.ndarray) -> "Groups":
+        if rows.dtype == bool and rows.all():
+            return self
         return Groups(
             self.ids[rows], self.count, None if self.subjects is None else self.subjects[rows]
         )
 
     def sum(self, values: np.ndarray) -> np.ndarray:
+        if self.count == 1:
+            return np.array([values.sum()], float)
         return np.bincount(self.ids, values, self.count)
 
     def mean(self, values: np.ndarray) -> np.ndarray:
@@ -51,8 +55,7 @@ class Groups:
     @cached_property
     def _units(self) -> tuple[np.ndarray, np.ndarray]:
         """Each row's (group, subject) pair, and each pair's group."""
-        if self.subjects is None:
-            return np.arange(len(self.ids)), self.ids
+        assert self.subjects is not None
         pairs = refine_groups(self.ids, self.subjects)
         owners = np.zeros(pairs.max(initial=-1) + 1, np.int64)
         owners[pairs] = self.ids
@@ -61,9 +64,15 @@ class Groups:
     @cached_property
     def units(self) -> np.ndarray:
         """The independent units of each group: its subjects, or else its rows."""
-        return np.bincount(self._units[1], minlength=self.count)
+        return (
+            self.sizes
+            if self.subjects is None
+            else np.bincount(self._units[1], minlength=self.count)
+        )
 
     def squares(self, influence: np.ndarray) -> np.ndarray:
+        if self.subjects is None:
+            return self.sum(influence**2)
         pairs, owners = self._units
         return np.bincount(owners, np.bincount(pairs, influence) ** 2, self.count)
 
@@ -178,6 +187,8 @@ def auroc_influence(
 
 
 def _rarer_units(positive: np.ndarray, groups: Groups) -> np.ndarray:
+    if groups.subjects is None:
+        return np.minimum(count := groups.sum(positive).astype(int), groups.sizes - count)
     return np.minimum(groups.take(positive).units, groups.take(~positive).units)
 
 

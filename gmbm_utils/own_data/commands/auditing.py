@@ -20,7 +20,6 @@ from gmbm_utils.own_data.inputs import predictions as predicted
 from gmbm_utils.own_data.inputs.categories import column_list, listed_columns
 from gmbm_utils.own_data.inputs.image_paths import folders
 from gmbm_utils.own_data.inputs.options import TableOptions, check_types
-from gmbm_utils.own_data.inputs.predictions import Classes
 from gmbm_utils.own_data.inputs.reader import Source, read_cells
 from gmbm_utils.own_data.pages.audit_report import Audit, Pictures
 
@@ -90,7 +89,7 @@ def audit(
         classes, positive=predicted.positive_class(classes.names, positive, bool(scored))
     )
     if scored:
-        classes = _decided(
+        classes = predicted.decided(
             predicted.with_scores(classes, tables[0], scored, notes), threshold, target, notes
         )
     biases, values = categories.encode_attributes(
@@ -164,25 +163,3 @@ def _check_rule(
             f"{option('separator')} takes a character, and goes with neither {option('score')} nor "
             f"{option('train')}."
         )
-
-
-def _decided(
-    classes: Classes, threshold: float | None, target: Target | None, notes: list[str]
-) -> Classes:
-    """With a predicted class for each score."""
-    assert classes.positive is not None
-    found = dict(classes.predicted)
-    cut = 0.5 if threshold is None else threshold
-    for name, scores in classes.scores.items():
-        if target:
-            cut = target.threshold(classes.labels[0] == classes.positive, scores)
-            notes.append(said.threshold_chosen_here(name, cut, target.rate, target.share))
-        elif threshold is None and not 0 <= scores.min() <= scores.max() <= 1:
-            raise InputError(
-                f"{quoted(name)} runs from {scores.min():g} to {scores.max():g}, so it is no "
-                f"probability. Pass {option('threshold')} with 0 for logits, or 50 for percentages."
-            )
-        found[name] = np.where(scores >= cut, classes.positive, 1 - classes.positive)
-    if not target:
-        notes.append(said.threshold_used(cut, classes.names[classes.positive]))
-    return replace(classes, predicted=found)

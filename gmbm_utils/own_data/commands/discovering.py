@@ -1,45 +1,54 @@
 """`gmbm discover`: propose shortcuts from images and classes alone, for a person to judge."""
 
 import logging
-import re
-import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
+from numpy.typing import ArrayLike
 from torch import nn
 
 from gmbm_utils.core.console import show_progress
-from gmbm_utils.core.dataset import Dataset, Split
+from gmbm_utils.core.dataset import Schema, Split
 from gmbm_utils.core.errors import InputError
-from gmbm_utils.core.files import write_text
-from gmbm_utils.core.settings import DINOV2, Network, check_whole
+from gmbm_utils.core.files import digest, write_text
+from gmbm_utils.core.settings import DINOV2, check_whole
 from gmbm_utils.core.table import to_csv
-from gmbm_utils.core.words import Level, level_of
+from gmbm_utils.core.words import option, quoted, short
 from gmbm_utils.core.workspace import Workspace
-from gmbm_utils.framework.heads import Objective, held_out_logits
-from gmbm_utils.models import backbones, devices
-from gmbm_utils.models.feed import Feed
-from gmbm_utils.own_data.discovery import shortcuts
+from gmbm_utils.models import precision as precisions
+from gmbm_utils.models.image_text import ImageText
+from gmbm_utils.own_data.discovery import answers, attributes, naming
+from gmbm_utils.own_data.discovery.attributes import ATTRIBUTES
+from gmbm_utils.own_data.discovery.views import RULES, Rules, View, Viewer, side_names
 from gmbm_utils.own_data.export import output_folder
-from gmbm_utils.own_data.inputs import categories, image_table, said
-from gmbm_utils.own_data.inputs.features import check_weights, image_size, named_network
+from gmbm_utils.own_data.inputs import categories, image_paths, image_table, said, splitting
+from gmbm_utils.own_data.inputs.features import (
+    check_weights,
+    given_embeddings,
+    image_size,
+    named_network,
+)
 from gmbm_utils.own_data.inputs.guessed_columns import with_guesses
+from gmbm_utils.own_data.inputs.held_data import Held, is_held
+from gmbm_utils.own_data.inputs.held_images import is_array
 from gmbm_utils.own_data.inputs.image_dataset import two_labels, with_units
 from gmbm_utils.own_data.inputs.image_table import Columns, ImageRows
 from gmbm_utils.own_data.inputs.options import TableOptions, check_types
-from gmbm_utils.own_data.inputs.reader import Source, fold
-from gmbm_utils.own_data.pages import discovery_words as words
-from gmbm_utils.own_data.pages import web
-from gmbm_utils.own_data.pages.shortcut_report import SIDES, Shortcut, describe, gallery
+from gmbm_utils.own_data.inputs.phrases import descriptions
+from gmbm_utils.own_data.inputs.reader import UserTable, fold
+from gmbm_utils.own_data.inputs.user_model import Preprocess, UserModel
+from gmbm_utils.own_data.pages import discovery_words, web
+from gmbm_utils.own_data.pages.discovery_report import DiscoveryReport
+from gmbm_utils.own_data.pages.shortcut_report import Shortcut
 
 _log = logging.getLogger(__name__)
-REPORT, ATTRIBUTES = "report.html", "attributes.csv"
-_L2 = 0.01
+REPORT = "report.html"
+_MANY_IMAGES = 5000
+_LEAST_SIZE = 112
 
 
 @dataclass(frozen=True)
@@ -52,11 +61,13 @@ class Discovery:
     html: str
     paths: Sequence[Path]  # in the order of each candidate's `position`
     verdict: str = ""
+    has_module: bool = False
 
     def __str__(self) -> str:
         parts = [self.verdict, *("\n".join(found.sentences()) for found in self.shortcuts)]
         page = str(self.folder / REPORT) if self.folder else None
-        return "\n\n".join([*parts, words.next_step(bool(self.shortcuts), page)])
+        step = discovery_words.next_step(bool(self.shortcuts), page, self.has_module)
+        return "\n\n".join([*parts, step])
 
     def __repr__(self) -> str:
         return str(self)
@@ -65,179 +76,259 @@ class Discovery:
         return self.html
 
 
+@precisions.as_option
 def discover(
-    table: Source,
+    table: Any,
     image: str = "image",
-    label: str = "label",
+    label: Any = "label",
     out: str | Path | None = None,
     *,
+    model: nn.Module | None = None,
+    preprocess: Preprocess | None = None,
+    prediction: str | None = None,
+    score: str | None = None,
+    positive: object = None,
+    threshold: float | None = None,
+    embeddings: str | Path | ArrayLike | None = None,
+    words: bool = False,
+    vocabulary: str | Path | Sequence[str] | None = None,
+    describe: Mapping[object, str] | None = None,
+    text_model: str | None = None,
+    sample: int | None = None,
     backbone: str | nn.Module = DINOV2,
     weights: str = "",
     size: int | None = None,
+    precision: str | None = None,
     seed: int = 0,
-    split: str | None = None,
-    subject: str | None = None,
+    split: Any = None,
+    subject: Any = None,
     overwrite: bool = False,
     **reading: Any,
 ) -> Discovery:
     """Propose up to eight shortcuts, and write report.html and attributes.csv to `out`.
 
-    They come from the training rows alone. Other columns are only compared with them afterwards.
+    `table` may also be a folder of classes or a dataset. With a `model`, or its `prediction` or
+    `score` column, they are ranked by what that model loses. No test row is learnt from.
     """
-    check_types(locals())
+    held = Held(table, image, label) if is_held(table) else None
+    if held:
+        label, subject = held.label, held.column(subject, "subject")
+        split = held.column(split, "split") or held.split
+        table = pd.DataFrame()
+    user = None if model is None else UserModel(model, preprocess)
+    check_types(locals() | {"model": ""})
+    _check_choices(locals())
     show_progress()
     options = TableOptions.of(reading, but=["bins", "categorical", "keep_blank"])
-    check_whole("seed", seed, 0)
     network = named_network(backbone, weights)
+    if held and size is None and network.name == DINOV2:
+        size = _native_size(held, image_size(network, None))
     size = image_size(network, size)
     folder = None if out is None else Path(out).expanduser()
     if folder:
-        output_folder.check(folder, (REPORT, ATTRIBUTES), overwrite, [table])
+        output_folder.check(folder, (REPORT, ATTRIBUTES, RULES), overwrite, [table])
+    phrases = naming.read_vocabulary(vocabulary) if words else []
+    reader = ImageText(Workspace.locate().cache, text_model) if words else None
+    check_weights(network, size)
+
+    notes: list[str] = []
     label = categories.one_column(label, "label")
     exact = sorted(categories.among(options.as_written, [label]))
-    columns = Columns(str(image), label, (), split, subject, as_written=exact)
-    every, columns, home = image_table.read(table, columns, True, options.encoding)
+    columns = Columns(
+        str(image), label, (), split, subject, as_written=exact, answers=prediction or score
+    )
+    source = held.table(notes, user.see if user else None) if held else table
+    every, columns, home = image_table.read(source, columns, True, options.encoding)
     columns = with_guesses(every, columns)
-    check_weights(network, size)
-    used = replace(every, frame=every.frame[list(dict.fromkeys(columns.names()))])
-    rows = image_table.checked_rows(used, columns, home, options, size)
-    frame = every.frame.loc[rows.table.frame.index].assign(**dict(rows.table.frame.items()))
-    notes = list(rows.table.notes)
+    given = None if embeddings is None else given_embeddings(embeddings, len(every.frame))
+    frame, rows = _rows(every, columns, home, options, size, given, sample, seed)
+    notes += rows.table.notes
     schema, everything = image_table.annotations(rows.table, columns, notes)
     notes += two_labels(rows, everything.labels)
-    learnt = _rows_to_learn_from(rows, columns, everything, notes)
+    files = rows.images.files
+    paths = files.paths if files else []
+    places = every.frame.index.get_indexer(rows.table.frame.index)
+    given = None if given is None else given[places]
+
+    added: dict[str, pd.Series] = {}
+    judged = None
+    if user:
+        for start in range(0, 0 if held else len(paths), 32):
+            user.see(paths[start : start + 32])
+        seen = places if held else slice(None)
+        texts = rows.table.frame[label]
+        outputs = user.classes(texts, held.names(label) if held else None, notes)
+        judged = answers.of_logits(user.logits[seen], outputs, texts, everything.labels)
+        added["prediction"] = pd.Series(np.array(outputs)[user.logits[seen].argmax(1)], texts.index)
+        if given is None and (features := user.features) is not None:
+            given = features[seen]
+    elif columns.answers:
+        judged = answers.of_column(
+            *(rows.table, label, columns.answers, everything.labels, notes),
+            *(bool(score), positive, threshold),
+        )
+    learnt = _rows_to_learn_from(rows, columns, everything, notes, bool(judged))
     classes, labels = np.unique(learnt.labels, return_inverse=True)
     schema = replace(schema, classes=tuple(schema.classes[y] for y in classes))
+    judged = judged and judged.take(learnt.rows).coded_by(classes, labels)
+    notes += said.if_nearly_perfect(judged.correct) if judged else []
 
-    dataset = Dataset(schema, rows.images, everything, everything)
-    feed = Feed(dataset, network, Workspace.locate().cache, devices.pick_device())
-    views = [feed.vectors(everything)]
-    if network.pretrained:  # it can pass over a small mark or a tint, which thumbnails show plainly
-        views.append(torch.tensor(rows.thumbnails).float())
-    candidates = shortcuts.candidates([x[learnt.rows] for x in views], labels, seed, learnt.units)
-    found = []
-    if candidates:
-        (logits,) = held_out_logits(
-            views[0][learnt.rows], labels, len(classes), [Objective(_L2)], seed, learnt.units
-        )
-        correct = logits.argmax(1).numpy() == labels
-        others = frame.drop(columns=columns.names()).iloc[learnt.rows]
-        found = [
-            describe(
-                f"shortcut_{i}",
-                each,
-                schema,
-                labels,
-                correct,
-                others,
-                learnt.units,
-                len(candidates),
-            )
-            for i, each in enumerate(candidates, 1)
-        ]
-    sides = {}
-    for each in found:
-        positions = each.candidate.positions(views[each.candidate.view].numpy())
+    lexicon = naming.Lexicon.of(reader, phrases, _described(describe, schema)) if reader else None
+    viewer = Viewer(network, size, files.window if files else None, reader.name if reader else None)
+    views = _views(viewer, paths, given)
+    report = DiscoveryReport(
+        schema=schema,
+        labels=labels,
+        units=learnt.units,
+        views={view: x[learnt.rows] for view, x in views.items()},
+        viewer=viewer,
+        paths=[paths[i] for i in learnt.rows] if paths else [],
+        others=frame.loc[rows.table.frame.index[learnt.rows]].drop(columns=columns.names()),
+        seed=seed,
+        answers=judged,
+        model="your model" if user else quoted(columns.answers) if judged else "",
+        lexicon=lexicon,
+    )
+    rules = report.rules()
+    for each in report.shortcuts:
+        positions = rules[each.name].positions(views)
         positions[learnt.rows] = each.candidate.position
-        sides[each.name] = np.array(SIDES)[(positions > 0).astype(int)]
-
-    assert rows.images.files is not None
-    attributes, columns = _attributes(frame, columns, rows.images.files.paths, sides, notes)
+        added[each.name] = pd.Series(side_names(positions), rows.table.frame.index)
+    written, columns = attributes.table(frame, columns, added, notes)
     for note in notes:
         _log.info("%s", note)
-    files = replace(rows.images.files, paths=[rows.images.files.paths[i] for i in learnt.rows])
-    seen_by = network.name if network.pretrained else "raw pixels"
-    verdict = words.nothing_found(len(learnt), shortcuts.least_difference(labels), seen_by)
-    if found:
-        leant_on = [each.name for each in found if each.is_leant_on]
-        verdict = words.found(f"a plain model on {seen_by}", list(sides), leant_on, len(learnt))
-    html = web.render(
-        "discovery",
-        target=label,
-        verdict=verdict,
-        next_step=words.next_step(bool(found), None),
-        shortcuts=[(each, gallery(each, labels, files, seed)) for each in found],
-        sides=SIDES,
-        notes=notes,
-        warnings=[note for note in notes if level_of(note) is Level.WARNING],
-        command=folder and _fit_command(folder, columns, network, size),
-    )
+    command = None
+    if folder and paths:
+        command = attributes.fit_command(folder, columns, viewer, len(frame) > len(paths))
+    html = report.to_html(notes, command, bool(user))
     if folder:
         with output_folder.writing(folder) as incoming:
             write_text(incoming / REPORT, web.page(f"Candidate shortcuts: {label}", html))
-            write_text(incoming / ATTRIBUTES, to_csv(attributes))
-    return Discovery(folder, found, attributes, html, files.paths, verdict)
+            write_text(incoming / ATTRIBUTES, to_csv(written))
+            Rules(viewer, rules).save(incoming)
+    return Discovery(
+        folder, report.shortcuts, written, html, report.paths, report.verdict, bool(user)
+    )
+
+
+def _check_choices(given: Mapping[str, Any]) -> None:
+    check_whole("seed", given["seed"], 0)
+    if given["sample"] is not None:
+        check_whole(option("sample"), given["sample"], 20)
+    models = [name for name in ("model", "prediction", "score") if given[name] is not None]
+    if len(models) > 1:
+        raise InputError(
+            f"{option(models[0])} and {option(models[1])} each name a model. Keep one."
+        )
+    if (
+        models
+        and models[0] != "model"
+        and (not isinstance(given[models[0]], str) or given[models[0]] == given["label"])
+    ):
+        raise InputError(
+            f"{option(models[0])} takes the name of one column, other than the labels'."
+        )
+    needs = {"preprocess": "model", "positive": "score", "threshold": "score"}
+    needs |= dict.fromkeys(("vocabulary", "describe", "text_model"), "words")
+    for name, other in needs.items():
+        if given[name] is not None and (given[other] is None or given[other] is False):
+            raise InputError(f"{option(name)} goes with {option(other, other == 'words' or None)}.")
+
+
+def _native_size(held: Held, usual: int) -> int:
+    """Small images gain nothing from being enlarged, and it takes twice as long."""
+    picture = held.first[held.image]
+    sides = picture.shape if is_array(picture) else getattr(picture, "size", (usual,))
+    return _LEAST_SIZE if max(sides) <= _LEAST_SIZE + 16 else usual
+
+
+def _described(describe: Mapping[object, str] | None, schema: Schema) -> dict[str, str]:
+    """Without descriptions the classes' names serve, if they are words."""
+    if describe:
+        return descriptions(describe, schema.classes)
+    names = [name.replace("_", " ") for name in schema.classes]
+    if any(
+        len(name) < 3 or categories.number(name) is not None or fold(name) in ("true", "yes")
+        for name in names
+    ):
+        return {}
+    return {
+        name: f"a photo of {short(text, 60)}"
+        for name, text in zip(schema.classes, names, strict=True)
+    }
+
+
+def _rows(
+    every: UserTable,
+    columns: Columns,
+    home: Path,
+    options: TableOptions,
+    size: int,
+    given: np.ndarray | None,
+    sample: int | None,
+    seed: int,
+) -> tuple[pd.DataFrame, ImageRows]:
+    """Every usable row with all its columns, and those rows that are looked at."""
+    used = replace(every, frame=every.frame[list(dict.fromkeys(columns.names()))])
+    kept = image_table.usable(used, columns, options.blanks)
+    search = image_paths.folders(options.images)
+    paths = pd.Series(image_paths.locate(kept.frame[columns.image], home, search), kept.frame.index)
+    frame = every.frame.loc[kept.frame.index].assign(**dict(kept.frame.items()))
+    if given is not None and not any(path.is_file() for path in paths):
+        kept.notes.append(said.embeddings_alone())
+        return frame, image_table.with_vectors(kept, given[every.frame.index.isin(frame.index)])
+    if sample and sample < len(frame):
+        kept = replace(kept, frame=kept.frame[_sampled(kept, columns, sample, seed)])
+        kept.notes.append(said.sampled(len(kept.frame), len(frame)))
+    elif len(frame) > _MANY_IMAGES:
+        _log.info("%s", said.sample_offered(len(frame)))
+    rows = image_table.with_images(
+        *(kept, columns.image, home, size, Workspace.locate().cache, search),
+        *(options.skip_unreadable, image_table.training_rows(kept, columns)),
+    )
+    readable = frame.index.difference(kept.frame.index.difference(rows.table.frame.index))
+    return attributes.with_whole_paths(
+        frame.loc[readable], columns.image, list(paths[readable])
+    ), rows
+
+
+def _sampled(table: UserTable, columns: Columns, size: int, seed: int) -> np.ndarray:
+    """A mask over training rows, taken from each class in turn, whatever the table's order."""
+    frame = table.frame
+    is_train = image_table.training_rows(table, columns)
+    luck = frame[columns.image].map(lambda text: digest(seed, text))
+    pool = pd.DataFrame({"label": frame[columns.label], "luck": luck})
+    pool = (pool if is_train is None else pool[is_train]).sort_values("luck")
+    turns = pool.groupby("label").cumcount().sort_values(kind="stable")
+    return frame.index.isin(turns.index[:size])
+
+
+def _views(
+    viewer: Viewer, paths: Sequence[Path], given: np.ndarray | None
+) -> dict[View, np.ndarray]:
+    searched = [View.BACKBONE, *([View.THUMBNAIL] if viewer.network.pretrained else [])]
+    named = [View.MEASURED, *([View.WORDS] if viewer.text_model else [])]
+    views = {view: viewer.vectors(view, paths) for view in (searched if paths else ())}
+    views |= {} if given is None else {View.GIVEN: given}
+    return views | {view: viewer.vectors(view, paths) for view in (named if paths else ())}
 
 
 def _rows_to_learn_from(
-    rows: ImageRows, columns: Columns, everything: Split, notes: list[str]
+    rows: ImageRows, columns: Columns, everything: Split, notes: list[str], has_model: bool
 ) -> Split:
-    """The training rows, but for those of stray classes."""
-    is_train = image_table.training_rows(rows.table, columns)
-    train = everything if is_train is None else everything.take(is_train)
+    """The training rows, but for stray classes. A model is judged on validation rows too."""
+    train = everything
+    if columns.split:
+        is_train, is_validation, _ = splitting.given(rows.table, columns.split, [])
+        train = everything.take(is_train | (is_validation & has_model))
+    if not len(train):
+        raise InputError(
+            f"{rows.table.name} has no usable training row, and nothing is learnt from test rows. "
+            f"To use them all the same, remove the column {quoted(columns.split)}."
+        )
     if len(train) < len(everything):
         notes.append(said.learnt_from_training(len(train), len(everything) - len(train)))
     train = train.take(~np.isin(train.labels, image_table.stray_classes(train.labels)))
     if len(np.unique(train.labels)) < 2:
         raise InputError(f"{rows.table.name} has training images of one class, but needs two.")
     return with_units(train, rows, columns)
-
-
-def _attributes(
-    frame: pd.DataFrame,
-    columns: Columns,
-    paths: Sequence[Path],
-    sides: dict[str, np.ndarray],
-    notes: list[str],
-) -> tuple[pd.DataFrame, Columns]:
-    """The user's rows in order, with every column that they had. The paths are made whole."""
-
-    def free(name: str) -> str:
-        taken = set(map(fold, frame))
-        return next(
-            x
-            for x in (name, *(f"{name}_{i}" for i in range(2, len(taken) + 3)))
-            if fold(x) not in taken
-        )
-
-    renamed = {}
-    for name in [x for x in frame if re.fullmatch(r"shortcut_\d", fold(x))]:
-        renamed[name] = free(f"earlier_{name}")
-        frame = frame.rename(columns=renamed)
-        notes.append(said.column_renamed(name, renamed[name]))
-    roles = {role: getattr(columns, role) for role in ("image", "label", "split", "subject")}
-    now: dict[str, Any] = {role: renamed.get(name, name) for role, name in roles.items()}
-    columns = replace(columns, **now)
-    whole = [str(path.absolute()) for path in paths]
-    if whole != list(frame[columns.image]):
-        frame[free(f"{columns.image}_as_given")] = frame[columns.image]
-        frame[columns.image] = whole
-    for name, values in sides.items():
-        frame[name] = values
-    return frame.sort_index().reset_index(drop=True), columns
-
-
-def _fit_command(folder: Path, columns: Columns, network: Network, size: int) -> str:
-    """It works from any folder, and a second time."""
-    weights = Path(network.weights).expanduser()
-    is_named = network.name != DINOV2 and network.name not in backbones.CUSTOM
-    flags = {
-        "image": columns.image,
-        "label": columns.label,
-        "split": columns.split,
-        "subject": columns.subject,
-        "as-written": columns.as_written and columns.label,
-        "method": "auto",
-        "out": folder.absolute() / "model",
-        "backbone": is_named and network.name,
-        "size": size != image_size(network, None) and size,
-        "weights": network.weights
-        and (weights.absolute() if weights.exists() else network.weights),
-    }
-    parts = ["gmbm", "fit", str(folder.absolute() / ATTRIBUTES), "--overwrite"]
-    for flag, value in flags.items():
-        if value:
-            parts += (
-                [f"--{flag}={value}"] if str(value).startswith("-") else [f"--{flag}", str(value)]
-            )
-    return shlex.join(parts)

@@ -1,8 +1,7 @@
 """`embed`."""
 
 import logging
-from collections.abc import Iterable
-from pathlib import Path
+from typing import Any
 
 import numpy as np
 from torch import nn
@@ -14,29 +13,32 @@ from gmbm_utils.core.images import Window, unreadable
 from gmbm_utils.core.settings import DINOV2, RESNETS
 from gmbm_utils.core.workspace import Workspace
 from gmbm_utils.models import backbones, devices
+from gmbm_utils.models import precision as precisions
 from gmbm_utils.models.embeddings import embed_files
 from gmbm_utils.own_data.inputs.features import image_size, named_network
-from gmbm_utils.own_data.inputs.image_paths import images_among
+from gmbm_utils.own_data.inputs.held_data import image_files
 from gmbm_utils.own_data.inputs.options import check_types
 from gmbm_utils.own_data.inputs.survey import partly_read, survey
 
 _log = logging.getLogger(__name__)
 
 
+@precisions.as_option
 def embed(
-    images: str | Path | Iterable[str | Path],
+    images: Any,
     backbone: str | nn.Module = DINOV2,
     *,
     size: int | None = None,
     weights: str = "",
     window: Window = None,
+    precision: str | None = None,
 ) -> np.ndarray:
-    """One float32 vector for each image file, in order; a folder stands for its images, sorted.
+    """One float32 vector for each image, in order. A folder stands for its images, sorted.
 
     Vectors are cached by image and backbone, and `fit` and `discover` share them. Pictures of over
     8 bits are scaled as `fit` scales them, by their range or from `window`'s black to its white.
     """
-    check_types(locals())
+    check_types(locals() | {"images": ()})
     show_progress()
     network = named_network(
         f"timm/{backbone}.a1_in1k" if backbone in RESNETS else backbone, weights
@@ -44,7 +46,7 @@ def embed(
     if not network.embeds:
         raise InputError(f"{backbone} is not pretrained. Use {DINOV2}, timm/NAME or a module.")
     size = image_size(network, size)
-    paths, notes = images_among([images] if isinstance(images, str | Path) else images)
+    paths, _, notes = image_files(images)
     cache = Workspace.locate().cache
     seen = survey(paths, cache)
     if seen.faults:

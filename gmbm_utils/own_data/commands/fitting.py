@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 from torch import nn
 
@@ -21,7 +22,9 @@ from gmbm_utils.core.workspace import Workspace
 from gmbm_utils.framework import registry
 from gmbm_utils.framework.spec import RunSpec
 from gmbm_utils.methods import METHODS
+from gmbm_utils.methods.words import Described, Words
 from gmbm_utils.models import devices
+from gmbm_utils.models import precision as precisions
 from gmbm_utils.own_data.auditing.thresholds import Target
 from gmbm_utils.own_data.export import model_folder, output_folder
 from gmbm_utils.own_data.fitting.calibration import Goal
@@ -35,11 +38,12 @@ from gmbm_utils.own_data.inputs.features import (
     image_size,
     named_network,
 )
+from gmbm_utils.own_data.inputs.held_data import Held, is_held
 from gmbm_utils.own_data.inputs.image_dataset import to_dataset
 from gmbm_utils.own_data.inputs.image_table import Columns
 from gmbm_utils.own_data.inputs.options import TableOptions, check_share, check_types
+from gmbm_utils.own_data.inputs.phrases import descriptions
 from gmbm_utils.own_data.inputs.predictions import positive_class
-from gmbm_utils.own_data.inputs.reader import Source
 from gmbm_utils.own_data.pages import card, fit_words
 from gmbm_utils.own_data.pages.audit_cautions import lowest_small_group
 from gmbm_utils.own_data.pages.audit_report import Audit
@@ -81,11 +85,12 @@ class Fitted:
 
 
 @one_request()
+@precisions.as_option
 def fit(
-    table: Source,
+    table: Any,
     image: str = "image",
-    label: str = "label",
-    bias: str | Sequence[str] | None = None,
+    label: Any = "label",
+    bias: Any = None,
     out: str | Path | None = None,
     *,
     method: str | None = None,
@@ -102,9 +107,12 @@ def fit(
     options: Mapping[str, Option] | None = None,
     seed: int = 0,
     seeds: int = 1,
-    split: str | None = None,
-    subject: str | None = None,
-    hold_out: str | None = None,
+    split: Any = None,
+    subject: Any = None,
+    hold_out: Any = None,
+    describe: Mapping[object, str] | None = None,
+    text_model: str | None = None,
+    precision: str | None = None,
     positive: object = None,
     prevalence: float | None = None,
     sensitivity: float | None = None,
@@ -116,14 +124,21 @@ def fit(
 ) -> Fitted:
     """Check the table, train, and write a model, its held-out predictions and a report to `out`.
 
-    Image paths are relative to the table's folder or, for a data frame, to the current one.
+    `table` may also be a folder of classes or a dataset. Image paths are relative to the table's
+    folder or, for a data frame, to the current one.
     docs/own-data.md describes every option, and docs/inputs.md those for `reading` the table.
     """
+    held = Held(table, image, label) if is_held(table) else None
+    if held:
+        label, bias = held.label, held.biases(bias)
+        subject, hold_out = held.column(subject, "subject"), held.column(hold_out, "hold_out")
+        split = held.column(split, "split") or held.split
+        table = pd.DataFrame()
     check_types(locals())
     show_progress()
     table_options = TableOptions.of(reading)
     biases = categories.listed_columns(bias, "bias")
-    method = chosen_method(method, biases)
+    method = chosen_method(method, biases, bool(describe))
     check_whole("seed", seed, 0)
     check_whole("seeds", seeds, 1, 100)
     check_share("prevalence", prevalence)
@@ -154,7 +169,10 @@ def fit(
         *(str(image), label, biases, split, subject),
         *(table_options.bins, table_options.categorical, exact, hold_out),
     )
-    every, columns, home = image_table.read(table, columns, encoding=table_options.encoding)
+    notes: list[str] = []
+    source = held.table(notes) if held else table
+    every, columns, home = image_table.read(source, columns, encoding=table_options.encoding)
+    every.notes.extend(notes)
     vectors = None if embeddings is None else given_embeddings(embeddings, len(every.frame))
     if vectors is not None:
         plan = replace(plan, network=replace(network, width=vectors.shape[1]))
@@ -165,6 +183,10 @@ def fit(
     if dataset.validation and not kind.reads_validation:
         checks.append(said.validation_unused(len(dataset.validation)))
     checks += plan.unused()
+    if describe:
+        plan = plan.describing(descriptions(describe, dataset.schema.classes), text_model)
+    elif text_model:
+        checks.append(said.unused_option("text_model", f"without {option('describe')}"))
     is_needed = bool(target or prevalence)
     goal = Goal(positive_class(dataset.schema.classes, positive, is_needed), prevalence, target)
     sites = HoldOut.of(dataset, rows, columns) if hold_out else None
@@ -175,12 +197,10 @@ def fit(
 
     subjects = categories.encode_subjects(rows.table.frame[subject]) if subject else None
     report = _trained(plan, dataset, goal, range(seed, seed + seeds), sites, subjects, checks)
-    _write(
-        folder,
-        report,
-        dataset,
-        to_csv(report.predictions(rows.table.frame[columns.image], dataset)),
-    )
+    names = rows.table.frame[columns.image]
+    if held:
+        names = pd.Series(names.index - 1, names.index)
+    _write(folder, report, dataset, to_csv(report.predictions(names, dataset)))
     files = dataset.images.files
     in_order = dataset.test.rows[rows.table.frame.index[dataset.test.rows].argsort()]
     held_out = [files.paths[i] for i in in_order] if files else ()
@@ -188,7 +208,17 @@ def fit(
     return Fitted(folder, checks, report.audit, held_out, decision)
 
 
-def chosen_method(method: str | None, biases: Sequence[str]) -> str:
+def chosen_method(method: str | None, biases: Sequence[str], is_described: bool = False) -> str:
+    if is_described:
+        if method not in (None, "auto", "unlabelled", Words.name, Described.name):
+            raise InputError(
+                f"{option('describe')} has a method of its own. Drop {option('method', method)}."
+            )
+        return Described.name if biases else Words.name
+    if method in (Words.name, Described.name):
+        raise InputError(
+            f"{option('method', method)} needs a phrase for each class. Give {option('describe')}."
+        )
     if method is None:
         method = "gmbm" if biases else "unlabelled"
     check_choice("method", method, registry.offered())
@@ -246,6 +276,8 @@ def _trained(
 
     images = len(dataset.train)
     models = {x: each_model(plan.specs(images, x), dataset, x == seeds[0]) for x in seeds}
+    first = models[seeds[0]]
+    first[plan.method] = first[plan.method].as_predict_would(dataset, workspace)
     unseen = None
     if sites:
         unseen = Audit(
@@ -259,7 +291,7 @@ def _trained(
         checks,
         None if subjects is None else subjects[dataset.test.rows],
         dataset,
-        {(seed, name): x.decision for seed, each in models.items() for name, x in each.items()},
+        {(seed, name): x for seed, each in models.items() for name, x in each.items()},
         goal.positive,
         unseen,
     )

@@ -12,10 +12,13 @@ _LEAST_RESEMBLANCE = 0.15  # of a candidate's entropy, within the classes
 _MOST_VALUES = 50
 
 
-def conflicting(sides: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """The rows on the side that is the less usual for their class."""
-    sizes = np.bincount(labels)
-    shares = np.bincount(labels, sides) / sizes.clip(min=1)
+def conflicting(
+    sides: np.ndarray, labels: np.ndarray, guesses: np.ndarray | None = None
+) -> np.ndarray:
+    """The rows on the side that is the less usual for their class, or for guesses of it."""
+    classes = labels if guesses is None else guesses
+    sizes = np.bincount(classes, minlength=labels.max() + 1)
+    shares = np.bincount(classes, sides, len(sizes)) / sizes.clip(min=1)
     return sides != (shares > shares[sizes > 0].mean())[labels]
 
 

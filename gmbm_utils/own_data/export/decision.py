@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 from scipy.special import expit, logsumexp, softmax
 
+_ROUNDING = 0.4  # the most by which a faster precision moves a logit, but for rare images
+
 
 @dataclass(frozen=True)
 class Calibration:
@@ -70,3 +72,9 @@ class Decision:
         return np.where(
             self.log_odds(logits, positive) >= self.threshold.log_odds, positive, others
         )
+
+    def close_calls(self, logits: np.ndarray) -> np.ndarray:
+        """The rows whose class could be another in another precision."""
+        classes = self.classes(logits)
+        lowered = logits - _ROUNDING * (np.arange(logits.shape[1]) == classes[:, None])
+        return np.flatnonzero(self.classes(lowered) != classes)

@@ -20,7 +20,7 @@ from gmbm_utils.core.images import SIXTEEN_BITS, Window, read_image
 from gmbm_utils.core.settings import GIVEN_EMBEDDINGS, Network
 from gmbm_utils.models import Preprocessing, backbones, devices
 from gmbm_utils.models.classifier import trunk_width
-from gmbm_utils.models.embeddings import Embedder, preprocessing_at
+from gmbm_utils.models.embeddings import Embedder, Frozen, preprocessing_at
 from gmbm_utils.own_data.export.decision import Decision
 from gmbm_utils.own_data.export.ownership import current
 from gmbm_utils.training.runs import Run
@@ -66,6 +66,23 @@ class Model(nn.Module):
 
     def forward(self, pixels: Tensor) -> Tensor:
         return self._logits(self.backbone(self._inputs(pixels)))
+
+    def frozen(self) -> Frozen | None:
+        """The backbone that embeds, if there is one."""
+        config, module = self.config, self.embedding
+        if module is None:
+            return None
+        steps = Preprocessing(
+            config["size"], tuple(config["mean"]), tuple(config["std"]), config["resample"]
+        )
+        name = config["backbone"]
+        if name.startswith("custom/"):  # its code is not in the folder, and may have changed
+            name = backbones.register_backbone(module, steps)
+        return Frozen(name, config["sha256"], steps, lambda: module)
+
+    @torch.no_grad()
+    def from_vectors(self, vectors: np.ndarray) -> np.ndarray:
+        return self._logits(self.backbone(torch.from_numpy(vectors))).numpy()
 
     def _inputs(self, pixels: Tensor) -> Tensor:
         if not self.reads_images:

@@ -1,16 +1,27 @@
 """What `fit` trains: the network, the recipe, and the baselines that go beside the method."""
 
+import json
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from gmbm_utils.core.errors import InputError
-from gmbm_utils.core.settings import ALL_STAGES, DataSpec, Network, Option, Recipe, check_choice
+from gmbm_utils.core.settings import (
+    ALL_STAGES,
+    GIVEN_EMBEDDINGS,
+    DataSpec,
+    Network,
+    Option,
+    Recipe,
+    check_choice,
+)
 from gmbm_utils.core.words import option
+from gmbm_utils.core.workspace import Workspace
 from gmbm_utils.framework.base import Solved
 from gmbm_utils.framework.pipelines import Setup
 from gmbm_utils.framework.spec import RunSpec
 from gmbm_utils.methods import METHODS
+from gmbm_utils.models.image_text import ImageText
 from gmbm_utils.own_data.inputs import said
 
 BASELINE = "erm"
@@ -71,6 +82,15 @@ class Plan:
         elif recipe.sampler:
             baselines["erm-sampler"] = setup.build("erm-sampler")
         return baselines | {self.method: spec}
+
+    def describing(self, classes: Mapping[str, str], text_model: str | None) -> "Plan":
+        """With a phrase for each class, once the text model has shown that it can read them."""
+        if self.network.name == GIVEN_EMBEDDINGS or not self.network.reads_vectors:
+            raise InputError(f"{option('describe')} needs the images, and a frozen backbone.")
+        reader = ImageText(Workspace.locate().cache, text_model)
+        reader.phrases(list(classes.values()))
+        words = {"classes": json.dumps(list(classes.values())), "text_model": reader.name}
+        return replace(self, options={**self.options, **words, "text_weights": reader.identity})
 
     def unused(self) -> list[str]:
         """A warning for each option that was given, but changes nothing."""

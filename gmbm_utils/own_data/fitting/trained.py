@@ -13,7 +13,8 @@ from gmbm_utils.core.workspace import Workspace
 from gmbm_utils.framework.heads import FOLDS
 from gmbm_utils.framework.spec import RunSpec
 from gmbm_utils.methods import METHODS
-from gmbm_utils.models import devices
+from gmbm_utils.models import devices, precision
+from gmbm_utils.models.embeddings import embed_files
 from gmbm_utils.models.feed import Feed
 from gmbm_utils.own_data.export.decision import Decision
 from gmbm_utils.own_data.fitting.calibration import Goal
@@ -28,10 +29,31 @@ _FEWEST_VALIDATION_ROWS = 20  # of each class, for them to calibrate on their ow
 class Trained:
     run: Run
     decision: Decision = Decision()
+    settled: np.ndarray | None = None  # the test logits, with the close calls in float32
+
+    @property
+    def logits(self) -> np.ndarray:
+        return self.run["logits"] if self.settled is None else self.settled
 
     @property
     def predictions(self) -> np.ndarray:
-        return self.decision.classes(self.run["logits"])
+        return self.decision.classes(self.logits)
+
+    @torch.no_grad()
+    def as_predict_would(self, dataset: Dataset, workspace: Workspace) -> "Trained":
+        files, logits = dataset.images.files, self.logits.copy()
+        close = self.decision.close_calls(logits)
+        if not files or not len(close) or self.run.record["precision"] in (None, precision.FLOAT32):
+            return self
+        files = replace(
+            files, paths=[files.paths[i] for i in dataset.test.rows[close]], digests=None
+        )
+        with precision.using(precision.FLOAT32):
+            chunks = embed_files(
+                files, self.run.spec.network, workspace.cache, devices.pick_device()
+            )
+            logits[close] = self.run.classifier()(torch.from_numpy(np.concatenate(list(chunks))))
+        return replace(self, settled=logits)
 
 
 def trained(

@@ -54,9 +54,13 @@ def encode(
     are_classes: bool = False,
 ) -> Coded:
     """Give equal values one code, however they are spelt. A blank's code is UNKNOWN."""
-    counts = pd.concat(columns).value_counts().drop("", errors="ignore")
-    used = [set(column.unique()) - {""} for column in columns]
-    keys: dict[str, _Key] = {t: tidy(t) if as_written else value_key(t) for t in counts.index}
+    factors = [pd.factorize(column) for column in columns]
+    counts = Counter[str]()
+    for codes, spelt in factors:
+        counts.update(dict(zip(spelt, np.bincount(codes), strict=True)))
+    del counts[""]
+    used = [set(spelt) - {""} for _, spelt in factors]
+    keys: dict[str, _Key] = {t: tidy(t) if as_written else value_key(t) for t in counts}
     if not as_written:
         _unite_binary_codings(title, used, keys, notes)
         _check_merges(title, used[0], keys, notes, are_classes)
@@ -77,7 +81,9 @@ def encode(
             notes.append(said.nearly_equal(title, bare, key))
     lookup = {text: code for code, key in enumerate(order) for text in spellings[key]}
     lookup[""] = UNKNOWN
-    return Coded([column.map(lookup).to_numpy(np.int64) for column in columns], names)
+    return Coded(
+        [np.array([lookup[x] for x in spelt], np.int64)[codes] for codes, spelt in factors], names
+    )
 
 
 def _unite_binary_codings(

@@ -43,12 +43,15 @@ class Columns:
     categorical: Sequence[str] = ()
     as_written: Sequence[str] = ()
     hold_out: str | None = None
+    answers: str | None = None  # a model's predictions or scores
 
     def names(self) -> list[str]:
         names = [self.image, self.label, *self.biases]
         if len(set(names)) < len(names):
             raise InputError("The image, label and bias columns must all differ.")
-        return names + [name for name in (self.split, self.subject, self.hold_out) if name]
+        return names + [
+            name for name in (self.split, self.subject, self.hold_out, self.answers) if name
+        ]
 
 
 @dataclass(frozen=True)
@@ -68,10 +71,10 @@ def read(
     if isinstance(source, pd.DataFrame) or not (path := Path(source).expanduser()).is_dir():
         home = Path.cwd() if isinstance(source, pd.DataFrame) else path.parent
         return read_cells(source, columns.names(), others, encoding, columns.image), columns, home
-    if columns.biases or columns.split or columns.subject or columns.hold_out:
+    if columns.biases or columns.split or columns.subject or columns.hold_out or columns.answers:
         raise InputError(
             f"{path} is a folder, which gives images and classes alone. For {option('bias')}, "
-            f"{option('split')} or {option('subject')} a table is needed, with one row per image."
+            f"{option('split')} or any other column a table is needed, with one row per image."
         )
     frame, notes = class_folders(path, columns.image, columns.label)
     columns = replace(columns, split="split" if len(frame.columns) > 2 else None)
@@ -81,7 +84,7 @@ def read(
 def usable(table: UserTable, columns: Columns, blanks: Blanks) -> UserTable:
     """The rows that `blanks` keeps. A bad column is refused here, before any image is opened."""
     blanks.check(columns.names())
-    required = [name for name in (columns.image, columns.split) if name]
+    required = [name for name in (columns.image, columns.split, columns.answers) if name]
     kept = blanks.settle(table, [columns.label], columns.biases, required)
     used = replace(table, frame=table.frame[list(dict.fromkeys(columns.names()))])
     kept.notes.extend(blanks.idle([used], [columns.label, *columns.biases]))

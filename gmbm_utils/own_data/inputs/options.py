@@ -17,12 +17,12 @@ from gmbm_utils.own_data.inputs.categories import Bins, listed_columns
 
 _PATH = (str, os.PathLike)
 _TYPES: list[tuple[str, tuple[type, ...], str]] = [
-    ("table", (*_PATH, pd.DataFrame), "a path or a data frame"),
+    ("table", (*_PATH, pd.DataFrame), "a path, a data frame or, where it needs images, a dataset"),
     ("train predictions", (*_PATH, pd.DataFrame, NoneType), "a path or a data frame"),
     ("model weights", _PATH, "a path"),
     ("out", (*_PATH, NoneType), "a path"),
     ("images", (*_PATH, Iterable), "a path, or several"),
-    ("bins fill options", (Mapping, NoneType), "a dictionary"),
+    ("bins fill options describe", (Mapping, NoneType), "a dictionary"),
     ("missing", (str, Real, Iterable), "a value, or several"),
     ("on baseline split subject hold_out", (str, NoneType), "a column's name"),
     ("method encoding separator augment encoders", (str, NoneType), "text"),

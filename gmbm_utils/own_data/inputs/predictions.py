@@ -3,9 +3,11 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from typing import Protocol
 
 import numpy as np
 import pandas as pd
+import pyarrow
 
 from gmbm_utils.core.errors import InputError
 from gmbm_utils.core.words import option, quoted, some
@@ -202,7 +204,42 @@ def _numbers(table: UserTable, column: str) -> np.ndarray:
             return None if (unusual := number(text)) is None else float(unusual)
         return value if math.isfinite(value) else None
 
-    values = np.array([parse(text) for text in table.frame[column].to_numpy()], float)
-    if np.isnan(values).any():
+    try:
+        values = pyarrow.array(table.frame[column]).cast(pyarrow.float64()).to_numpy()
+    except ValueError:
+        values = np.array([parse(text) for text in table.frame[column].to_numpy()], float)
+    if not np.isfinite(values).all():
         table.parsed(column, parse, "A score must be a finite number, such as 0.87.")
     return values
+
+
+class ChoosesThreshold(Protocol):
+    @property
+    def rate(self) -> str: ...
+
+    @property
+    def share(self) -> float: ...
+
+    def threshold(self, is_positive: np.ndarray, scores: np.ndarray, /) -> float: ...
+
+
+def decided(
+    classes: Classes, threshold: float | None, target: ChoosesThreshold | None, notes: list[str]
+) -> Classes:
+    """With a predicted class for each score."""
+    assert classes.positive is not None
+    found = dict(classes.predicted)
+    cut = 0.5 if threshold is None else threshold
+    for name, scores in classes.scores.items():
+        if target:
+            cut = target.threshold(classes.labels[0] == classes.positive, scores)
+            notes.append(said.threshold_chosen_here(name, cut, target.rate, target.share))
+        elif threshold is None and not 0 <= scores.min() <= scores.max() <= 1:
+            raise InputError(
+                f"{quoted(name)} runs from {scores.min():g} to {scores.max():g}, so it is no "
+                f"probability. Pass {option('threshold')} with 0 for logits, or 50 for percentages."
+            )
+        found[name] = np.where(scores >= cut, classes.positive, 1 - classes.positive)
+    if not target:
+        notes.append(said.threshold_used(cut, classes.names[classes.positive]))
+    return replace(classes, predicted=found)

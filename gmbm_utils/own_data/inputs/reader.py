@@ -1,6 +1,7 @@
 """The one reader of users' tables: it finds the header and the columns. Cells stay text."""
 
 import itertools
+import re
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -17,6 +18,8 @@ from gmbm_utils.own_data.inputs import held_images, said, table_files
 from gmbm_utils.own_data.inputs.table_files import Malformed, Reading, Rows
 
 _HEADER_WITHIN = 100  # rows
+_FOUND = re.compile(r"shortcut_\d")  # the columns of `discover`
+MODELS_TAG = "_model_labelled"  # after a column's name, it names what `tag` itself put there
 
 Source: TypeAlias = str | Path | pd.DataFrame
 
@@ -94,7 +97,7 @@ def read_cells(
     if isinstance(source, pd.DataFrame):
         name = "The data frame"
         wanted = set(map(fold, columns))
-        used = [fold(str(title)) in wanted for title in source.columns]
+        used = [fold(str(title)).removesuffix(MODELS_TAG) in wanted for title in source.columns]
         is_narrowed = not others and sum(used) >= len(wanted)
         frame = source.loc[:, used] if is_narrowed else source
         if image in frame and frame.columns.is_unique:
@@ -107,6 +110,9 @@ def read_cells(
     notes: list[str] = []
     header, body = _with_row_names(header, reading.rows, notes)
     positions, twins = _positions(name, header, columns, notes)
+    titles = set(map(_title, header))
+    if tags := [x for x in columns if fold(x + MODELS_TAG) in titles or _FOUND.fullmatch(fold(x))]:
+        notes.append(said.model_labelled(tags))
     if others:
         taken = {*positions.values(), *(i for _, i in twins)}
         for i, title in enumerate(header):
@@ -114,7 +120,9 @@ def read_cells(
             if i not in taken and title:
                 positions[f"{title} ({i + 1})" if title in positions else title] = i
         positions = dict(sorted(positions.items(), key=lambda item: item[1]))
-    frame = _collect(name, header, body, positions | {twin: twin[1] for twin in twins}, notes)
+    places: dict[Any, int] = {**positions, **{twin: twin[1] for twin in twins}}
+    if (frame := _at_once(reading, header, places)) is None:
+        frame = _row_by_row(name, header, body, places, notes)
     for twin in twins:
         if len(rows := frame.index[frame.pop(twin) != frame[twin[0]]]):
             raise InputError(
@@ -195,7 +203,19 @@ def _positions(
     return positions, twins
 
 
-def _collect(
+def _at_once(
+    reading: Reading, header: Sequence[str], positions: dict[Any, int]
+) -> pd.DataFrame | None:
+    """None also if a row may be blank or repeat the header, which only its every cell can tell."""
+    if not reading.at_once or (frame := reading.at_once(header, list(positions.values()))) is None:
+        return None
+    first, title = frame.iloc[:, 0], header[next(iter(positions.values()))]
+    if (frame == "").all(axis=1).any() or tidy(title) in map(tidy, first.unique()):
+        return None
+    return frame.set_axis(pd.Index(list(positions), tupleize_cols=False), axis=1)
+
+
+def _row_by_row(
     name: str, header: Sequence[str], body: Rows, positions: dict[Any, int], notes: list[str]
 ) -> pd.DataFrame:
     width = max(i for i, cell in enumerate(header) if cell.strip()) + 1

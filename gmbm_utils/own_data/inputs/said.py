@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from gmbm_utils.core.images import listed
 from gmbm_utils.core.words import Level, counted, option, quoted, short, some, worded
 from gmbm_utils.metrics import TINY_GROUP
@@ -367,4 +369,73 @@ def tiny_groups(
     return (
         f"{len(tiny)} of {groups} groups of {quoted(attribute)} have under {TINY_GROUP} {part} "
         f"images, and {empty} have none ({examples})."
+    )
+
+
+# Data and models that are held in Python
+
+
+@note
+def scale_assumed(name: str, is_usual: bool) -> str:
+    doubt = (
+        ""
+        if is_usual
+        else " That is a guess, which may differ for other images: PIL images need none."
+    )
+    return f"The tensors were turned back into pictures by {name}.{doubt}"
+
+
+@note
+def outputs_named(names: Sequence[str]) -> str:
+    return f"The model's outputs were taken to be the classes in sorted order: {some(names)}."
+
+
+@warning
+def nearly_perfect(errors: int, rows: int) -> str:
+    return (
+        f"the model gets only {errors:,} of these {rows:,} images wrong. If it was trained on "
+        "them, they hide its failures: use images that it has never seen."
+    )
+
+
+def if_nearly_perfect(correct: np.ndarray) -> list[str]:
+    errors = int((~correct).sum())
+    return [nearly_perfect(errors, len(correct))] if errors < len(correct) / 200 else []
+
+
+@note
+def sampled(size: int, rows: int) -> str:
+    return f"Looked at a sample of {size:,} of the {rows:,} rows. The others' columns are blank."
+
+
+@note
+def embeddings_alone() -> str:
+    return (
+        "No image file was found, so only your embeddings were searched, and no picture is shown."
+    )
+
+
+@warning
+def not_applied(names: Sequence[str], needed: str) -> str:
+    return f"{some(names, 8)} can be told only from {needed}, so that column is left out."
+
+
+@note
+def sample_offered(rows: int) -> str:
+    return f"There are {rows:,} images. For a quicker first look, pass {option('sample', 2000)}."
+
+
+@warning
+def model_labelled(columns: Sequence[str]) -> str:
+    return (
+        f"the values of {some(map(quoted, columns), 8)} are model-labelled, so some are wrong. "
+        "Wrong ones blur the groups, and a true gap can be larger than it looks here."
+    )
+
+
+@note
+def stood_in(names: Sequence[str], backbone: str) -> str:
+    return (
+        f"{some(names, 8)} came from your model's features, so here a head on {backbone} stands "
+        "in for them, and will differ on some images."
     )

@@ -5,12 +5,14 @@ import io
 import json
 import re
 import zipfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from charset_normalizer import from_bytes
 from pandas.io.common import get_handle
@@ -26,6 +28,9 @@ MOST_CELL_LENGTH = 1_000_000
 _MOST_LINE_LENGTH = 16 * MOST_CELL_LENGTH
 _ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
 _NO_WESTERN_WORD = re.compile("[À-ÿ]{4}")  # what other alphabets look like in cp1252
+_MANY_LINES = 5000
+_LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")  # a StringIO would copy the text, fourfold
+_STRIPPED = "'" + "".join(filter(str.isspace, map(chr, range(0x3001))))
 _DELIMITERS = ",;\t|"
 
 Rows = Iterator[tuple[int, Sequence[str]]]
@@ -37,6 +42,8 @@ class Reading:
 
     rows: Rows
     notes: list[str] = field(default_factory=list)
+    # The same cells at once, from the header and some places in it. None if it is not that plain.
+    at_once: Callable[[Sequence[str], list[int]], pd.DataFrame | None] | None = None
 
 
 class Malformed(InputError):
@@ -85,7 +92,9 @@ def readings(
         return
     for delimiter in _DELIMITERS:
         own = list(notes)
-        yield Reading(_csv_rows(path, text, delimiter, own), own)
+        yield Reading(
+            _csv_rows(path, text, delimiter, own), own, partial(_plain_columns, text, delimiter)
+        )
 
 
 def _decoded(path: Path, content: bytes, encoding: str | None) -> tuple[str, list[str]]:
@@ -127,7 +136,7 @@ def _csv_rows(path: Path, text: str, delimiter: str, notes: list[str]) -> Rows:
     spanned: list[str] = []
 
     def lines() -> Iterator[str]:
-        for line in io.StringIO(text, newline=""):
+        for line in (found[0] for found in _LINE.finditer(text)):
             if len(line) > _MOST_LINE_LENGTH:
                 check_limit(path, len(line), _MOST_LINE_LENGTH, "characters in a line")
             spanned.append(line)
@@ -158,6 +167,43 @@ def _csv_rows(path: Path, text: str, delimiter: str, notes: list[str]) -> Rows:
             f"{path}: a quotation mark in row {number} is never closed at the end of a cell. "
             "Close it or remove it."
         ) from None
+
+
+def _plain_columns(
+    text: str, delimiter: str, header: Sequence[str], places: list[int]
+) -> pd.DataFrame | None:
+    """Arrow's parser is ten times as fast. It serves if each line is one row, header first."""
+    import pyarrow
+    import pyarrow.compute
+    import pyarrow.csv
+
+    lines = text.count("\n") + (not text.endswith("\n"))
+    if lines < _MANY_LINES or ' "' in text:
+        return None
+    names = list(map(str, range(len(header))))
+    try:
+        table = pyarrow.csv.read_csv(
+            pyarrow.py_buffer(text.encode()),
+            # No row can span more than two blocks, which keeps a cell within its limit.
+            pyarrow.csv.ReadOptions(column_names=names, block_size=MOST_CELL_LENGTH // 2),
+            pyarrow.csv.ParseOptions(delimiter=delimiter, ignore_empty_lines=False),
+            pyarrow.csv.ConvertOptions(
+                column_types=dict.fromkeys(names, pyarrow.string()),
+                include_columns=[names[i] for i in places],
+            ),
+        )
+    except (pyarrow.ArrowException, UnicodeError):
+        return None
+    if len(table) != lines or [x[0].as_py() for x in table] != [header[i] for i in places]:
+        return None
+    # Cells that need cleaning get it, and a note, row by row.
+    may_need_it = any(x in text for x in _STRIPPED if x not in f"\r\n{delimiter}") or '"' in text
+    for column in table[1:] if may_need_it else ():
+        clean = pyarrow.compute.utf8_trim(column, _STRIPPED)
+        if not pyarrow.compute.all(pyarrow.compute.equal(column, clean)).as_py():
+            return None
+    text_type = pd.StringDtype("pyarrow", na_value=np.nan)
+    return table[1:].to_pandas(types_mapper=lambda _: text_type).set_axis(range(2, lines + 1))
 
 
 def _look_like_rows(lines: list[str], delimiter: str, width: int) -> bool:

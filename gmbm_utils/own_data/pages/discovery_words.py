@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 
 from gmbm_utils.core.words import Level, counted, quoted, some, worded
+from gmbm_utils.own_data.discovery.naming import Name
+from gmbm_utils.own_data.discovery.views import SIDES
 from gmbm_utils.own_data.pages.figures import with_interval
 
 finding = worded(Level.FINDING)
@@ -39,6 +41,39 @@ def nothing_found(images: int, difference: float, backbone: str) -> str:
 def shares(name: str, classes: Sequence[str], of_b: np.ndarray) -> str:
     most, least = (quoted(classes[int(i)]) for i in (of_b.argmax(), of_b.argmin()))
     return f"{name}: side B holds {of_b.max():.0%} of {most} and {of_b.min():.0%} of {least}."
+
+
+def title(name: Name) -> str:
+    return (
+        "probably the class itself"
+        if name.is_the_class
+        else f"{name.phrase}, against {name.against or 'none'}"
+    )
+
+
+@finding
+def called(name: Name) -> str:
+    side = SIDES[name.side]
+    if name.is_the_class:
+        return (
+            f"It is probably the class itself: to the image-text model, side {side} looks more "
+            f"like {quoted(name.phrase)} even within a class. Those labels may be wrong or hard."
+        )
+    source = "Measured" if name.is_measured else "Named by an image-text model"
+    return f"{source}: {title(name)}. The first is side {side}."
+
+
+@finding
+def no_word_fits() -> str:
+    return "No phrase of the vocabulary fits it well."
+
+
+@finding
+def goes_with_answers() -> str:
+    return (
+        "It goes with the model's answers, and not with the true class, so it conflicts where it "
+        "points the model to another class."
+    )
 
 
 @finding
@@ -78,10 +113,15 @@ def may_be_the_class() -> str:
 
 
 @finding
-def next_step(has_candidates: bool, page: str | None) -> str:
+def next_step(has_candidates: bool, page: str | None, has_module: bool = False) -> str:
     if not has_candidates:
         return "Next: add images, or label what you suspect on a few hundred and audit by that."
     where = f"open {page}, " if page else ""
+    if has_module:
+        return (
+            f"Next: {where}judge each candidate by its pictures, and give `repair` those that "
+            "should not matter."
+        )
     return (
         f"Next: {where}judge each candidate by its pictures, and train without those that should "
         "not matter."

@@ -33,7 +33,7 @@ class FitReport:
     checks: Sequence[str]
     subjects: np.ndarray | None = None
     dataset: Dataset | None = None  # with the attribute values that only its test rows have
-    decisions: dict[tuple[int, str], Decision] = field(default_factory=dict)
+    models: dict[tuple[int, str], Trained] = field(default_factory=dict)
     positive: int | None = None
     unseen: Audit | None = None  # of each site, by the models that were trained without it
 
@@ -50,7 +50,11 @@ class FitReport:
         return self._trained(self._seed, self.method).decision
 
     def _trained(self, seed: int, name: str) -> Trained:
-        return Trained(self.runs[seed][name], self.decisions.get((seed, name), Decision()))
+        return self.models.get((seed, name)) or Trained(self.runs[seed][name])
+
+    @property
+    def _probabilities(self) -> np.ndarray:
+        return self.decision.probabilities(self._trained(self._seed, self.method).logits)
 
     @property
     def _findings(self) -> dict[str, Any]:
@@ -77,9 +81,7 @@ class FitReport:
     def audit(self) -> Audit:
         scores = {}
         if self.positive is not None and self.decision.calibration:
-            scores[self.method] = self.decision.probabilities(self.exported["logits"])[
-                :, self.positive
-            ]
+            scores[self.method] = self._probabilities[:, self.positive]
         baselines = tuple(name for name in self.runs[self._seed] if name != self.method)
         scored = replace(
             self._scored(self._seed),
@@ -251,8 +253,6 @@ class FitReport:
             truth[attribute] = np.array([*schema.values[j], ""])[test.biases[:, j]]
         for name, values in truth.items():
             columns[f"true_{name}" if name in columns else name] = values
-        for name, values in zip(
-            schema.classes, self.decision.probabilities(self.exported["logits"]).T, strict=True
-        ):
+        for name, values in zip(schema.classes, self._probabilities.T, strict=True):
             columns.setdefault(f"probability_{name}", values)
         return pd.DataFrame(columns, images.index[test.rows]).sort_index()

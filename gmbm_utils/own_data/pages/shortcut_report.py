@@ -1,22 +1,30 @@
 """What a reader needs to judge a candidate shortcut."""
 
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from gmbm_utils.core.dataset import Files, Schema, cross_counts
+from gmbm_utils.core.images import read_image
+from gmbm_utils.models import backbones
+from gmbm_utils.models.embeddings import preprocessing_at
 from gmbm_utils.own_data.auditing import evidence
 from gmbm_utils.own_data.discovery import description
+from gmbm_utils.own_data.discovery import heat_maps as mapping
+from gmbm_utils.own_data.discovery.naming import Name
 from gmbm_utils.own_data.discovery.shortcuts import Candidate
+from gmbm_utils.own_data.discovery.views import SIDES, View, Viewer
 from gmbm_utils.own_data.pages import discovery_words as words
 from gmbm_utils.own_data.pages import web
 
-SIDES = ("A", "B")
 _LIKE_THE_CLASS = 0.85
 _CLASSES_SHOWN = 4
 _PICTURES = 6
+_MAPS = 4  # of each side
 
 
 @dataclass(frozen=True)
@@ -29,6 +37,8 @@ class Shortcut:
     resembles: str | None  # one of the table's other columns
     agreement: float  # with that column, in percent
     is_leant_on: bool = False  # whether the conflicting rows do worse than chance explains
+    called: Name | None = None
+    was_looked_up: bool = False  # whether a phrase was sought for it
 
     @property
     def shares(self) -> np.ndarray:
@@ -39,15 +49,28 @@ class Shortcut:
     def may_be_the_class(self) -> bool:
         return bool(np.maximum(self.shares, 1 - self.shares).min() >= _LIKE_THE_CLASS)
 
+    @property
+    def is_the_class(self) -> bool:
+        """Probably, by the image-text model."""
+        return bool(self.called and self.called.is_the_class)
+
+    @property
+    def title(self) -> str:
+        return words.title(self.called) if self.called else ""
+
     def sentences(self) -> list[str]:
         agrees, conflicts = self.accuracy.to_dict("records")
-        lines: list[str] = [
-            words.shares(self.name, self.schema.classes, self.shares),
-            words.plain_model(agrees, conflicts, self.is_leant_on),
-        ]
+        lines: list[str] = [words.shares(self.name, self.schema.classes, self.shares)]
+        if self.called or self.was_looked_up:
+            lines.append(words.called(self.called) if self.called else words.no_word_fits())
+        if not self.candidate.goes_with_class:
+            lines.append(words.goes_with_answers())
+        lines.append(words.plain_model(agrees, conflicts, self.is_leant_on))
         if self.resembles:
             lines.append(words.resembles(self.resembles, self.agreement))
-        return lines + ([words.may_be_the_class()] if self.may_be_the_class else [])
+        return lines + (
+            [words.may_be_the_class()] if self.may_be_the_class and not self.called else []
+        )
 
 
 def describe(
@@ -59,11 +82,14 @@ def describe(
     others: pd.DataFrame,
     units: np.ndarray | None = None,
     among: int = 1,
+    conflicts: np.ndarray | None = None,
 ) -> Shortcut:
     """`among` counts the candidates, which its conclusion allows for."""
     sides = candidate.sides
     counts = cross_counts(labels, sides, (len(schema.classes), 2))
-    conflicts = description.conflicting(sides, labels)
+    conflicts = description.conflicting(sides, labels) if conflicts is None else conflicts
+    if not candidate.goes_with_class:  # the model's answers chose each class's side, of two
+        among *= 2 ** min(len(schema.classes), 500)
     accuracy = pd.DataFrame(
         description.over_classes(
             correct[rows], labels[rows], None if units is None else units[rows]
@@ -90,7 +116,7 @@ def gallery(
         rows = np.flatnonzero((labels == label) & (sides == side))
         clearer = rows[np.argsort(-np.abs(position[rows]))][: max(_PICTURES, len(rows) // 2)]
         paths = [files.paths[row] for row in rng.permutation(clearer)[:_PICTURES]]
-        found = web.thumbnails(paths, files.window)
+        found = web.thumbnails(paths, files.window, web.LARGE)
         return [{"name": path.name, **each} for path, each in zip(paths, found, strict=True)]
 
     return [
@@ -103,3 +129,52 @@ def gallery(
         }
         for label in order
     ]
+
+
+def heat_maps(
+    shortcuts: Sequence[Shortcut],
+    views: Mapping[View, np.ndarray],
+    labels: np.ndarray,
+    viewer: Viewer,
+    paths: Sequence[Path],
+) -> Iterator[list[dict[str, str]]]:
+    """For each, a few clear images of either side under their maps."""
+    network = viewer.network
+    module = backbones.load(network, viewer.size) if network.embeds and shortcuts else None
+    for shortcut in shortcuts:
+        if shortcut.called and shortcut.called.is_measured:
+            yield []
+            continue
+        candidate = shortcut.candidate
+        view, weight, sides = list(views)[candidate.view], candidate.weight, candidate.sides
+        ranked = np.argsort(candidate.position)
+        # Typical ones, since the most extreme images are often odd in some other way.
+        rows = np.concatenate(
+            [
+                each[len(each) // 3 :][:_MAPS]
+                for each in (ranked[::-1][: sides.sum()], ranked[: (1 - sides).sum()])
+            ]
+        )
+        maps = None
+        if module and view is not View.THUMBNAIL:
+            steps = preprocessing_at(network, viewer.size)
+            pixels = np.stack(
+                [read_image(paths[i], viewer.size, viewer.window, steps.resample) for i in rows]
+            )
+            own = weight if view is View.BACKBONE else None
+            weight = mapping.direction(views[View.BACKBONE], sides, labels) if own is None else own
+            maps = mapping.of_backbone(module, steps, pixels, weight, sides[rows])
+        if maps is None:
+            small = views.get(View.THUMBNAIL)
+            small = viewer.vectors(View.THUMBNAIL, paths) if small is None else small
+            maps = mapping.of_thumbnails(small, mapping.direction(small, sides, labels), sides)[
+                rows
+            ]
+        yield [
+            {
+                "name": f"Side {SIDES[sides[i]]}: {paths[i].name}",
+                "side": SIDES[sides[i]],
+                "source": web.overlaid(paths[i], viewer.window, heat),
+            }
+            for i, heat in zip(rows, mapping.as_shares(maps), strict=True)
+        ]

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from PIL import Image, ImageOps
 
 from gmbm_utils.core.images import (
     Window,
@@ -18,7 +19,8 @@ from gmbm_utils.core.images import (
     window_between,
 )
 
-_SIDE = 112
+_SIDE, LARGE = 112, 176
+_HEAT = (255, 60, 0)
 
 
 @cache
@@ -38,28 +40,39 @@ def page(title: str, content: str) -> str:
     return render("page", title=title, content=content)
 
 
-def _thumbnail(path: Path, window: Window) -> bytes:
-    image = open_upright(path, _SIDE)
+def _thumbnail(path: Path, window: Window, side: int) -> Image.Image:
+    image = open_upright(path, side)
     if is_deep(image) and window is None:
         values = np.asarray(image)
         window = window_between(float(values.min()), float(values.max()))
     image = to_rgb(image, window)
-    image.thumbnail((_SIDE, _SIDE))
-    buffer = io.BytesIO()
-    image.save(buffer, "PNG" if max(image.size) <= 48 else "JPEG", quality=80)
-    return buffer.getvalue()
+    image.thumbnail((side, side))
+    return image
 
 
-def thumbnails(paths: Sequence[Path], window: Window = None) -> list[dict[str, str]]:
+def _source(image: Image.Image) -> str:
+    buffer, kind = io.BytesIO(), "png" if max(image.size) <= 48 else "jpeg"
+    image.save(buffer, kind, quality=70)
+    return f"data:image/{kind};base64,{base64.b64encode(buffer.getvalue()).decode()}"
+
+
+def thumbnails(
+    paths: Sequence[Path], window: Window = None, side: int = _SIDE
+) -> list[dict[str, str]]:
     """For each file, a `source` for an img element, or its `fault`."""
-    found = []
-    for chunk in attempt_in_chunks(partial(_thumbnail, window=window), paths):
-        for item in chunk:
-            if isinstance(item, str):
-                found.append({"fault": getattr(item, "cause", item)})
-            else:
-                kind = "png" if item.startswith(b"\x89PNG") else "jpeg"
-                found.append(
-                    {"source": f"data:image/{kind};base64,{base64.b64encode(item).decode()}"}
-                )
-    return found
+    chunks = attempt_in_chunks(partial(_thumbnail, window=window, side=side), paths)
+    return [
+        {"fault": getattr(item, "cause", item)}
+        if isinstance(item, str)
+        else {"source": _source(item)}
+        for chunk in chunks
+        for item in chunk
+    ]
+
+
+def overlaid(path: Path, window: Window, heat: np.ndarray) -> str:
+    """The `source` of a picture in grey, and in orange as far as `heat` nears 1."""
+    image = ImageOps.contain(_thumbnail(path, window, LARGE), (LARGE, LARGE)).convert("L")
+    shares = (200 * heat).astype(np.uint8)
+    mask = Image.fromarray(shares).resize(image.size, Image.Resampling.BILINEAR)
+    return _source(Image.composite(Image.new("RGB", image.size, _HEAT), image.convert("RGB"), mask))

@@ -1,0 +1,118 @@
+"""An image-text model, SigLIP by default, which scores how well a phrase describes an image."""
+
+import os
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor, nn
+
+from gmbm_utils.core.dataset import Files
+from gmbm_utils.core.errors import InputError
+from gmbm_utils.core.files import digest
+from gmbm_utils.core.memo import open_memo
+from gmbm_utils.core.settings import SIGLIP
+from gmbm_utils.core.words import option, quoted, short
+from gmbm_utils.models import devices
+from gmbm_utils.models.backbones import Preprocessing
+from gmbm_utils.models.embeddings import Frozen
+from gmbm_utils.models.weights import weights_digest
+
+_OUTSIDE_RUN_KEYS = True  # see training/keys.py
+
+
+class _Pooled(nn.Module):
+    def __init__(self, vision: nn.Module) -> None:
+        super().__init__()
+        self.vision = vision
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.vision(pixel_values=images).pooler_output
+
+
+def _unit(vectors: np.ndarray) -> np.ndarray:
+    return vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(min=1e-12)
+
+
+class ImageText:
+    """Images and phrases as unit vectors. Both are cached, so a new phrase takes seconds."""
+
+    def __init__(self, cache: Path, name: str | None = None) -> None:
+        name = str(name or os.environ.get("GMBM_TEXT_MODEL") or SIGLIP)
+        folder = Path(name).expanduser()
+        self.name = str(folder) if folder.is_dir() else name
+        self._cache = cache
+        settings = self._loaded("AutoImageProcessor")
+        self._config = self._loaded("AutoConfig")
+        if self._config.model_type != "siglip":
+            raise InputError(
+                f"{name} is a {self._config.model_type} model. {option('text_model')} takes one of "
+                f"the SigLIP family, such as {SIGLIP}."
+            )
+        self._preprocessing = Preprocessing(
+            self._config.vision_config.image_size,
+            tuple(settings.image_mean),
+            tuple(settings.image_std),
+            Image.Resampling(settings.resample).name.lower(),
+        )
+        self.identity = weights_digest(self.name)
+
+    def _loaded(self, kind: str, **options: Any) -> Any:
+        try:
+            import transformers
+        except ImportError:
+            raise InputError(
+                'Words need more packages. In your clone, run: pip install ".[words]"'
+            ) from None
+        transformers.logging.set_verbosity_error()
+        transformers.logging.disable_progress_bar()
+        try:
+            with torch.random.fork_rng(devices=[]):
+                return getattr(transformers, kind).from_pretrained(self.name, **options)
+        except Exception as error:  # the hub client's errors share no base class
+            cause = short(" ".join(str(error).split()), 120)
+            raise InputError(
+                f"The image-text model {self.name} could not be loaded ({cause}). Download its "
+                f"files elsewhere, and name their folder with {option('text_model')} or "
+                "GMBM_TEXT_MODEL."
+            ) from None
+
+    @cached_property
+    def _model(self) -> Any:
+        return self._loaded("AutoModel", use_safetensors=True).float().eval().requires_grad_(False)
+
+    def images(self, files: Files) -> np.ndarray:
+        frozen = Frozen(
+            "SigLIP", self.identity, self._preprocessing, lambda: _Pooled(self._model.vision_model)
+        )
+        return _unit(np.concatenate(list(frozen.arrays(files, self._cache, devices.pick_device()))))
+
+    @torch.no_grad()
+    def phrases(self, phrases: Sequence[str]) -> np.ndarray:
+        keys = {phrase: digest(self.identity, phrase) for phrase in phrases}
+        with open_memo(self._cache / "phrases.sqlite") as memo:
+            if lacking := [phrase for phrase, key in keys.items() if memo.get(key) is None]:
+                tokens = self._tokens(lacking)
+                for phrase, row in zip(lacking, tokens.split(1), strict=True):
+                    vector = self._model.text_model(input_ids=row).pooler_output
+                    memo.put([(keys[phrase], vector.numpy().tobytes())])
+            stored = [memo.get(keys[phrase]) or b"" for phrase in phrases]
+        return _unit(np.stack([np.frombuffer(vector, np.float32) for vector in stored]))
+
+    def _tokens(self, phrases: list[str]) -> Tensor:
+        most = self._config.text_config.max_position_embeddings
+        # SigLIP was trained on lower-case text, padded to its full length.
+        rows = self._loaded("AutoTokenizer")(
+            [phrase.lower() for phrase in phrases], padding="max_length", max_length=most
+        )["input_ids"]
+        for phrase, row in zip(phrases, rows, strict=True):
+            if len(row) > most:
+                raise InputError(
+                    f"The phrase {quoted(phrase)} is too long: it has {len(row)} tokens, and the "
+                    f"text model reads {most}. Shorten it."
+                )
+        return torch.tensor(rows)

@@ -1,0 +1,94 @@
+"""Shortcuts of our own planting on real faces, for the figures in the docs.
+
+    GMBM_DATA=... python tests/planted.py repair|words
+
+It needs UTKFace and the model hub, and takes some minutes.
+"""
+
+import sys
+import time
+
+import numpy as np
+import timm
+import torch
+import torch.nn.functional as F
+from PIL import Image, ImageDraw
+from torch.utils.data import DataLoader, TensorDataset
+
+from gmbm_utils import discover, repair
+from gmbm_utils.core.workspace import Workspace
+from gmbm_utils.datasets.utkface import annotation_table
+
+SIZE = 96
+
+
+def faces(start, count, size=SIZE):
+    table = annotation_table(Workspace.locate()).sample(frac=1, random_state=0)[start:][:count]
+    images = [Image.open(path).convert("RGB").resize((size, size)) for path in table["path"]]
+    return images, table["male"].to_numpy(int)
+
+
+def planted(labels, share, seed=0):
+    """On that share of one class, and on the rest of the other."""
+    return (np.random.default_rng(seed).random(len(labels)) < share) == labels
+
+
+def with_square(image, rng):
+    left, top = rng.integers(2, SIZE - 14, 2).tolist()
+    marked = image.copy()
+    ImageDraw.Draw(marked).rectangle([left, top, left + 11, top + 11], (0, 200, 255))
+    return marked
+
+
+def marked_faces(start, count, share=0.95):
+    images, labels = faces(start, count)
+    marks, rng = planted(labels, share, start), np.random.default_rng(start)
+    pixels = np.array([with_square(x, rng) if m else x for x, m in zip(images, marks, strict=True)])
+    tensors = (torch.tensor(pixels) / 255 - torch.tensor([0.485, 0.456, 0.406])) / torch.tensor(
+        [0.229, 0.224, 0.225]
+    )
+    return TensorDataset(tensors.permute(0, 3, 1, 2), torch.tensor(labels)), marks
+
+
+def fine_tuned(data):
+    torch.manual_seed(0)
+    model = timm.create_model("resnet18.a1_in1k", pretrained=True, num_classes=2)
+    optimiser = torch.optim.Adam(model.parameters(), 5e-4)
+    for _ in range(2):
+        for images, labels in DataLoader(data, 32, shuffle=True):
+            optimiser.zero_grad()
+            F.cross_entropy(model(images), labels).backward()
+            optimiser.step()
+    return model.eval()
+
+
+def worst_group(model, data, marks):
+    images, labels = data.tensors
+    with torch.no_grad():
+        right = (torch.cat([model(x) for x in images.split(64)]).argmax(1) == labels).numpy()
+    return min(
+        100 * right[(labels.numpy() == y) & (marks == m)].mean() for y in (0, 1) for m in (0, 1)
+    )
+
+
+def repair_story(model=None):
+    model = model or fine_tuned(marked_faces(0, 1500)[0])
+    data, marks = marked_faces(1500, 3000)
+    started = time.perf_counter()
+    found = discover(data, model=model)
+    agreement = np.mean((found.attributes["shortcut_1"] == "B") == marks)
+    print(found, f"\nshortcut_1 is the mark on {max(agreement, 1 - agreement):.1%}.")
+    middle = time.perf_counter()
+    repaired = repair(model, data, bias=found.attributes["shortcut_1"])
+    print(
+        repaired,
+        f"\ndiscover: {middle - started:.0f} s, repair: {time.perf_counter() - middle:.0f} s",
+    )
+    # The held-out rows have few conflicts, so fresh faces with the mark on half settle it.
+    fresh = marked_faces(4500, 1200, 0.5)
+    print("Worst group of fresh faces:", [worst_group(x, *fresh) for x in (model, repaired.model)])
+    return found
+
+
+if __name__ == "__main__":
+    {"repair": repair_story}[sys.argv[1]]()
