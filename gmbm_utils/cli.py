@@ -357,6 +357,8 @@ def _parser() -> Parser:
     _add_predict(command("predict", _predict, "classify images with a model from `gmbm fit`"))
     _add_export(command("export", _export, "write a model from `gmbm fit` as an ONNX file"))
     _add_reproduce(command("reproduce", _reproduce, "the paper's runs and tables, without Jupyter"))
+    add = command("site", _site, "build the offline site from the committed results").add_argument
+    add("--out", metavar="DIR", help="default: figures/site")
     add = command("bench", _bench, "measure our speed against the alternatives").add_argument
     add("--json", dest="as_json", action="store_true", help="print one JSON object")
     add = command("cache", _cache, "show the cache's place and size, or clear it").add_argument
@@ -481,6 +483,12 @@ def _cache(clear: bool, runs: bool) -> None:
         raise InputError("--runs goes with --clear.")
     workspace = Workspace.locate()
     print(cache_folder.clear(workspace, runs) if clear else cache_folder.describe(workspace))
+
+
+def _site(out: str | None) -> None:
+    from gmbm_utils.report.site import build_committed
+
+    print(f"Open {build_committed(out)}")
 
 
 def _bench(as_json: bool) -> None:

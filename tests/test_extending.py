@@ -285,7 +285,7 @@ def test_training_the_run_the_export_and_predict_give_the_same_logits(
     assert predict(fitted.folder, paths).iloc[:, 2:].to_numpy() == approx(expected, abs=1e-4)
 
 
-@pytest.mark.parametrize("page", ["architecture", "api", "extending"])
+@pytest.mark.parametrize("page", ["own-model", "architecture", "api", "extending"])
 def test_the_docs_examples_run(page, import_text, pictures, tmp_path, monkeypatch):
     blocks = re.findall(r"```python\n(.*?)```", (DOCS / f"{page}.md").read_text("utf-8"), re.S)
     pictures(60).rename(tmp_path / "photos.csv")

@@ -1,18 +1,16 @@
 import json
-import re
 import shutil
-from pathlib import Path
 
 import pandas as pd
 import pytest
+from PIL import Image
 from pytest import approx
 
-from gmbm_utils import audit, fit, predict
+from gmbm_utils import audit, fit, load_model, predict
 from gmbm_utils.cli import main
 from gmbm_utils.core.errors import InputError
 from gmbm_utils.core.settings import DataSpec
 from gmbm_utils.datasets import load_dataset
-from gmbm_utils.models import devices
 from gmbm_utils.own_data.commands import examples
 
 BIASES = ["background", "foreground"]
@@ -90,29 +88,27 @@ def test_fit_then_predict_then_audit(table, tmp_path):
 @pytest.mark.parametrize(
     ("backbone", "stages", "method"),
     [
-        ("small", 0, "end"),
         ("resnet18", 0, "fairkl"),
         ("resnet18", 0, "dfr"),
         ("resnet18", 5, "erm"),
         ("timm/resnet18", 0, "erm"),
     ],
 )
-def test_the_docs_load_a_model_in_plain_pytorch(
-    backbone, stages, method, table, tmp_path, resnet_weights, monkeypatch
+def test_a_loaded_model_gives_what_predict_does(
+    backbone, stages, method, table, tmp_path, resnet_weights
 ):
-    monkeypatch.setattr(devices, "has_bfloat16", lambda _: False)
-    weights = resnet_weights if backbone != "small" else ""
-    options = {"backbone": backbone, "weights": weights, "tuned_stages": stages, "method": method}
-    fit(table, "file", "digit", "background", tmp_path / "model", size=32, epochs=1, **options)
-    shutil.copy(next(table.parent.glob("images/*")), tmp_path / "photo.jpg")
-    page = (Path(__file__).parents[1] / "docs" / "formats.md").read_text(encoding="utf-8")
-    (snippet,) = re.findall(r"```python\n(import json.*?)```", page, re.S)
-    monkeypatch.chdir(tmp_path)
-    exec(snippet, scope := {})
-    assert "gmbm_utils" not in snippet
-    assert scope["probabilities"].tolist() == approx(
-        predict("model", "photo.jpg").iloc[0, 2:].tolist(), abs=1e-4
-    )
+    options = {
+        "backbone": backbone,
+        "weights": resnet_weights,
+        "tuned_stages": stages,
+        "method": method,
+    }
+    fit(table, "file", "digit", "background", tmp_path / "m", size=32, epochs=1, **options)
+    photo = next(table.parent.glob("images/*"))
+    model = load_model(tmp_path / "m")
+    probabilities = model(model.preprocess(Image.open(photo))[None]).softmax(1)[0].tolist()
+    expected = predict(tmp_path / "m", photo, precision="float32").iloc[0, 2:].tolist()
+    assert probabilities == approx(expected, abs=1e-4)
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from scipy.stats import binomtest
 from sklearn.metrics import accuracy_score
 
 from gmbm_utils.core.errors import InputError
-from gmbm_utils.metrics import Outcomes, attribute_subsets, conditional_entropy, wilson
+from gmbm_utils.metrics import Outcomes, attribute_subsets, conditional_entropy, sba, wilson
 
 seeds = st.integers(0, 10_000)
 
@@ -154,3 +154,12 @@ def test_sba_and_maba_take_arrays_lists_and_tensors(worked_case):
     for convert in (np.asarray, np.ndarray.tolist, torch.tensor, lambda x: x.astype(str)):
         assert sba(*map(convert, (labels, predictions, biases))) == pytest.approx(6.7242, abs=1e-4)
     assert maba([0, 1, 0, 1], [0, 0, 0, 1], list("aabb"), [0, 1, 0, 1], list("aabb")) == 25
+
+
+@given(st.integers(0, 10_000), st.integers(1, 3))
+def test_the_formula_of_sba_and_the_fast_path_agree(seed, attributes):
+    rng = np.random.default_rng(seed)
+    labels, predictions = np.r_[0, 1, 2, rng.integers(3, size=40)], rng.integers(3, size=43)
+    biases = rng.integers(3, size=(43, attributes))
+    fast = Outcomes(labels, predictions, biases, 3).sba()["sba"]
+    assert sba(labels, predictions, biases) == approx(fast)

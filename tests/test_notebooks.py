@@ -9,8 +9,11 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
+from gmbm_utils import audit
+from gmbm_utils.cli import main
 from gmbm_utils.core.errors import InputError
 from gmbm_utils.report import notebook_outputs
+from gmbm_utils.training.cache import train
 
 ROOT = Path(__file__).parents[1]
 NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
@@ -58,16 +61,42 @@ def test_every_notebook_runs(
     assert results["value"].notna().all()
     assert "not run" not in "".join((folder / f"table_{n}.md").read_text() for n in (4, "gsft"))
     assert (folder / "claims.md").read_text().startswith("# The tiny profile gives no verdicts")
-    assert "not run" in (folder / "report/15_photographs.html").read_text()  # UTKFace is absent
+    assert "Committed (full)" in (folder / "report/15_photographs.html").read_text()
     check_site(folder / "report", request.getfixturevalue("browser_page"))
+
+
+def test_the_site_builds_from_what_is_committed_and_keeps_a_users_files(tmp_path, browser_page):
+    assert main(["site", "--out", str(tmp_path / "site")]) == 0
+    check_site(tmp_path / "site", browser_page)
+    browser_page.goto((tmp_path / "site/index.html").as_uri())
+    assert browser_page.locator("h1").bounding_box()["y"] < 150
+    browser_page.locator("nav summary").press("Enter")
+    assert browser_page.locator("nav a").last.is_visible()
+    (tmp_path / "index.html").write_text("mine")
+    assert main(["site", "--out", str(tmp_path)]) == 2
+
+
+def test_an_audits_chart_still_reads_without_its_styles_and_drawings(browser_page):
+    rows = pd.DataFrame({"y": [0, 1] * 20, "guess": [0, 1, 0, 0] * 10, "site": list("aabb") * 10})
+    html = audit(rows, "y", "guess", "site")._repr_html_()
+    browser_page.set_content(re.sub(r"<(style|script|svg).*?</\1>", "", html, flags=re.S))
+    lines = browser_page.inner_text("table.plot").splitlines()
+    assert len(lines) == 5 and lines[1].split("\t")[:2] == ["y = 1, site = b", "10"]
+
+
+def test_a_run_shows_its_method_settings_and_scores(tiny, dataset, workspace):
+    run = train(tiny.gmbm(weight=2.0), dataset, workspace)
+    accuracy = 100 * (run["labels"] == run["predictions"]).mean()
+    assert all(x in repr(run) for x in ("abil then gsft", "weight=2.0", f"accuracy {accuracy:.1f}"))
 
 
 def check_site(report, page):
     pages = [path for path in report.glob("*.html") if path.name != "audit.html"]
     assert len(pages) == len(NOTEBOOKS) + 3
+    page.set_viewport_size({"width": 390, "height": 800})
     for path in pages:
         page.goto(path.as_uri())
-        assert page.evaluate("document.documentElement.scrollWidth") <= 1280, path
+        assert page.evaluate("document.documentElement.scrollWidth") <= 390, path
         assert page.evaluate("[...document.images].every(image => image.naturalWidth)"), path
         assert not re.search(r"\$|\\[a-z]{3,}", page.evaluate(PROSE)), path
         assert page.locator("body > nav a").count() == len(pages)
@@ -95,15 +124,20 @@ def test_the_own_data_notebooks_work_twice_on_a_users_table(pictures, tmp_path):
         assert fitted.folder == tmp_path / folder and "auto" in fitted.audit.models
     with pytest.raises(InputError, match="pass `overwrite = True`"):
         run("12_fit_your_images.ipynb", **mine, out=fitted.folder)
+    checked = run("12_fit_your_images.ipynb", **mine, options={"check_only": True})["fitted"]
+    assert checked.audit is None
+    twice = run("12_fit_your_images.ipynb", **mine, seeds=2, method="erm", options={"epochs": 1})
+    assert "over 2 seeds" in str(twice["fitted"])
     mine |= {"table": fitted.folder / "predictions.csv", "predictions": ["prediction"]}
-    assert run("13_audit_your_model.ipynb", **mine)["result"].to_dict()["n"] == 12
+    first, second = (run("13_audit_your_model.ipynb", **mine) for _ in range(2))
+    assert first["result"].to_dict()["n"] == 12 and first["page"] != second["page"]
 
 
 def test_photo_notebooks_finish_without_their_data(tmp_path, workspace):
     done = run_all("--profile", "tiny", "--only", "08", "9", cwd=tmp_path)
     assert done.returncode == 0, done.stderr
     assert "img_align_celeba.zip" in done.stdout and "val2017.zip" in done.stdout
-    assert "not run" in (workspace.figures / "tiny/report/08_celeba.html").read_text()
+    assert "This run (tiny)" not in (workspace.figures / "tiny/report/08_celeba.html").read_text()
 
 
 def test_a_failed_notebook_is_named_and_leaves_nothing_stale(tmp_path, workspace):
@@ -139,5 +173,8 @@ def test_a_notebook_is_small_and_its_outputs_match_its_cells(path, tmp_path):
     assert sum("parameters" in cell["metadata"].get("tags", []) for cell in cells) == 1
     assert notebook_outputs.is_current(path), "Run ./run_all.sh --store-outputs"
     assert len(text) < 700_000 and str(ROOT) not in text
+    assert "IProgress" not in text and (
+        path.stem[:2] not in ("08", "09", "15") or "not run" not in text
+    )
     (tmp_path / "edited.ipynb").write_text(text.replace("import Study", "import  Study"), "utf-8")
     assert not notebook_outputs.is_current(tmp_path / "edited.ipynb")

@@ -21,7 +21,7 @@ from gmbm_utils.paper.results import Entry, Key, Results, merge
 from gmbm_utils.paper.study import _share
 from gmbm_utils.report import result_plots, verdicts
 from gmbm_utils.report.claims import claims_page
-from gmbm_utils.report.findings import findings
+from gmbm_utils.report.findings import TERMS, findings, in_plain_words
 from gmbm_utils.report.grid import cell
 from gmbm_utils.report.leads import Pair
 from gmbm_utils.report.tables import TABLES, comparison, table
@@ -136,10 +136,9 @@ def test_committed_tables_and_claims_come_from_the_committed_results():
     assert ours.split("## Mathematics")[0] == stored.split("## Mathematics")[0]
 
 
-def test_the_readme_repeats_the_findings_and_the_headline_table():
+def test_the_readme_repeats_the_findings():
     results, readme = Results(FULL), (ROOT / "README.md").read_text(encoding="utf-8")
-    rows = [x for x in table("headline", results).to_markdown().splitlines() if x.startswith("|")]
-    assert "\n".join(rows) in readme and findings(results) in readme
+    assert all(part in readme for part in (in_plain_words(results), TERMS, findings(results)))
 
 
 def test_the_findings_say_no_more_than_the_intervals_allow():
@@ -153,6 +152,8 @@ def test_the_findings_say_no_more_than_the_intervals_allow():
     assert {lead("gmbm", rival).seeds for rival in on_digits} == {5}
     assert lead("auto", "gmbm", "utkface", "worst_group").low > 0
     assert lead("unlabelled", "erm-plain").low > 0
+    assert lead("words", "erm-linear", "utkface", "worst_group").low > 0
+    assert abs(lead("gmbm", "erm", "utkface", "worst_group").gain) < 1
     assert lead("unlabelled", "erm-linear", "celeba-blond", "worst_group:Male").low > 0
     assert lead("gmbm", "erm", "fb-cmnist", "maba_release_base").low > 0
     assert theory.sba_of_guessing() < Results(FULL).values("fb-cmnist", 0.99, "erm", "sba").min()
@@ -277,7 +278,12 @@ def test_bench_reports_every_ratio():
         "speedup_over_release_extrapolated",
         "embedding_dinov2_speedup_over_dataloader",
     )
-    assert all(0 < report[name] < float("inf") for name in names)
+    ratios = (*names, "audit_seconds_over_read_csv", "metric_frame_seconds_over_read_csv")
+    assert all(0 < report[name] < float("inf") for name in ratios)
+    assert isinstance(report["has_int8"], bool)
+    assert report["embedding_dinov2_least_cosine_with_float32"] > 0.99
+    ours, theirs = (report[f"{x}_run_seconds_extrapolated"] for x in ("gmbm", "release"))
+    assert report["speedup_over_release_extrapolated"] == theirs / ours > 1
 
 
 def test_conda_and_pip_ask_for_the_same_packages():

@@ -3,6 +3,7 @@
 import logging
 import sys
 import time
+import warnings
 from typing import TextIO
 
 _OUTSIDE_RUN_KEYS = True  # see training/keys.py
@@ -20,6 +21,7 @@ class _Lines(logging.StreamHandler):
 
 def show_progress(stream: TextIO | None = None) -> None:
     """Print the package's log, unless the program has set up logging of its own."""
+    warnings.filterwarnings("ignore", "IProgress not found")  # the hub client's, in a notebook
     logger = logging.getLogger("gmbm_utils")
     if not logger.hasHandlers():
         handler = _Lines(stream or sys.stdout)

@@ -28,7 +28,7 @@ _LOGIT_SPREAD = 2.0  # about that of a usual head
 _LEAST_SKILL = 0.4  # of the way from chance to perfect, for the phrases to be followed
 
 
-@register_method("words", "Words")
+@register_method("words", "Words", offered=False)
 class Words(Solved):
     """One head copies how well each class's phrase fits, which a shortcut hardly moves.
 
@@ -122,7 +122,7 @@ class Words(Solved):
         return head(every).log_softmax(1)
 
 
-@register_method("described", "Words, with attributes")
+@register_method("described", "Words, with attributes", offered=False)
 class Described(Words):
     """The same, where the attributes are given."""
 

@@ -25,6 +25,7 @@ FLOAT32, BFLOAT16, INT8 = "float32", "bfloat16", "int8"
 _VARIABLE = "GMBM_PRECISION"  # so that worker processes hear of it too
 _CHOICES = ("auto", FLOAT32)
 _LEAST_MEAN_COSINE, _LEAST_COSINE = 0.98, 0.96
+_SLOWEST = 1.1  # times float32's time
 _FEWEST_LINEAR_WEIGHTS = 10_000_000  # with fewer, rounding the inputs costs more than it saves
 
 
@@ -163,5 +164,5 @@ def probed(module: nn.Module, probe: Tensor) -> str:
     cosines = centred_cosines(vectors, exact)
     is_faithful = cosines.mean() >= _LEAST_MEAN_COSINE and cosines.min() >= _LEAST_COSINE
     # A build of PyTorch with no integer kernel for this CPU falls back on a very slow one.
-    is_slow = precision == INT8 and seconds > 1.1 * usual
+    is_slow = precision == INT8 and seconds > _SLOWEST * usual
     return precision if is_faithful and not is_slow else FLOAT32

@@ -147,6 +147,7 @@ DIAGNOSIS = {
 WITH_FEW_LABELS = {
     "erm-plain": Variant("ERM, plain shuffle", lambda s: s.with_recipe(sampler=False).base),
     "erm-linear": Variant("ERM, linear head", lambda s: s.build("auto", candidates="erm")),
+    "words": Variant("Words", lambda s: s.build("words")),
     "auto-tenth": Variant(
         "Auto, attributes on a tenth", lambda s: s.with_data(known_share=0.1).build("auto")
     ),

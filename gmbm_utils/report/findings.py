@@ -5,14 +5,48 @@ from gmbm_utils.paper.results import Results
 from gmbm_utils.report.leads import Pair
 from gmbm_utils.report.verdicts import FEWEST_SEEDS
 
+TERMS = """\
+| Term | Means |
+|---|---|
+| Shortcut, or bias | Something that goes with the class in training, but should not decide it |
+| ERM | Ordinary training, with nothing done about shortcuts |
+| GMBM | The paper's cure, in two stages. ABIL hands the shortcuts to the classifier, so that the \
+network need not learn them. GSFT then fine-tunes it without them |
+| BC+BB, BAdd | Earlier cures, which the paper compares itself with |
+| FB-CMNIST, q | Coloured digits, of which a share q wears its class's two colours in training |
+| Unbiased accuracy | The mean accuracy over groups, so rare ones count as much as common ones |
+| Worst group | The class and shortcut values on which a model is least accurate |
+| SBA, MABA | Two scores of how far predictions exaggerate a shortcut |"""
+_FACES = "utkface", "worst_group"
+
+
+def _mean(results: Results, method: str, dataset: str, metric: str, style: str) -> str:
+    values = results.values(dataset, stored_q(dataset), method, metric)
+    return format(values.mean(), style) if len(values) >= FEWEST_SEEDS else "not run"
+
+
+def in_plain_words(results: Results) -> str:
+    """The three findings that a newcomer should leave with, in Markdown."""
+
+    def mean(method: str, dataset: str = "fb-cmnist", metric: str = "unbiased") -> str:
+        return _mean(results, method, dataset, metric, ".0f")
+
+    return (
+        f"1. **The paper's cure works on coloured digits.** It lifts accuracy from {mean('erm')}% "
+        f"to {mean('gmbm')}%. Nearly all of that comes from its first stage.\n"
+        "2. **It is no better than earlier cures.** Trained in the same way, one of them matches "
+        f"it, and another reaches {mean('bc-bb')}%.\n"
+        "3. **On photographs, a well-chosen last layer does far more.** On faces, the paper's cure "
+        f"leaves the worst-served group at {mean('gmbm', *_FACES)}% right. Our `--method auto` "
+        f"lifts it to {mean('auto', *_FACES)}%."
+    )
+
 
 def findings(results: Results) -> str:
     """Markdown. A test checks each heading against the intervals that follow it."""
 
     def mean(method: str, dataset: str = "fb-cmnist", metric: str = "unbiased") -> str:
-        values = results.values(dataset, stored_q(dataset), method, metric)
-        values = values[values.index < FEWEST_SEEDS]
-        return f"{values.mean():.1f}" if len(values) == FEWEST_SEEDS else "not run"
+        return _mean(results, method, dataset, metric, ".1f")
 
     def lead(method: str, rival: str, dataset: str = "fb-cmnist", metric: str = "unbiased") -> str:
         return Pair(method, rival, dataset, metric).shown(results)
@@ -21,7 +55,6 @@ def findings(results: Results) -> str:
         found = Pair("gmbm", "erm", dataset).difference(results)
         return found.seeds if found else 0
 
-    faces = "utkface", "worst_group"
     blond = "celeba-blond", "worst_group:Male"
     maba = "fb-cmnist", "maba_release_base"
     lines = [
@@ -34,13 +67,14 @@ def findings(results: Results) -> str:
         f"gives {lead('gmbm-mean', 'gmbm')}. Algorithm 1 as printed reaches only "
         f"{mean('gmbm-as-printed')}.",
         "**On photographs, use `--method auto`.** UTKFace's worst group has "
-        f"{mean('erm', *faces)}% with ERM, {mean('gmbm', *faces)} with GMBM and "
-        f"{mean('auto', *faces)} with `auto`. Plain logit adjustment has "
-        f"{mean('logit-adjustment', *faces)}: what `auto` adds is the choosing.",
+        f"{mean('erm', *_FACES)}% with ERM, {mean('gmbm', *_FACES)} with GMBM and "
+        f"{mean('auto', *_FACES)} with `auto`. Plain logit adjustment has "
+        f"{mean('logit-adjustment', *_FACES)}: what `auto` adds is the choosing.",
         "**Bias labels are not always needed.** Without them, `unlabelled` has "
         f"{mean('unlabelled')} on FB-CMNIST, and lifts blond hair's worst group from "
-        f"{mean('erm-linear', *blond)} to {mean('unlabelled', *blond)}. In UTKFace's worst group "
-        f"it gives {lead('unlabelled', 'erm-linear', *faces)}.",
+        f"{mean('erm-linear', *blond)} to {mean('unlabelled', *blond)}. On UTKFace "
+        "it cannot tell the shortcuts from the class, and keeps ERM's head. There, a few phrases "
+        f"lift the worst group from {mean('erm-linear', *_FACES)} to {mean('words', *_FACES)}.",
         f"**Neither metric can stand alone.** MABA is {mean('gmbm', *maba)} for GMBM and "
         f"{mean('erm', *maba)} for ERM, and SBA rates random guessing as better than ERM.",
     ]
@@ -49,8 +83,9 @@ def findings(results: Results) -> str:
     )
     method = (
         f"From the {results.profile} profile: {digits:,} training digits, and {first:,} and "
-        f"{second:,} training photographs on a frozen DINOv2. Means are of three seeds. Brackets "
-        f"are 95% t-intervals over matched seeds: {seeds('fb-cmnist')} on digits, and "
-        f"{seeds('utkface')} on photographs."
+        f"{second:,} training photographs on a frozen DINOv2. Means are over "
+        f"seeds, and brackets are 95% t-intervals over matched seeds: {seeds('fb-cmnist')} for the "
+        f"close comparisons on digits, and {seeds('utkface')} for the rest. Tables with every "
+        "method keep to the first three seeds, so their gaps differ a little."
     )
     return "\n".join(f"- {line}" for line in lines) + f"\n\n{method}"

@@ -1,7 +1,9 @@
 """The gallery: the findings, then every table and figure behind them."""
 
+import re
+
 from gmbm_utils.paper.results import Results
-from gmbm_utils.report.findings import findings
+from gmbm_utils.report.findings import TERMS, findings, in_plain_words
 from gmbm_utils.report.tables import TABLES, table
 
 # Each section's words, then its tables by name and its figures by file.
@@ -67,17 +69,27 @@ CAPTIONS = {
 }
 
 
+def _anchor(heading: str) -> str:
+    """As GitHub makes it."""
+    return re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-")
+
+
 def gallery(results: Results) -> str:
     parts = [
         "# Gallery",
         "Every table and figure of *Multi-Attribute Bias Mitigation via Representation Learning*, "
         "measured again, and our own. [The verdicts](full/claims.md) quote each claim, and list "
         "how our set-up differs from the authors'.",
+        in_plain_words(results),
+        "## Contents",
+        "\n".join(f"- [{x}](#{_anchor(x)})" for x in ("Terms", "Findings", *_SECTIONS)),
+        "## Terms",
+        TERMS,
         "## Findings",
         findings(results),
     ]
     for heading, (words, names) in _SECTIONS.items():
-        parts += [f"## {heading}", words]
+        parts += [f"## {heading}", f"{words} [Contents](#contents)"]
         for name in names:
             if name in TABLES:
                 parts.append(table(name, results).to_markdown().strip())

@@ -138,6 +138,8 @@ def beside_committed(
     """This machine's numbers beside the committed ones. They differ in data, epochs and seeds."""
     q = plan.stored_q(dataset)
     sources = {f"This run ({results.profile})": results, "Committed (full)": committed}
+    if not results.data_used(dataset):  # as where its images are absent
+        sources = {"Committed (full)": committed}
     rows = [
         [
             variants.title(name),
@@ -148,7 +150,7 @@ def beside_committed(
     measure = f"{metric.replace('_', '-').capitalize()} accuracy"
     caption = f"{measure} (%) on {DATASET_TITLES[dataset]}{' at q = 0.99' if q else ''}."
     notes = [f"{title}: {provenance(each, dataset)}" for title, each in sources.items()]
-    if results.profile in ("quick", "tiny"):
+    if len(sources) > 1 and results.profile in ("quick", "tiny"):
         notes.append("A short run gives a first look, and no verdict.")
     return Table(caption, pd.DataFrame(rows, columns=["Method", *sources]), (" ".join(notes),))
 

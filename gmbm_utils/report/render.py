@@ -42,6 +42,10 @@ def _figures(study: Study, results: Results) -> Iterator[tuple[str, Plot]]:
     }
     yield "figure_s1", samples.all_datasets(study.dataset(), photos)
     yield "figure_s1a", samples.class_grid(study.dataset())
+    scores = {
+        x: results.values("fb-cmnist", HARDEST_Q, x, "unbiased").mean() for x in ("erm", "gmbm")
+    }
+    yield "shortcut", samples.shortcut_story(study.dataset(), scores)
     yield "tmp_mnist_samples", samples.class_grid(study.dataset("tmp-mnist"))
     if abil := study.cached_run("abil"):
         yield "attention_by_image", run_plots.attention_by_image(abil, study.dataset(), note)

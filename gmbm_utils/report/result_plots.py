@@ -23,6 +23,7 @@ from gmbm_utils.report.style import (
     Plot,
     label,
     panels,
+    style_of,
 )
 from gmbm_utils.report.verdicts import FEWEST_SEEDS
 
@@ -69,7 +70,7 @@ def method_bars(results: Results, methods: Iterable[str]) -> Plot:
     note = source_note(results, "q = 0.99. Each dot is one seed.")
     figure, (axis,) = panels(size=(7.5, 1.2 + 0.28 * len(scores)), note=note)
     for y, (name, values) in enumerate(scores.items()):
-        axis.barh(y, values.mean(), color=METHOD_STYLES.get(name, {"color": "#BBBBBB"})["color"])
+        axis.barh(y, values.mean(), color=style_of(name)["color"], alpha=0.6)
         axis.scatter(values, [y] * len(values), s=8, color="black", zorder=3)
         axis.text(values.max() + 1.5, y, f"{values.mean():.1f}", va="center", size=8)
     axis.set_yticks(range(len(scores)), [variants.title(name) for name in scores])
@@ -92,7 +93,7 @@ def accuracy_against_cost(results: Results) -> Plot:
 
 def _dots(axis: Any, scores: dict[str, pd.Series]) -> None:
     for y, (name, values) in enumerate(scores.items()):
-        colour = METHOD_STYLES.get(name, {"color": "black"})["color"]
+        colour = style_of(name)["color"]
         if len(values):
             axis.scatter(values, [y] * len(values), s=12, color=colour, alpha=0.6, lw=0)
             axis.plot(values.mean(), y, "|", color=colour, ms=11, mew=2)

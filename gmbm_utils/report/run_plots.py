@@ -10,17 +10,21 @@ from sklearn.manifold import TSNE
 
 from gmbm_utils.core.dataset import Dataset
 from gmbm_utils.losses import attention
-from gmbm_utils.report.style import MARKERS, PALETTE, Plot, label, panels
+from gmbm_utils.report.style import MARKERS, PALETTE, Plot, label, panels, style_of
 from gmbm_utils.training.runs import Run
 from gmbm_utils.training.scores import outcomes
+
+_OTHERS = ("black", "#332288", "#DDCC77", "#882255", "#117733", "#999933")  # no method has these
 
 
 def curves(histories: Mapping[str, Mapping[str, pd.Series]], note: str = "") -> Plot:
     """One panel per title, one line per name, against the epoch."""
     figure, axes = panels(1, len(histories), (max(5, 2.7 * len(histories)), 3), note)
     for axis, (title, lines) in zip(axes, histories.items(), strict=True):
-        for (name, series), colour, marker in zip(lines.items(), PALETTE, MARKERS, strict=False):
-            axis.plot(series, color=colour, marker=marker, markersize=4, label=name)
+        for (name, series), colour, marker in zip(lines.items(), _OTHERS, MARKERS, strict=False):
+            style = style_of(name)
+            style = {"color": colour, "marker": marker} if style["color"] == "black" else style
+            axis.plot(series, **style, markersize=4, label=name)
         axis.xaxis.get_major_locator().set_params(integer=True, min_n_ticks=1)
         label(axis, title, "epoch", legend=True)
     return figure
@@ -48,7 +52,7 @@ def attention_by_image(run: Run, dataset: Dataset, note: str = "") -> Plot:
     )
     weights = attention(features, bias_features)[:, 0].numpy()
     figure, (top, bottom) = panels(2, 1, (7.5, 3.5), note, height_ratios=[2.2, 1])
-    top.hist(weights, np.linspace(0, 1, 201), color=PALETTE[0])
+    top.hist(weights, np.linspace(0, 1, 201), color=style_of("abil")["color"])
     top.axvline(0.5, color="black", lw=0.7)
     top.set_xlim(0, 1)
     label(top, x=f"attention α on the {run.schema.attributes[0]}", y="test images")

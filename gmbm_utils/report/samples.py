@@ -12,8 +12,8 @@ from gmbm_utils.core.dataset import Dataset, Split, cross_counts, group_ids
 from gmbm_utils.core.images import read_image
 from gmbm_utils.metrics import conditional_entropy
 from gmbm_utils.own_data.commands.discovering import Discovery
-from gmbm_utils.own_data.pages.shortcut_report import SIDES
-from gmbm_utils.report.style import Plot, label, panels
+from gmbm_utils.own_data.discovery.views import SIDES
+from gmbm_utils.report.style import Plot, label, panels, style_of
 
 
 def _mosaic(axis: Any, dataset: Dataset, columns: list[np.ndarray], height: int) -> int:
@@ -79,6 +79,23 @@ def all_datasets(digits: Dataset, photos: Mapping[str, Dataset | None]) -> Plot:
             axis.axis("off")
         else:
             _by_group(axis, dataset, title)
+    return figure
+
+
+def shortcut_story(dataset: Dataset, scores: Mapping[str, float]) -> Plot:
+    """The README's picture. `scores` are ERM's and GMBM's on the test digits."""
+    figure, (left, middle, right) = panels(1, 3, (9, 2.1), width_ratios=[3, 3, 2])
+    _by_class(left, dataset, dataset.train, "In training, colour gives the digit away")
+    _by_class(middle, dataset, dataset.test, "In testing, it does not")
+    bars = right.barh(
+        ["GMBM", "Ordinary\ntraining"],
+        [scores["gmbm"], scores["erm"]],
+        color=[style_of(name)["color"] for name in ("gmbm", "erm")],
+    )
+    right.bar_label(bars, fmt="%.0f%%", padding=3)
+    right.set(xlim=(0, 100), xticks=[])
+    right.spines["bottom"].set_visible(False)
+    label(right, "Test digits right")
     return figure
 
 

@@ -1,16 +1,17 @@
-"""The report as a small site that works offline. Equations become MathML, so no script runs."""
+"""The report as a small site that works offline. Equations become MathML, which needs no script."""
 
 import re
-import shutil
+from collections.abc import Iterator
 from functools import cache
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from gmbm_utils.core.files import write_text
+from gmbm_utils.core.errors import InputError
+from gmbm_utils.core.files import write_bytes
+from gmbm_utils.own_data.export import output_folder
 from gmbm_utils.paper.study import Study
-from gmbm_utils.report.claims import claims_page
-from gmbm_utils.report.findings import findings
-from gmbm_utils.report.gallery import CAPTIONS, gallery
+from gmbm_utils.report.findings import TERMS, findings, in_plain_words
 from gmbm_utils.report.our_tables import beside_committed
 
 _SHOWN = ("erm", "bc-bb", "badd", "gmbm", "gmbm-plus", "unlabelled")
@@ -26,7 +27,7 @@ def _markdown() -> Any:
     def typeset(tex: str, options: dict[str, Any]) -> str:
         return convert(tex, display="block" if options["display_mode"] else "inline")
 
-    parser = MarkdownIt("commonmark").enable("table").use(anchors_plugin)
+    parser = MarkdownIt("commonmark").enable("table").use(anchors_plugin, max_level=3)
     return parser.use(dollarmath_plugin, renderer=typeset)
 
 
@@ -53,46 +54,76 @@ def _notebook_body(path: Path) -> tuple[str, str]:
     return title, "\n".join(parts)
 
 
-def _front_page(study: Study) -> str:
-    ours = beside_committed(study.results, study.committed, _SHOWN)
-    return (
-        "# The GMBM compendium\n\nAn independent reproduction of *Multi-Attribute Bias Mitigation "
-        f"via Representation Learning*.\n\n## Findings\n\n{findings(study.committed)}\n\n"
-        f"![{CAPTIONS['accuracy_by_q']}](full/accuracy_by_q.png)\n\n"
-        "[The gallery](gallery.html) has the evidence, and [the verdicts](verdicts.html) quote "
-        "each claim. Both show the committed results. The notebooks are this machine's run.\n\n"
-        f"## This run\n\n{ours.to_markdown()}"
-    )
+def _front_page(study: Study, has_run: bool) -> str:
+    parts = [
+        "# The GMBM compendium",
+        "An image classifier can lean on a shortcut, such as a colour, in place of what it should "
+        "recognise. The paper *Multi-Attribute Bias Mitigation via Representation Learning* offers "
+        "a cure, called GMBM. We ran it again, independently.",
+        "![Colour gives the digit away in training, but not in testing](full/shortcut.png)",
+        in_plain_words(study.committed),
+        "[The gallery](gallery.html) has the evidence, [the verdicts](verdicts.html) quote each "
+        "claim, and the notebooks explain one question each.",
+        *("## Terms", TERMS, "## The findings in detail", findings(study.committed)),
+    ]
+    if has_run:
+        ours = beside_committed(study.results, study.committed, _SHOWN)
+        parts += ["## This run", "The notebooks here show this machine's run.", ours.to_markdown()]
+    return "\n\n".join(parts)
 
 
-def build(study: Study) -> Path:
-    """Write the pages around whichever notebooks have been executed, and return the first."""
+def _files(study: Study, notebooks: Path, has_run: bool) -> Iterator[tuple[str, bytes]]:
     from jinja2 import Environment, PackageLoader
     from pygments.formatters import HtmlFormatter
 
-    report, committed = study.folder / "report", study.committed
+    committed = study.committed.folder
+    gallery = (committed.parent / "README.md").read_text(encoding="utf-8")
     texts = {
-        "index": ("Findings", _front_page(study)),
-        "gallery": ("Gallery", gallery(committed).replace("full/claims.md", "verdicts.html")),
-        "verdicts": ("Verdicts", claims_page(committed)),
+        "index": ("Findings", _front_page(study, has_run)),
+        "gallery": ("Gallery", gallery.replace("full/claims.md", "verdicts.html")),
+        "verdicts": ("Verdicts", (committed / "claims.md").read_text(encoding="utf-8")),
     }
-    (report / "full").mkdir(parents=True, exist_ok=True)
     pages = {}
     for name, (title, text) in texts.items():
         for file in re.findall(r"\]\(full/([^)]+)\)", text):
-            if (committed.folder / file).exists():
-                shutil.copyfile(committed.folder / file, report / "full" / file)
-        pages[name] = title, _markdown().render(text)
-    pages |= {path.stem: _notebook_body(path) for path in sorted(report.glob("[0-9][0-9]_*.ipynb"))}
+            yield file, (committed / file).read_bytes()
+        pages[name] = title, _markdown().render(text.replace("](full/", "]("))
+    pages |= {x.stem: _notebook_body(x) for x in sorted(notebooks.glob("[0-9][0-9]_*.ipynb"))}
 
-    template = Environment(loader=PackageLoader("gmbm_utils.report"), autoescape=True).get_template(
-        "site.html.jinja"
-    )
+    environment = Environment(loader=PackageLoader("gmbm_utils.report"), autoescape=True)
+    template = environment.get_template("site.html.jinja")
     contents = [(name, title) for name, (title, _) in pages.items()]
     code_style = HtmlFormatter().get_style_defs(".highlight")
     for place, (name, (title, body)) in enumerate(pages.items()):
         page = template.render(
             title=title, body=body, contents=contents, place=place, code_style=code_style
         )
-        write_text(report / f"{name}.html", page)
+        yield f"{name}.html", page.encode()
+
+
+def build(study: Study) -> Path:
+    """Write the pages around whichever notebooks have been executed, and return the first."""
+    report = study.folder / "report"
+    for name, content in _files(study, report, has_run=True):
+        write_bytes(report / name, content)
     return report / "index.html"
+
+
+def build_committed(out: str | Path | None = None) -> Path:
+    """The same from the committed notebooks and results. Nothing is trained or drawn."""
+    study = Study("full")
+    notebooks = study.committed.folder.parents[1] / "notebooks"
+    if not notebooks.is_dir():
+        raise InputError(
+            "The site is made from the notebooks. In your clone, run: python -m gmbm_utils site"
+        )
+    if not all(map(find_spec, ("nbconvert", "latex2mathml", "mdit_py_plugins"))):
+        raise InputError(
+            'The site needs more packages. In your clone, run: pip install ".[notebooks]"'
+        )
+    folder = Path(out).expanduser() if out else study.workspace.figures / "site"
+    output_folder.check(folder, ["index.html"], overwrite=True)
+    with output_folder.writing(folder) as incoming:
+        for name, content in _files(study, notebooks, has_run=False):
+            write_bytes(incoming / name, content)
+    return folder / "index.html"

@@ -23,7 +23,16 @@ METHOD_STYLES = {
     "abil": {"color": SKY, "marker": "v"},
     "gmbm": {"color": BLUE, "marker": "o"},
     "gmbm-plus": {"color": GREEN, "marker": "^"},
+    "auto": {"color": RED, "marker": "P"},
 }
+
+
+def style_of(method: str) -> dict[str, str]:
+    """By name or by title, and the same in every plot."""
+    name = {"gsft": "gmbm", "gmbm+": "gmbm-plus", "erm-linear": "erm"}.get(
+        method.lower(), method.lower()
+    )
+    return METHOD_STYLES.get(name, {"color": "black", "marker": "o"})
 
 
 class Plot(Figure):

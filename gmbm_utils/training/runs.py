@@ -15,6 +15,7 @@ from gmbm_utils.core.dataset import Schema
 from gmbm_utils.core.errors import InputError
 from gmbm_utils.core.files import atomic, digest, file_digest, write_bytes, write_json
 from gmbm_utils.framework.spec import RunSpec
+from gmbm_utils.metrics import Outcomes
 from gmbm_utils.models import Classifier, Readout
 
 FORMAT_VERSION = 2
@@ -29,6 +30,30 @@ class Run:
 
     def __init__(self, folder: Path) -> None:
         self.folder = Path(folder)
+
+    def __repr__(self) -> str:
+        if not (self.folder / RECORD).exists():
+            return f"An unfinished run, in {self.folder.name}"
+        spec, record = self.spec, self.record
+        stages = " then ".join(stage.method for stage in spec.stages())
+        data = spec.data.name + ("" if spec.data.q is None else f" at q = {spec.data.q}")
+        recipe = {x: getattr(spec.recipe, x) for x in ("epochs", "learning_rate", "batch_size")}
+        settings = {"network": spec.network.name, **recipe, **spec.options}
+        scored = Outcomes(
+            self["labels"],
+            self["predictions"],
+            self["biases"],
+            len(self.schema.classes),
+            max_order=1,
+        )
+        scores = scored.summary()
+        names = ("accuracy", "unbiased", "worst_group")
+        return (
+            f"Run of {stages} on {data}, seed {spec.seed}\n"
+            f"Settings: {', '.join(f'{name}={value}' for name, value in settings.items())}\n"
+            f"On {record['n_test']:,} test images, in percent: "
+            + ", ".join(f"{name.replace('_', ' ')} {scores[name]:.1f}" for name in names)
+        )
 
     def is_finished(self) -> bool:
         """Whether every file is there and matches its checksum."""

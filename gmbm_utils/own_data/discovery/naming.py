@@ -14,7 +14,7 @@ from gmbm_utils.own_data.discovery.shortcuts import within_classes
 
 MOST_PHRASES = 2000
 _BUILT_IN = Path(__file__).with_name("vocabulary.txt")
-_LEAST_EFFECT = 1.5  # deviations between the sides, within the classes
+_LEAST_EFFECT = 1.5
 _CLEAR_PROPERTY = 3.0
 _AS_STRONG = 0.75  # of the best phrase's shift, for the other side to be named too
 
@@ -28,6 +28,7 @@ class Name:
     against: str | None = None
     is_measured: bool = False
     is_the_class: bool = False
+    effect: float = 0.0  # deviations between the sides, within the classes
 
 
 def read_vocabulary(given: str | Path | Sequence[str] | None) -> list[str]:
@@ -74,7 +75,9 @@ class Lexicon:
         if self.classes:
             _, own = _shifts(vectors @ self.class_axes.T, sides, labels)
             if np.abs(own).max() >= max(abs(effects[best]), _LEAST_EFFECT):
-                return Name(self.classes[int(own.argmax())], 1, is_the_class=True)
+                return Name(
+                    self.classes[int(own.argmax())], 1, is_the_class=True, effect=np.abs(own).max()
+                )
         if abs(effects[best]) < _LEAST_EFFECT:
             return None
         opposite = int((shifts * np.sign(shifts[best])).argmin())
@@ -82,7 +85,7 @@ class Lexicon:
         against = (
             self.phrases[opposite] if is_named and abs(effects[opposite]) >= _LEAST_EFFECT else None
         )
-        return Name(self.phrases[best], int(shifts[best] > 0), against)
+        return Name(self.phrases[best], int(shifts[best] > 0), against, effect=abs(effects[best]))
 
 
 def by_property(measured: np.ndarray, sides: np.ndarray, labels: np.ndarray) -> Name | None:
@@ -91,7 +94,7 @@ def by_property(measured: np.ndarray, sides: np.ndarray, labels: np.ndarray) -> 
     if abs(effects[best]) < _CLEAR_PROPERTY:
         return None
     low, high = properties.ENDS[best]
-    return Name(low, int(effects[best] < 0), high, is_measured=True)
+    return Name(low, int(effects[best] < 0), high, is_measured=True, effect=abs(effects[best]))
 
 
 def _shifts(

@@ -118,6 +118,8 @@ def export_onnx(
             verbose=False,
         )
     assert program is not None
+    for node in program.model.graph.all_nodes():
+        node.metadata_props.clear()  # tracebacks, with the paths of this machine
     for name in ("labels", "size", "resample", "window"):
         program.model.metadata_props[name] = json.dumps(config[name])
     with atomic(path) as partial, torch.no_grad():

@@ -125,12 +125,12 @@ class DiscoveryReport:
         return list(self.views)[candidate.view]
 
     def _name(self, sides: np.ndarray) -> Name | None:
-        name = None
+        names = []
         if View.MEASURED in self.views:
-            name = naming.by_property(self.views[View.MEASURED], sides, self.labels)
-        if self.lexicon and not name:
-            name = self.lexicon.name(self.views[View.WORDS], sides, self.labels)
-        return name
+            names.append(naming.by_property(self.views[View.MEASURED], sides, self.labels))
+        if self.lexicon:
+            names.append(self.lexicon.name(self.views[View.WORDS], sides, self.labels))
+        return max(filter(None, names), key=lambda name: name.effect, default=None)
 
     @cached_property
     def shortcuts(self) -> list[Shortcut]:

@@ -10,13 +10,15 @@ import pandas as pd
 
 from gmbm_utils.core.dataset import Dataset
 from gmbm_utils.core.table import Table
-from gmbm_utils.core.words import quoted
+from gmbm_utils.core.words import Note, quoted
 from gmbm_utils.methods import METHODS
 from gmbm_utils.metrics import mean_with_interval
 from gmbm_utils.own_data.auditing import evidence
 from gmbm_utils.own_data.auditing.model_scores import RATES, ModelScores
 from gmbm_utils.own_data.export.decision import Decision
 from gmbm_utils.own_data.fitting.trained import Trained
+from gmbm_utils.own_data.inputs import said
+from gmbm_utils.own_data.inputs.reader import MODELS_TAG
 from gmbm_utils.own_data.pages import fit_words
 from gmbm_utils.own_data.pages.audit_report import Audit, plain
 from gmbm_utils.own_data.pages.figures import TITLES, change, metric, shown
@@ -251,6 +253,9 @@ class FitReport:
         truth = {schema.target: classes[test.labels]}
         for j, attribute in enumerate(schema.attributes):
             truth[attribute] = np.array([*schema.values[j], ""])[test.biases[:, j]]
+        for note in self.checks:  # so that a later audit of this file says so too
+            if isinstance(note, Note) and note.kind == said.model_labelled.__name__:
+                truth |= {x + MODELS_TAG: truth[x] for x in note.facts["columns"] if x in truth}
         for name, values in truth.items():
             columns[f"true_{name}" if name in columns else name] = values
         for name, values in zip(schema.classes, self._probabilities.T, strict=True):

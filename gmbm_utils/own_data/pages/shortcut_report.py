@@ -142,11 +142,11 @@ def heat_maps(
     network = viewer.network
     module = backbones.load(network, viewer.size) if network.embeds and shortcuts else None
     for shortcut in shortcuts:
-        if shortcut.called and shortcut.called.is_measured:
-            yield []
-            continue
         candidate = shortcut.candidate
         view, weight, sides = list(views)[candidate.view], candidate.weight, candidate.sides
+        if view is View.MEASURED and shortcut.called and shortcut.called.is_measured:
+            yield []
+            continue
         ranked = np.argsort(candidate.position)
         # Typical ones, since the most extreme images are often odd in some other way.
         rows = np.concatenate(

@@ -1,0 +1,298 @@
+"""Tags, described classes, named candidates and measured properties."""
+
+import io
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from PIL import Image, ImageFilter
+from torch import nn
+
+from gmbm_utils import (
+    InputError,
+    Preprocessing,
+    audit,
+    discover,
+    fit,
+    predict,
+    register_backbone,
+    tag,
+)
+from gmbm_utils.cli import main
+from gmbm_utils.core.images import read_image
+from gmbm_utils.models.embeddings import Embedder
+from gmbm_utils.models.image_text import ImageText
+
+
+@pytest.fixture(scope="session")
+def siglip(tmp_path_factory):
+    """A tiny model of the real architecture, with random weights."""
+    import sentencepiece
+    import torch
+    import transformers
+
+    folder = tmp_path_factory.mktemp("siglip")
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=iter(["a photo of the quick brown fox jumps with lazy dogs"]),
+        model_prefix=folder / "spiece",
+        model_type="char",
+        minloglevel=2,
+    )
+    transformers.SiglipTokenizer(str(folder / "spiece.model")).save_pretrained(folder)
+    settings = {"image_mean": [0.5] * 3, "image_std": [0.5] * 3, "resample": 3}
+    settings["image_processor_type"] = "SiglipImageProcessor"
+    (folder / "preprocessor_config.json").write_text(json.dumps(settings))
+    small = {
+        "hidden_size": 16,
+        "intermediate_size": 16,
+        "num_hidden_layers": 1,
+        "num_attention_heads": 2,
+    }
+    torch.manual_seed(0)
+    config = transformers.SiglipConfig(
+        text_config=small | {"vocab_size": 64, "max_position_embeddings": 48},
+        vision_config=small | {"image_size": 32, "patch_size": 8},
+    )
+    transformers.SiglipModel(config).save_pretrained(folder)
+    return str(folder)
+
+
+@pytest.fixture
+def reader(siglip, monkeypatch):
+    """One that understands two things: red at the top left, and blue at the foot."""
+    monkeypatch.setenv("GMBM_TEXT_MODEL", siglip)
+
+    def images(self, files):
+        pixels = np.stack([read_image(path, 32) for path in files.paths]) / 255
+        found = [pixels[:, :8, :8, 0], pixels[:, 16:, :, 2], pixels[:, 8:16, :, 1]]
+        return np.column_stack([x.mean((1, 2)) - 0.45 for x in found]).astype("f")
+
+    def phrases(self, phrases):
+        words = [("red", "plain"), ("blue", "dull"), ("green", "grey")]
+        signs = [[(a in x.split()) - (b in x.split()) for a, b in words] for x in phrases]
+        return np.array(signs, "f") + [0, 0, 0.01]
+
+    monkeypatch.setattr(ImageText, "images", images)
+    monkeypatch.setattr(ImageText, "phrases", phrases)
+
+
+@pytest.fixture
+def backbone():
+    return register_backbone(
+        nn.Sequential(nn.AdaptiveAvgPool2d(4), nn.Flatten()), Preprocessing(32)
+    )
+
+
+@pytest.fixture
+def photos(tmp_path):
+    def make(n=240, agreement=0.9, wrong_labels=0.0, gap=16):
+        rng = np.random.default_rng(0)
+        y, is_test = np.arange(n) % 2, np.arange(n) >= 0.7 * n
+        mark = np.where(rng.random(n) < np.where(is_test, 0.5, agreement), y, 1 - y)
+        for i in range(n):
+            pixels = rng.integers(40, 130, (32, 32, 3)) + 0.0
+            pixels[16:, :, 2] += 22 + gap * y[i] + rng.normal(0, 4)
+            pixels[:8, :8, 0] += 70 * mark[i]
+            Image.fromarray(pixels.astype(np.uint8)).save(tmp_path / f"{i}.png")
+        labels = np.array(["dull", "blue"])[y ^ (rng.random(n) < wrong_labels)]
+        rows = pd.DataFrame(
+            {"image": [f"{i}.png" for i in range(n)], "label": labels, "mark": mark}
+        )
+        rows.assign(split=np.where(is_test, "test", "train")).to_csv(
+            tmp_path / "t.csv", index=False
+        )
+        return tmp_path / "t.csv"
+
+    return make
+
+
+def test_the_real_library_tags_once_and_phrases_stay_text(
+    siglip, photos, tmp_path, monkeypatch, browser_page
+):
+    phrases = ["=1+1", "<img src=x onerror=alert(1)>"]
+    command = ["tag", str(photos(24)), "--text-model", siglip, "--out", str(tmp_path / "tags.csv")]
+    assert main([*command, "--attribute", f"odd={','.join(phrases)}"]) == 0
+    written = pd.read_csv(tmp_path / "tags.csv")
+    assert list(written["image"]) == [f"{i}.png" for i in range(24)]
+    assert set(written["odd"]) <= {"'=1+1", phrases[1]}
+    browser_page.set_viewport_size({"width": 390, "height": 800})
+    browser_page.goto((tmp_path / "tags.html").as_uri())
+    assert all(
+        x in browser_page.inner_text("body") for x in (*phrases, "model-labelled", "Least sure")
+    )
+    assert browser_page.evaluate("document.documentElement.scrollWidth") <= 390
+    assert not browser_page.faults
+
+    monkeypatch.setattr(Embedder, "__call__", None)  # another phrase embeds no image again
+    assert main([*command, "--attribute", "scene=indoors,outdoors"]) == 2
+    assert main([*command, "--attribute", "scene=indoors,outdoors", "--overwrite"]) == 0
+    (tmp_path / "tags.html").write_text("mine")
+    assert main([*command, "--attribute", "scene=indoors,outdoors", "--overwrite"]) == 2
+
+
+def test_the_image_and_phrase_vectors_are_the_librarys(siglip, photos, tmp_path, workspace):
+    import torch
+    import transformers
+
+    from gmbm_utils.core.dataset import Files
+
+    photos(2)
+    paths, phrases = sorted(tmp_path.glob("*.png")), ["a fox", "lazy dogs"]
+    tokens = transformers.AutoTokenizer.from_pretrained(siglip)(
+        phrases, padding="max_length", max_length=48
+    )
+    pixels = torch.tensor(np.array([Image.open(x) for x in paths])).permute(0, 3, 1, 2) / 127.5 - 1
+    theirs = transformers.AutoModel.from_pretrained(siglip)(
+        torch.tensor(tokens["input_ids"]), pixels
+    )
+    ours = ImageText(workspace.cache, siglip)
+    assert np.allclose(ours.images(Files(paths, 32)), theirs.image_embeds.detach(), atol=1e-4)
+    assert np.allclose(ours.phrases(phrases), theirs.text_embeds.detach(), atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"attribute": "a=indoors"}, "needs from 2 to 100 different phrases"),
+        ({"attribute": "a=indoors, Indoors"}, "different phrases"),
+        ({"attribute": "a=indoors,"}, "has an empty phrase"),
+        ({"attribute": "indoors,outdoors"}, "a name and a phrase for each"),
+        (
+            {"attribute": "a=fox," + "dog " * 30},
+            "too long: it has .* tokens, and the text model reads 48",
+        ),
+        ({"attribute": "label=indoors,outdoors"}, "'label' in row 2 is 'dull'.*another name"),
+        (
+            {"attribute": "a=in,out", "text_model": "not/there"},
+            "name their folder with `text_model=`",
+        ),
+    ],
+)
+def test_a_bad_phrase_gets_a_message(options, message, siglip, photos):
+    with pytest.raises(InputError, match=message):
+        tag(photos(4), **{"text_model": siglip} | options)
+
+
+@pytest.mark.parametrize("sample", [1000, 60])
+def test_tags_are_right_and_whatever_rests_on_them_says_so(
+    sample, reader, photos, backbone, tmp_path
+):
+    table = tag(
+        photos(),
+        attribute={"top": ["plain", "red"]},
+        out=tmp_path / "tags.csv",
+        sample=sample,
+        backbone=backbone,
+    ).table
+    assert ((table["top"] == "red") == (table["mark"] == "1")).mean() > 0.98
+    result = audit(table.assign(guess="blue"), "label", "guess", "top")
+    assert "'top' are model-labelled" in str(result) and "model-labelled" in result.to_html()
+    fit(tmp_path / "tags.csv", bias="top", out=tmp_path / "m", backbone=backbone, method="dfr")
+    assert "model-labelled" in (tmp_path / "m/README.md").read_text()
+    again = audit(tmp_path / "m/predictions.csv", "label", "prediction", "top")
+    assert "model_labelled" in [note.kind for note in again.warnings()]
+
+
+def test_a_persons_corrections_are_kept_and_move_the_images_like_them(reader, photos, tmp_path):
+    first = tag(photos(), attribute="foot=dull,blue", out=tmp_path / "a.csv").table
+    is_like = (first["mark"] == "1") & (first["foot"] == "dull")
+    corrected = first.index[is_like][:8]
+    first.loc[corrected, "foot"] = "Blue"
+    first.to_csv(tmp_path / "a.csv", index=False)
+    second = tag(tmp_path / "a.csv", attribute="foot=dull,blue", out=tmp_path / "b.csv")
+    assert "Kept 8 cells that you wrote" in str(second)
+    assert (second.table["foot"][corrected] == "blue").all()
+    assert (second.table["foot"][is_like].drop(corrected) == "blue").mean() > 0.5
+    third = tag(tmp_path / "b.csv", attribute="foot=dull,blue")
+    assert list(third.table["foot"]) == list(second.table["foot"])
+
+
+def test_images_that_are_all_alike_are_not_cut_in_two(reader, photos):
+    found = tag(photos(60), attribute="middle=green,grey")
+    assert set(found.table["middle"]) == {"grey"} and found.findings[-1].kind == "nearly_all"
+
+
+def test_described_classes_beat_erm_and_export_no_text_model(
+    reader, photos, backbone, tmp_path, siglip, monkeypatch
+):
+    table = photos(400, agreement=1.0)
+    options = {"split": "split", "backbone": backbone, "overwrite": True, "out": tmp_path / "m"}
+    fitted = fit(table, describe={"dull": "a dull foot", "blue": "a blue foot"}, **options)
+    written = pd.read_csv(fitted.folder / "predictions.csv")
+    ours, plain = (
+        (written[x] == written["label"]).mean() for x in ("prediction", "prediction_erm")
+    )
+    assert ours > max(0.9, plain + 0.05) and "follows those phrases" in str(fitted)
+    swapped = fit(table, bias="mark", describe={"dull": "blue", "blue": "dull"}, **options)
+    assert "so they were not used" in str(swapped)
+    with pytest.raises(InputError, match="has none for 'blue'"):
+        fit(table, describe={"dull": "a dull foot"}, **options)
+    monkeypatch.setattr(ImageText, "__init__", None)
+    assert len(predict(swapped.folder, swapped.held_out)) == 120
+
+
+def test_words_name_a_mark_and_set_the_class_itself_aside(reader, photos, backbone, tmp_path):
+    table = photos(400, agreement=0.8, wrong_labels=0.1, gap=40)
+    options = {"backbone": backbone, "words": True, "overwrite": True, "out": tmp_path / "found"}
+    found = discover(table, vocabulary=["a red corner", "a green band"], **options)
+    assert [x.title for x in found.shortcuts] == [
+        "a red corner, against none",
+        "probably the class itself",
+    ]
+    assert '"accepted"> --bias shortcut_1<' in found.html
+    sides = predict(tmp_path / "found", [tmp_path / f"{i}.png" for i in range(400)])
+    assert list(sides["shortcut_1"]) == list(found.attributes["shortcut_1"])
+    assert "No phrase of the vocabulary fits it well" in str(
+        discover(table, vocabulary=["a green band"], **options)
+    )
+
+
+def test_the_vocabulary_names_no_race_religion_or_illness():
+    from gmbm_utils.own_data.discovery.naming import read_vocabulary
+
+    words = set(" ".join(read_vocabulary(None)).lower().split())
+    barred = """asian african caucasian indian skin ethnic muslim jewish christian hijab turban
+    church mosque temple sick disease patient hospital wheelchair man woman"""
+    assert len(words) > 150 and not words & set(barred.split())
+
+
+FAULTS = {
+    "blurred": lambda x: x.filter(ImageFilter.GaussianBlur(1.5)),
+    "dark": lambda x: x.point(lambda level: level // 2),
+    "greyscale": lambda x: x.convert("L"),
+    "small images": lambda x: x.crop((0, 0, 24, 24)),
+    "narrower images": lambda x: x.crop((0, 0, 24, 48)).resize((34, 68), 0),
+}
+
+
+@pytest.mark.parametrize("fault", [*FAULTS, "JPEG files"])
+def test_a_measured_property_is_found_and_named(fault, tmp_path):
+    rng = np.random.default_rng(0)
+    labels = np.arange(160) % 2
+    has_it = (rng.random(160) < 0.85) == labels
+    for i in range(160):
+        image = Image.fromarray(rng.integers(0, rng.integers(200, 256), (48, 48, 3), np.uint8))
+        changed = FAULTS.get(fault, lambda x: x)(image) if has_it[i] else image
+        changed.save(
+            buffer := io.BytesIO(),
+            "JPEG" if has_it[i] and fault not in FAULTS else "PNG",
+            quality=100,
+            subsampling=0,
+        )
+        (tmp_path / f"{i}.img").write_bytes(buffer.getvalue())
+    rows = pd.DataFrame(
+        {"image": [str(tmp_path / f"{i}.img") for i in range(160)], "label": labels}
+    )
+    found = discover(rows, backbone="small")
+    assert abs(np.corrcoef(found.attributes["shortcut_1"] == "B", has_it)[0, 1]) > 0.95
+    assert fault in found.shortcuts[0].title
+
+
+def test_unlabelled_keeps_erms_head_where_clusters_may_be_the_class(skewed, tmp_path):
+    table, vectors = skewed(600, agreement=0.5)
+    vectors += np.outer(table["y"], np.full(12, 4))
+    fitted = fit(table, "image", "y", out=tmp_path / "m", embeddings=vectors)
+    assert "may be the class itself" in str(fitted) and "plain ERM's head" in str(fitted)
+    written = pd.read_csv(tmp_path / "m/predictions.csv")
+    assert list(written["prediction"]) == list(written["prediction_erm"])
