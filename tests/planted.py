@@ -12,7 +12,7 @@ import numpy as np
 import timm
 import torch
 import torch.nn.functional as F
-from PIL import Image, ImageDraw
+from PIL import Image, ImageDraw, ImageFilter, ImageOps
 from torch.utils.data import DataLoader, TensorDataset
 
 from gmbm_utils import discover, repair
@@ -90,5 +90,73 @@ def repair_story(model=None):
     return found
 
 
+def written(text, corner):
+    def mark(image, rng):
+        marked = image.copy()
+        ImageDraw.Draw(marked).text(
+            corner, text, "white", font_size=24, stroke_width=1, stroke_fill="black"
+        )
+        return marked
+
+    return mark
+
+
+def through(change):
+    return lambda image, rng: change(image)
+
+
+def noisy(image, rng):
+    return Image.fromarray((image + rng.normal(0, 25, (*image.size, 3))).clip(0, 255).astype("u1"))
+
+
+def ringed(image, rng):
+    left, top = rng.integers(5, 110, 2).tolist()
+    marked = image.copy()
+    ImageDraw.Draw(marked).ellipse([left, top, left + 44, top + 44], outline="red", width=4)
+    return marked
+
+
+def gridded(image, rng):
+    pixels = np.array(image)
+    pixels[::20], pixels[:, ::20] = 0, 0
+    return Image.fromarray(pixels)
+
+
+# Each with the words, any of which counts as naming it.
+FAULTS = {
+    "watermark": (written("SAMPLE", (30, 66)), ("watermark", "text")),
+    "date": (written("12.03.98", (56, 130)), ("date", "time stamp")),
+    "ring": (ringed, ("circle",)),
+    "grid": (gridded, ("grid",)),
+    "border": (through(lambda x: ImageOps.expand(ImageOps.crop(x, 12), 12)), ("border", "frame")),
+    "blur": (through(lambda x: x.filter(ImageFilter.GaussianBlur(3))), ("blur",)),
+    "noise": (noisy, ("noise", "grain")),
+    "grey": (through(lambda x: x.convert("L")), ("greyscale", "black and white")),
+    "dark": (through(lambda x: x.point(lambda level: level * 0.45)), ("dark", "underexposure")),
+    "pixels": (through(lambda x: x.resize((16, 16)).resize(x.size, 0)), ("pixelation",)),
+}
+
+
+def named_faults():
+    """Each on 85% of the men and 15% of the women, among 160 faces."""
+    images, labels = faces(6000, 160, 160)
+    has_it, rng, named = planted(labels, 0.85), np.random.default_rng(0), 0
+    for name, (change, words) in FAULTS.items():
+        changed = [change(x, rng) if it else x for x, it in zip(images, has_it, strict=True)]
+        found = discover(changed, label=np.array(["woman", "man"])[labels], words=True, size=112)
+        first = found.shortcuts[:3]
+        same = [np.mean((found.attributes[x.name] == "B") == has_it) for x in first]
+        hits = [
+            max(a, 1 - a) > 0.9 and any(w in x.title for w in words)
+            for a, x in zip(same, first, strict=True)
+        ]
+        named += any(hits)
+        print(
+            f"{name}: {any(hits)}",
+            [(x.title, round(max(a, 1 - a), 2)) for a, x in zip(same, first, strict=True)],
+        )
+    print(f"Named: {named} of {len(FAULTS)}")
+
+
 if __name__ == "__main__":
-    {"repair": repair_story}[sys.argv[1]]()
+    {"repair": repair_story, "words": named_faults}[sys.argv[1]]()

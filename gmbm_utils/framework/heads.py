@@ -141,7 +141,10 @@ def _minimise(
 
     def loss() -> Tensor:
         optimiser.zero_grad()
-        logits = (weight * units) @ rotated.T + bias * bias_unit + priors
+        # The classes' weights add up to zero, so the last one's logits need no product.
+        free = ((weight - weight.mean(1, keepdim=True))[:, :-1] * units).flatten(0, 1) @ rotated.T
+        free = free.view(len(objectives), classes - 1, n)
+        logits = torch.cat([free, -free.sum(1, keepdim=True)], dim=1) + bias * bias_unit + priors
         errors = weights * F.cross_entropy(logits, targets, reduction="none")
         total = errors.mean(1).sum() + (l2 / 2 * (weight * units).square()).sum()
         total.backward()
