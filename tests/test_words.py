@@ -200,6 +200,8 @@ def test_a_persons_corrections_are_kept_and_move_the_images_like_them(reader, ph
     corrected = first.index[is_like][:8]
     first.loc[corrected, "foot"] = "Blue"
     first.to_csv(tmp_path / "a.csv", index=False)
+    with pytest.raises(InputError, match="a.csv holds cells that `tag` did not write"):
+        tag(photos(), attribute="foot=dull,blue", out=tmp_path / "a.csv", overwrite=True)
     second = tag(tmp_path / "a.csv", attribute="foot=dull,blue", out=tmp_path / "b.csv")
     assert "Kept 8 cells that you wrote" in str(second)
     assert (second.table["foot"][corrected] == "blue").all()

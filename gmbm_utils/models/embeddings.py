@@ -98,16 +98,17 @@ class Embedder:
     def __call__(self, pixels: Tensor) -> Tensor:
         if self.precision != precisions.INT8:
             return torch.cat([self._batch(part) for part in pixels.split(self.batch_size)])
-        # One image on each core stays in its cache, and is rounded alike whatever comes with it.
+        # Many small steps divide badly among threads, so each core takes whole images.
         threads = torch.get_num_threads()
+        size = max(1, min(self.batch_size // 4, len(pixels) // threads))
         with devices.isolated(self.device, threads=1), ThreadPoolExecutor(threads) as pool:
-            return torch.cat(list(pool.map(self._batch, pixels.split(1))))
+            return torch.cat(list(pool.map(self._batch, pixels.split(size))))
 
     def pace(self) -> float:
         """Images a second, from a few blank ones."""
         size = self.preprocessing.size
-        blank = torch.zeros(min(self.batch_size, 8), size, size, 3, dtype=torch.uint8)
-        self(blank[:2])
+        blank = torch.zeros(self.batch_size, size, size, 3, dtype=torch.uint8)
+        self(blank)
         started = time.perf_counter()
         self(blank).cpu()
         return len(blank) / (time.perf_counter() - started)
@@ -228,7 +229,7 @@ class Frozen:
         with devices.isolated(device, threads=0):
             embedder = self.embedder(cache, device)
             wait = ""
-            if len(digests) >= _CHUNK:
+            if len(digests) >= max(_CHUNK, 20 * embedder.batch_size):
                 wait = f", which should take about {duration(len(digests) / embedder.pace())}"
             _log.info(
                 "Embedding %s with %s in %s on %s%s.",

@@ -150,9 +150,9 @@ def probed(module: nn.Module, probe: Tensor) -> str:
 
     def timed(precision: str) -> tuple[Tensor, float]:
         network, inputs = converted(module, precision), probe.to(dtype_of(precision))
-        network(inputs[:1])
+        network(inputs[:4])
         started = time.thread_time()
-        vectors = torch.cat([network(image).float() for image in inputs.split(1)])
+        vectors = torch.cat([network(part).float() for part in inputs.split(4)])
         return vectors, time.thread_time() - started
 
     with devices.isolated(probe.device, threads=1):

@@ -156,6 +156,21 @@ def _check_outputs(path: Path, page: Path, table: object, overwrite: bool) -> No
             f"{page} is not a page that gmbm wrote, so it is never replaced. Choose another name."
         )
     refuse_input(path, [table])
+    if path.exists() and not _is_uncorrected(path):
+        raise InputError(
+            f"{path} holds cells that `tag` did not write, so it is never replaced. To keep your "
+            "corrections, tag that table into a new file."
+        )
+
+
+def _is_uncorrected(path: Path) -> bool:
+    """Whether it is a table of `tag`'s in which every tag is still the model's."""
+    try:
+        rows = pd.read_csv(path, dtype=str, keep_default_na=False, encoding="utf-8-sig")
+    except ValueError:
+        return False
+    names = [name for name in rows if name + MODELS_TAG in rows]
+    return bool(names) and all(rows[x].equals(rows[x + MODELS_TAG]) for x in names)
 
 
 def _read(table: Any, image: str, encoding: str | None, notes: list[str]) -> tuple[UserTable, Path]:

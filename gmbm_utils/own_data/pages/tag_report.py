@@ -77,7 +77,8 @@ def was_spread(sample: int, images: int, backbone: str) -> str:
 def next_step(page: Path | None) -> str:
     return (
         f"Next: look at the least sure images{f' in {page}' if page else ''}. Correct any wrong "
-        f"cells and tag that table again, then name the column with {option('bias')} in `audit` or "
+        f"cells and tag that table into a new file, then name the column with {option('bias')} in "
+        "`audit` or "
         "`fit`."
     )
 
