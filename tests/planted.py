@@ -138,8 +138,8 @@ FAULTS = {
 
 
 def named_faults():
-    """Each on 85% of the men and 15% of the women, among 160 faces."""
-    images, labels = faces(6000, 160, 160)
+    """Each on 85% of the men and 15% of the women, among 120 faces."""
+    images, labels = faces(6000, 120, 160)
     has_it, rng, named = planted(labels, 0.85), np.random.default_rng(0), 0
     for name, (change, words) in FAULTS.items():
         changed = [change(x, rng) if it else x for x, it in zip(images, has_it, strict=True)]
