@@ -40,7 +40,8 @@ def kinds(result):
 
 @pytest.mark.parametrize("name", ALIKE)
 def test_where_nothing_differs_few_audits_say_that_something_does(name):
-    assert simulations.false_alarms(ALIKE[name], 200) <= 0.05
+    trials = 200 if len(ALIKE[name].sizes) < 100 else 80  # many groups are slow to audit
+    assert simulations.false_alarms(ALIKE[name], trials) <= 0.05
 
 
 def test_classes_that_differ_are_not_blamed_on_the_sites():

@@ -24,6 +24,7 @@ from gmbm_utils.methods import METHODS
 from gmbm_utils.models import devices
 from gmbm_utils.paper.entries import time_used
 from gmbm_utils.paper.results import Results
+from gmbm_utils.report.style import Plot
 from gmbm_utils.training import pool
 from gmbm_utils.training.cache import train
 from gmbm_utils.training.loop import Trainer
@@ -72,7 +73,10 @@ def trainer_of(spec, dataset, workspace, device=CPU):
     return Trainer(spec, dataset, workspace.cache, device, parent)
 
 
-def test_two_processes_update_as_one_and_a_plain_process_finds_their_runs(tmp_path, workspace):
+def test_two_processes_update_as_one_and_a_plain_process_finds_their_runs(
+    tmp_path, workspace, monkeypatch
+):
+    monkeypatch.setattr(Plot, "save", lambda _, stem: stem.with_suffix(".png").touch())
     names = [name for name in STEPWISE if METHODS[name].splits_over_processes]
     (tmp_path / "script.py").write_text(GRADIENTS)
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]

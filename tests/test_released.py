@@ -1,4 +1,4 @@
-"""What must stay as it is: each method's arithmetic, and whatever release 4a3cf5a wrote."""
+"""What must stay as it is: each method's arithmetic, and whatever earlier releases wrote."""
 
 import importlib
 import itertools
@@ -69,6 +69,14 @@ def test_a_pin_fails_for_every_method_that_computes_something_else():
 def test_a_released_model_predicts_the_same():
     found = predict(RELEASED / "model", RELEASED / "images").iloc[:, 2:].to_numpy()
     assert found == approx(np.array(EXPECTED["probabilities"]), abs=1e-4)
+
+
+def test_a_model_of_version_2_predicts_the_same():
+    folder = RELEASED / "model-2"  # as 74df4d3 wrote it
+    expected = json.loads((folder / "expected.json").read_text())
+    found = predict(folder, np.array(expected["vectors"]))
+    assert list(found["prediction"]) == expected["predictions"]
+    assert found.iloc[:, 2:].to_numpy() == approx(np.array(expected["probabilities"]), abs=1e-6)
 
 
 @pytest.mark.parametrize("value", [0, float("nan")])

@@ -24,6 +24,7 @@ from gmbm_utils.report.claims import claims_page
 from gmbm_utils.report.findings import TERMS, findings, in_plain_words
 from gmbm_utils.report.grid import cell
 from gmbm_utils.report.leads import Pair
+from gmbm_utils.report.style import Plot
 from gmbm_utils.report.tables import TABLES, comparison, table
 from gmbm_utils.training import keys
 
@@ -249,7 +250,8 @@ def test_shards_cover_every_run_once_and_keep_families_together():
     assert sum(map(len, roots)) == len(set().union(*roots))
 
 
-def test_reproduce_in_shards_then_nothing_trains(workspace, capsys):
+def test_reproduce_in_shards_then_nothing_trains(workspace, capsys, monkeypatch):
+    monkeypatch.setattr(Plot, "save", lambda *_: None)  # other tests draw
     command = ["reproduce", "--profile", "tiny", "--only", "abil", "gsft", "celeba"]
     assert [main([*command, "--shard", f"{index}/2"]) for index in (0, 1)] == [0, 0]
     stamps = {path: path.stat().st_mtime_ns for path in workspace.runs.glob("*/*")}

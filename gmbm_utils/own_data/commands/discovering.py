@@ -12,9 +12,9 @@ from numpy.typing import ArrayLike
 from torch import nn
 
 from gmbm_utils.core.console import show_progress
-from gmbm_utils.core.dataset import Schema, Split
+from gmbm_utils.core.dataset import Schema
 from gmbm_utils.core.errors import InputError
-from gmbm_utils.core.files import digest, write_text
+from gmbm_utils.core.files import write_text
 from gmbm_utils.core.settings import DINOV2, check_whole
 from gmbm_utils.core.table import to_csv
 from gmbm_utils.core.words import option, quoted, short
@@ -23,9 +23,10 @@ from gmbm_utils.models import precision as precisions
 from gmbm_utils.models.image_text import ImageText
 from gmbm_utils.own_data.discovery import answers, attributes, naming
 from gmbm_utils.own_data.discovery.attributes import ATTRIBUTES
-from gmbm_utils.own_data.discovery.views import RULES, Rules, View, Viewer, side_names
+from gmbm_utils.own_data.discovery.rows import learnt_from, looked_at
+from gmbm_utils.own_data.discovery.views import RULES, Rules, Viewer, side_names
 from gmbm_utils.own_data.export import output_folder
-from gmbm_utils.own_data.inputs import categories, image_paths, image_table, said, splitting
+from gmbm_utils.own_data.inputs import categories, image_table, said
 from gmbm_utils.own_data.inputs.features import (
     check_weights,
     given_embeddings,
@@ -35,11 +36,11 @@ from gmbm_utils.own_data.inputs.features import (
 from gmbm_utils.own_data.inputs.guessed_columns import with_guesses
 from gmbm_utils.own_data.inputs.held_data import Held, is_held
 from gmbm_utils.own_data.inputs.held_images import is_array
-from gmbm_utils.own_data.inputs.image_dataset import two_labels, with_units
-from gmbm_utils.own_data.inputs.image_table import Columns, ImageRows
+from gmbm_utils.own_data.inputs.image_dataset import two_labels
+from gmbm_utils.own_data.inputs.image_table import Columns
 from gmbm_utils.own_data.inputs.options import TableOptions, check_types
 from gmbm_utils.own_data.inputs.phrases import descriptions
-from gmbm_utils.own_data.inputs.reader import UserTable, fold
+from gmbm_utils.own_data.inputs.reader import fold
 from gmbm_utils.own_data.inputs.user_model import Preprocess, UserModel
 from gmbm_utils.own_data.pages import discovery_words, web
 from gmbm_utils.own_data.pages.discovery_report import DiscoveryReport
@@ -47,7 +48,6 @@ from gmbm_utils.own_data.pages.shortcut_report import Shortcut
 
 _log = logging.getLogger(__name__)
 REPORT = "report.html"
-_MANY_IMAGES = 5000
 _LEAST_SIZE = 112
 
 
@@ -141,7 +141,7 @@ def discover(
     every, columns, home = image_table.read(source, columns, True, options.encoding)
     columns = with_guesses(every, columns)
     given = None if embeddings is None else given_embeddings(embeddings, len(every.frame))
-    frame, rows = _rows(every, columns, home, options, size, given, sample, seed)
+    frame, rows = looked_at(every, columns, home, options, size, given, sample, seed)
     notes += rows.table.notes
     schema, everything = image_table.annotations(rows.table, columns, notes)
     notes += two_labels(rows, everything.labels)
@@ -167,7 +167,7 @@ def discover(
             *(rows.table, label, columns.answers, everything.labels, notes),
             *(bool(score), positive, threshold),
         )
-    learnt = _rows_to_learn_from(rows, columns, everything, notes, bool(judged))
+    learnt = learnt_from(rows, columns, everything, notes, bool(judged))
     classes, labels = np.unique(learnt.labels, return_inverse=True)
     schema = replace(schema, classes=tuple(schema.classes[y] for y in classes))
     judged = judged and judged.take(learnt.rows).coded_by(classes, labels)
@@ -175,7 +175,7 @@ def discover(
 
     lexicon = naming.Lexicon.of(reader, phrases, _described(describe, schema)) if reader else None
     viewer = Viewer(network, size, files.window if files else None, reader.name if reader else None)
-    views = _views(viewer, paths, given)
+    views = viewer.every(paths, given)
     report = DiscoveryReport(
         schema=schema,
         labels=labels,
@@ -256,79 +256,3 @@ def _described(describe: Mapping[object, str] | None, schema: Schema) -> dict[st
         name: f"a photo of {short(text, 60)}"
         for name, text in zip(schema.classes, names, strict=True)
     }
-
-
-def _rows(
-    every: UserTable,
-    columns: Columns,
-    home: Path,
-    options: TableOptions,
-    size: int,
-    given: np.ndarray | None,
-    sample: int | None,
-    seed: int,
-) -> tuple[pd.DataFrame, ImageRows]:
-    """Every usable row with all its columns, and those rows that are looked at."""
-    used = replace(every, frame=every.frame[list(dict.fromkeys(columns.names()))])
-    kept = image_table.usable(used, columns, options.blanks)
-    search = image_paths.folders(options.images)
-    paths = pd.Series(image_paths.locate(kept.frame[columns.image], home, search), kept.frame.index)
-    frame = every.frame.loc[kept.frame.index].assign(**dict(kept.frame.items()))
-    if given is not None and not any(path.is_file() for path in paths):
-        kept.notes.append(said.embeddings_alone())
-        return frame, image_table.with_vectors(kept, given[every.frame.index.isin(frame.index)])
-    if sample and sample < len(frame):
-        kept = replace(kept, frame=kept.frame[_sampled(kept, columns, sample, seed)])
-        kept.notes.append(said.sampled(len(kept.frame), len(frame)))
-    elif len(frame) > _MANY_IMAGES:
-        _log.info("%s", said.sample_offered(len(frame)))
-    rows = image_table.with_images(
-        *(kept, columns.image, home, size, Workspace.locate().cache, search),
-        *(options.skip_unreadable, image_table.training_rows(kept, columns)),
-    )
-    readable = frame.index.difference(kept.frame.index.difference(rows.table.frame.index))
-    return attributes.with_whole_paths(
-        frame.loc[readable], columns.image, list(paths[readable])
-    ), rows
-
-
-def _sampled(table: UserTable, columns: Columns, size: int, seed: int) -> np.ndarray:
-    """A mask over training rows, taken from each class in turn, whatever the table's order."""
-    frame = table.frame
-    is_train = image_table.training_rows(table, columns)
-    luck = frame[columns.image].map(lambda text: digest(seed, text))
-    pool = pd.DataFrame({"label": frame[columns.label], "luck": luck})
-    pool = (pool if is_train is None else pool[is_train]).sort_values("luck")
-    turns = pool.groupby("label").cumcount().sort_values(kind="stable")
-    return frame.index.isin(turns.index[:size])
-
-
-def _views(
-    viewer: Viewer, paths: Sequence[Path], given: np.ndarray | None
-) -> dict[View, np.ndarray]:
-    searched = [View.BACKBONE, *([View.THUMBNAIL] if viewer.network.pretrained else [])]
-    named = [View.MEASURED, *([View.WORDS] if viewer.text_model else [])]
-    views = {view: viewer.vectors(view, paths) for view in (searched if paths else ())}
-    views |= {} if given is None else {View.GIVEN: given}
-    return views | {view: viewer.vectors(view, paths) for view in (named if paths else ())}
-
-
-def _rows_to_learn_from(
-    rows: ImageRows, columns: Columns, everything: Split, notes: list[str], has_model: bool
-) -> Split:
-    """The training rows, but for stray classes. A model is judged on validation rows too."""
-    train = everything
-    if columns.split:
-        is_train, is_validation, _ = splitting.given(rows.table, columns.split, [])
-        train = everything.take(is_train | (is_validation & has_model))
-    if not len(train):
-        raise InputError(
-            f"{rows.table.name} has no usable training row, and nothing is learnt from test rows. "
-            f"To use them all the same, remove the column {quoted(columns.split)}."
-        )
-    if len(train) < len(everything):
-        notes.append(said.learnt_from_training(len(train), len(everything) - len(train)))
-    train = train.take(~np.isin(train.labels, image_table.stray_classes(train.labels)))
-    if len(np.unique(train.labels)) < 2:
-        raise InputError(f"{rows.table.name} has training images of one class, but needs two.")
-    return with_units(train, rows, columns)

@@ -57,6 +57,14 @@ class Viewer:
         dataset = Dataset(Schema("", (), (), ()), images, every, every)
         return Feed(dataset, self.network, cache, devices.pick_device()).vectors(every).numpy()
 
+    def every(self, paths: Sequence[Path], given: np.ndarray | None) -> dict[View, np.ndarray]:
+        """Those that are searched in every direction come first."""
+        searched = [View.BACKBONE, *([View.THUMBNAIL] if self.network.pretrained else [])]
+        named = [View.MEASURED, *([View.WORDS] if self.text_model else [])]
+        views = {view: self.vectors(view, paths) for view in searched if paths}
+        views |= {} if given is None else {View.GIVEN: given}
+        return views | {view: self.vectors(view, paths) for view in named if paths}
+
     def portable(self) -> "Viewer":
         """With whole paths, which hold in any folder."""
 
