@@ -100,6 +100,8 @@ def _run(options: argparse.Namespace) -> None:
         os.environ["GMBM_WEIGHTS"] = (
             str(Path(weights).resolve()) if Path(weights).exists() else weights
         )
+    if options.precision:
+        os.environ["GMBM_PRECISION"] = options.precision
     logging.getLogger("traitlets").setLevel(logging.ERROR)
     study = Study(options.profile, options.seeds)
     parts = list(dict.fromkeys(part for notebook in notebooks for part in _parts(notebook)))

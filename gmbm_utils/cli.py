@@ -72,6 +72,7 @@ def add_study_options(parser: argparse.ArgumentParser) -> None:
     add("--weights", metavar="FILE", help="ResNet-18 weights, where the model hub is out of reach")
     add("--search", action="store_true", help="search the baselines' loss weights again")
     add("--yes", action="store_true", help="run the paper profile on a CPU without asking")
+    _add_precision(parser)
 
 
 def guarded(program: str, action: Callable[[], None]) -> int:
@@ -166,7 +167,15 @@ def _add_image_options(parser: argparse.ArgumentParser) -> None:
 def _add_embedding_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--skip-unreadable", action="store_true", help="skip and count bad image files")
-    add("--precision", choices=("auto", "float32"), help="float32 is slower, and exact")
+    _add_precision(parser)
+
+
+def _add_precision(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--precision",
+        choices=("auto", "float32"),
+        help="of embeddings: float32 is slower, and exact",
+    )
 
 
 def _add_words(parser: argparse.ArgumentParser, has_classes: bool = True) -> Callable[..., Any]:
@@ -359,8 +368,9 @@ def _parser() -> Parser:
     _add_reproduce(command("reproduce", _reproduce, "the paper's runs and tables, without Jupyter"))
     add = command("site", _site, "build the offline site from the committed results").add_argument
     add("--out", metavar="DIR", help="default: figures/site")
-    add = command("bench", _bench, "measure our speed against the alternatives").add_argument
-    add("--json", dest="as_json", action="store_true", help="print one JSON object")
+    bench = command("bench", _bench, "measure our speed against the alternatives")
+    bench.add_argument("--json", dest="as_json", action="store_true", help="print one JSON object")
+    _add_precision(bench)
     add = command("cache", _cache, "show the cache's place and size, or clear it").add_argument
     add("--clear", action="store_true", help="remove what can be computed again")
     add("--runs", action="store_true", help="with --clear, remove the stored runs too")
@@ -378,8 +388,10 @@ def _reproduce(
     shard: tuple[int, int] | None,
     missing: bool,
     no_train: bool,
+    precision: str | None,
 ) -> None:
     from gmbm_utils.models import devices
+    from gmbm_utils.models.precision import using
     from gmbm_utils.paper.plan import PARTS
     from gmbm_utils.paper.study import Study
     from gmbm_utils.report.render import closing_words, render
@@ -389,7 +401,7 @@ def _reproduce(
     if search and (shard or no_train):
         raise InputError("--search trains on one machine. Run it without --shard and --no-train.")
     parts, study = only or PARTS, Study(profile, seeds, data, weights)
-    with devices.torchrun_group():
+    with devices.torchrun_group(), using(precision):
         if no_train:
             study.record(*parts)
         else:
@@ -491,10 +503,12 @@ def _site(out: str | None) -> None:
     print(f"Open {build_committed(out)}")
 
 
-def _bench(as_json: bool) -> None:
+def _bench(as_json: bool, precision: str | None) -> None:
+    from gmbm_utils.models.precision import using
     from gmbm_utils.paper.bench import bench
 
-    results = bench()
+    with using(precision):
+        results = bench()
     lines = (
         f"{name:56}{f'{x:,.2f}' if isinstance(x, float) else x}" for name, x in results.items()
     )

@@ -23,7 +23,8 @@ from gmbm_utils.models.feed import Feed
 from gmbm_utils.models.image_text import ImageText
 
 _L2, _RIDGE = 0.03, 0.1
-_PRIOR_STRENGTH = 1.3
+_STRENGTHS = (1.3, 1.0, 0.5)
+_MOST_LOST = 0.05
 _LOGIT_SPREAD = 2.0  # about that of a usual head
 _LEAST_SKILL = 0.4  # of the way from chance to perfect, for the phrases to be followed
 
@@ -75,15 +76,17 @@ class Words(Solved):
         fits = scores(phrases)
         skill = _class_mean(_balanced(fits, labels[sample], self.classes)(fits), labels[sample])
         is_followed = skill >= 1 / self.classes + _LEAST_SKILL * (1 - 1 / self.classes)
-        heads = [self._copied(vectors, sample, fits)] if is_followed else []
         tags = [scores(each) for each in json.loads(self.options.attributes)]
-        prior = self._prior(vectors, sample, tags)
-        if prior is not None or not heads:
-            sizes = (
-                labels.bincount(minlength=self.classes).clamp(min=0.5).log().expand(len(labels), -1)
-            )
-            objective = Objective(_L2, sizes if prior is None else _PRIOR_STRENGTH * prior)
-            heads += solve_heads(vectors, train.labels, self.classes, [objective])
+        adjusted = self._adjusted(vectors, self._prior(vectors, sample, tags))
+
+        def is_sound(head: Head) -> bool:
+            """One that does far worse than the phrases themselves has lost the class too."""
+            return _class_mean(head(vectors), labels) >= skill - _MOST_LOST
+
+        copies = list(filter(is_sound, self._copies(vectors, sample, fits))) if is_followed else []
+        heads = [_mean(copies, vectors)] if copies else []
+        if len(adjusted) > 1 or not heads:
+            heads.append(next(filter(is_sound, adjusted), adjusted[-1]))
         head = _mean(heads, vectors)
         self.classifier = linear_classifier(self.context.spec.network, head)
         self.findings["notes"].append(
@@ -91,24 +94,32 @@ class Words(Solved):
             "training images right, as a mean over the classes. "
             + (
                 "The head follows those phrases."
-                if is_followed
-                else "That is too few, so they were not used: try others."
+                if copies
+                else "A head cannot follow them well, so they were not used: try others."
             )
         )
         return float(F.cross_entropy(head(vectors), labels))
 
-    def _copied(self, vectors: Tensor, sample: np.ndarray, fits: Tensor) -> Head:
-        """Once over all rows, and once within the classes, where a shortcut explains nothing."""
+    def _copies(self, vectors: Tensor, sample: np.ndarray, fits: Tensor) -> list[Head]:
+        """One over all rows, and one within the classes, where a shortcut explains nothing."""
         labels = torch.from_numpy(self.context.dataset.train.labels)
         members = F.one_hot(labels[sample], self.classes).float()
         shares = members / members.sum(0).clamp(min=1)
-        within = (x - members @ (shares.T @ x) for x in (vectors[sample], fits))
-        both = _mean(
-            [regress(vectors[sample], fits, _RIDGE), regress(next(within), next(within), _RIDGE)],
-            vectors,
-        )
-        line = _balanced(both(vectors), labels, self.classes)
-        return Head(line.weight @ both.weight, line(both.bias))
+        seen = vectors[sample]
+        within = seen - members @ (shares.T @ seen), fits - members @ (shares.T @ fits)
+        heads = [regress(seen, fits, _RIDGE), regress(*within, _RIDGE)]
+        lines = [_balanced(head(vectors), labels, self.classes) for head in heads]
+        return [
+            Head(line.weight @ x.weight, line(x.bias)) for line, x in zip(lines, heads, strict=True)
+        ]
+
+    def _adjusted(self, vectors: Tensor, prior: Tensor | None) -> list[Head]:
+        """From the most strongly adjusted head to one that only allows for the classes' sizes."""
+        labels = self.context.dataset.train.labels
+        sizes = torch.from_numpy(np.bincount(labels, minlength=self.classes)).clamp(min=0.5).log()
+        priors = [] if prior is None else [x * prior + max(1 - x, 0) * sizes for x in _STRENGTHS]
+        objectives = [Objective(_L2, x) for x in (*priors, sizes.expand(len(labels), -1))]
+        return solve_heads(vectors, labels, self.classes, objectives)
 
     def _prior(self, vectors: Tensor, sample: np.ndarray, tags: list[Tensor]) -> Tensor | None:
         """log P(y | the attributes' scores). Those of the sample are spread to the other rows."""

@@ -78,6 +78,12 @@ _SETTINGS = [
         "yes",
     ),
     ("Words: heads, prior", "Ridge 0.1, L2 0.03, prior × 1.3", _MADE_UP, "no"),
+    (
+        "Words: which heads it keeps",
+        "Within 5 points of the phrases",
+        "BAR's training rows, after it had scored 66.5 on BAR without that",
+        "yes",
+    ),
     ("Words: phrases", "In each dataset's file", "Written before any score", "no"),
 ]
 
