@@ -86,7 +86,8 @@ def repair_story(model=None):
     )
     # The held-out rows have few conflicts, so fresh faces with the mark on half settle it.
     fresh = marked_faces(4500, 1200, 0.5)
-    print("Worst group of fresh faces:", [worst_group(x, *fresh) for x in (model, repaired.model)])
+    before, after = (worst_group(x, *fresh) for x in (model, repaired.model))
+    print(f"Worst group of fresh faces: {before:.1f}, then {after:.1f}")
     return found
 
 
@@ -153,7 +154,7 @@ def named_faults():
         named += any(hits)
         print(
             f"{name}: {any(hits)}",
-            [(x.title, round(max(a, 1 - a), 2)) for a, x in zip(same, first, strict=True)],
+            [(x.title, f"{max(a, 1 - a):.0%}") for a, x in zip(same, first, strict=True)],
         )
     print(f"Named: {named} of {len(FAULTS)}")
 

@@ -328,7 +328,7 @@ def test_features_without_the_class_are_named_and_no_gain_is_claimed(backbone):
     blind = nn.Sequential(nn.ZeroPad2d((0, 0, 0, -16)), Leaning())  # it never sees the foot
     repaired = repair(blind, tensors(pixels, labels), marks, backbone=backbone)
     assert "hold too little of the class, and a general backbone would do better" in str(repaired)
-    assert "helped" not in repaired.findings[0]
+    assert "The repair helped." not in repaired.findings[0]
     unseen = repair(Leaning(), tensors(pixels, labels), backbone=None)
     assert unseen.findings[0].kind == "outcome_unseen"
 

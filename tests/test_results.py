@@ -154,6 +154,7 @@ def test_the_findings_say_no_more_than_the_intervals_allow():
     assert lead("auto", "gmbm", "utkface", "worst_group").low > 0
     assert lead("unlabelled", "erm-plain").low > 0
     assert lead("words", "erm-linear", "utkface", "worst_group").low > 0
+    assert lead("words", "erm-linear", "bar", "accuracy").high < 0
     assert abs(lead("gmbm", "erm", "utkface", "worst_group").gain) < 1
     assert lead("unlabelled", "erm-linear", "celeba-blond", "worst_group:Male").low > 0
     assert lead("gmbm", "erm", "fb-cmnist", "maba_release_base").low > 0

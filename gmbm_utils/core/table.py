@@ -19,7 +19,7 @@ _LATEX = {character: "\\" + character for character in "&%$#_{}"} | {
     "−": "$-$", "“": "``", "”": "''", "≥": r"$\geq$",
 }  # fmt: skip
 _LINE_CHARACTERS = 84  # at 8 pt, in the narrow text of LaTeX's article class
-_LONGEST_CELL = 300  # characters that are shown
+_LONGEST_CELL = 600  # characters that are shown
 _FORMULA_START = ("=", "+", "-", "@", "\t", "\r")
 
 

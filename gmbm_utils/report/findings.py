@@ -74,7 +74,11 @@ def findings(results: Results) -> str:
         f"{mean('unlabelled')} on FB-CMNIST, and lifts blond hair's worst group from "
         f"{mean('erm-linear', *blond)} to {mean('unlabelled', *blond)}. On UTKFace "
         "it cannot tell the shortcuts from the class, and keeps ERM's head. There, a few phrases "
-        f"lift the worst group from {mean('erm-linear', *_FACES)} to {mean('words', *_FACES)}.",
+        f"lift the worst group from {mean('erm-linear', *_FACES)} to {mean('words', *_FACES)}. On "
+        "BAR's "
+        "photographs of actions, phrases do harm: accuracy falls from "
+        f"{mean('erm-linear', 'bar', 'accuracy')} to "
+        f"{mean('words', 'bar', 'accuracy')}.",
         f"**Neither metric can stand alone.** MABA is {mean('gmbm', *maba)} for GMBM and "
         f"{mean('erm', *maba)} for ERM, and SBA rates random guessing as better than ERM.",
     ]

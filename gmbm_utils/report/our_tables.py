@@ -169,7 +169,10 @@ def _words(results: Results) -> Table:
         "The last row is SigLIP itself, given the classes' phrases. It has seen far more data, is "
         f"four times as large, and is scored on {zero_shot.IMAGES} of the test images.",
     )(results)
-    alone = [cell(results, dataset, None, "words", f"zero_shot:{x}") for dataset, x in scores]
+    alone = [
+        cell(results, dataset, None, "words", f"zero_shot:{x}").split(" (")[0]
+        for dataset, x in scores
+    ]
     row = pd.DataFrame([["SigLIP, zero-shot", *alone]], columns=ours.frame.columns)
     return replace(ours, frame=pd.concat([ours.frame, row], ignore_index=True))
 

@@ -17,6 +17,8 @@ from gmbm_utils.core.settings import DINOV2, GIVEN_EMBEDDINGS, Network, check_ch
 from gmbm_utils.core.words import option, some
 from gmbm_utils.core.workspace import Workspace
 from gmbm_utils.metrics import MOST_ATTRIBUTES, Outcomes
+from gmbm_utils.own_data.auditing.groupings import Kind
+from gmbm_utils.own_data.auditing.uncertainty import Groups, paired_change
 from gmbm_utils.own_data.commands.fitting import chosen_method
 from gmbm_utils.own_data.fitting import last_layer
 from gmbm_utils.own_data.fitting.calibration import Goal
@@ -209,7 +211,13 @@ def _outcome(audit: Audit) -> str:
     if not audit.schema.attributes:
         return repair_words.outcome_unseen(before["group_mean"], after["group_mean"], after["n"])
     gain = audit.comparisons[audit.name]["group_mean"]
-    return repair_words.outcome(gain, before["worst_group"], after["worst_group"], after["n"])
+    old, new = audit.models.values()
+    patterns = audit.main.groups
+    pools = [x.ids == 1 for x in patterns.every if x.kind is Kind.CONFLICTS]
+    rows = np.any([np.zeros(len(patterns.sizes), bool), *pools], axis=0)[patterns.pattern_of]
+    groups = Groups.one(len(rows), audit.subjects).take(rows)
+    change = paired_change(*((x.predictions == x.labels)[rows] for x in (old, new)), groups)
+    return repair_words.outcome(gain, change.iloc[0].to_dict(), before, after)
 
 
 def _trial(

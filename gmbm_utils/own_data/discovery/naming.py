@@ -15,8 +15,8 @@ from gmbm_utils.own_data.discovery.shortcuts import within_classes
 MOST_PHRASES = 2000
 _BUILT_IN = Path(__file__).with_name("vocabulary.txt")
 _LEAST_EFFECT = 1.5
-_CLEAR_PROPERTY = 3.0
-_AS_STRONG = 0.75  # of the best phrase's shift, for the other side to be named too
+_CLEAR_PHRASE, _CLEAR_PROPERTY = 2.0, 3.0
+_AS_STRONG = 0.9  # of the best phrase's shift, for the other side to be named too
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ class Lexicon:
 
     def name(self, vectors: np.ndarray, sides: np.ndarray, labels: np.ndarray) -> Name | None:
         shifts, effects = _shifts(vectors @ self.axes.T, sides, labels)
-        best = int(np.abs(shifts).argmax())
+        best = int((shifts * effects).argmax())  # one that moves both far and steadily
         if self.classes:
             _, own = _shifts(vectors @ self.class_axes.T, sides, labels)
             if np.abs(own).max() >= max(abs(effects[best]), _LEAST_EFFECT):
@@ -95,6 +95,18 @@ def by_property(measured: np.ndarray, sides: np.ndarray, labels: np.ndarray) -> 
         return None
     low, high = properties.ENDS[best]
     return Name(low, int(effects[best] < 0), high, is_measured=True, effect=abs(effects[best]))
+
+
+def better(phrase: Name | None, measured: Name | None) -> Name | None:
+    """Text, a grid or grain all measure as sharpness, so there a clear phrase says more."""
+    if (
+        phrase
+        and measured
+        and measured.phrase == properties.ENDS[0][0]
+        and phrase.effect >= _CLEAR_PHRASE
+    ):
+        return phrase
+    return max(filter(None, (measured, phrase)), key=lambda name: name.effect, default=None)
 
 
 def _shifts(

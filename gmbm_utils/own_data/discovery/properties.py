@@ -23,7 +23,7 @@ from gmbm_utils.core.memo import open_memo
 
 # What a low and a high value of each are called.
 ENDS = (
-    ("blurred", "sharp"),
+    ("blurred or smooth", "sharp or detailed"),
     ("dark", "bright"),
     ("low contrast", "high contrast"),
     ("greyscale", "colour"),

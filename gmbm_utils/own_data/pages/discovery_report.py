@@ -125,12 +125,12 @@ class DiscoveryReport:
         return list(self.views)[candidate.view]
 
     def _name(self, sides: np.ndarray) -> Name | None:
-        names = []
-        if View.MEASURED in self.views:
-            names.append(naming.by_property(self.views[View.MEASURED], sides, self.labels))
+        phrase = measured = None
         if self.lexicon:
-            names.append(self.lexicon.name(self.views[View.WORDS], sides, self.labels))
-        return max(filter(None, names), key=lambda name: name.effect, default=None)
+            phrase = self.lexicon.name(self.views[View.WORDS], sides, self.labels)
+        if View.MEASURED in self.views:
+            measured = naming.by_property(self.views[View.MEASURED], sides, self.labels)
+        return naming.better(phrase, measured)
 
     @cached_property
     def shortcuts(self) -> list[Shortcut]:

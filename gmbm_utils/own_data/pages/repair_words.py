@@ -13,17 +13,26 @@ def _direction(gain: dict[str, Any]) -> int:
 
 
 @finding
-def outcome(gain: dict[str, Any], before: float, after: float, rows: int) -> str:
-    verdict = {
-        1: "helped",
-        0: "made no clear difference",
-        -1: "made the model worse, so keep yours",
-    }
+def outcome(
+    gain: dict[str, Any],
+    in_conflicts: dict[str, Any],
+    before: dict[str, Any],
+    after: dict[str, Any],
+) -> str:
+    verdict = "made no clear difference"
+    if _direction(gain) < 0:
+        verdict = "made the model worse, so keep yours"
+    elif _direction(gain) > 0:
+        verdict = "helped"
+    elif _direction(in_conflicts) > 0 and after["worst_group"] > before["worst_group"]:
+        verdict = (
+            "helped the rows that go against the shortcut, but not clearly the groups as a whole"
+        )
     return (
-        f"The repair {verdict[_direction(gain)]}. On {rows:,} held-out rows, the mean over groups "
-        "moved "
-        "by "
-        f"{change(gain)} points, and the worst group went from {before:.1f}% to {after:.1f}% right."
+        f"The repair {verdict}. On {after['n']:,} held-out rows, the worst group went from "
+        f"{before['worst_group']:.1f}% to {after['worst_group']:.1f}% right, and all rows from "
+        f"{before['accuracy']:.1f}% to {after['accuracy']:.1f}%. The mean over groups moved by "
+        f"{change(gain)} points."
     )
 
 

@@ -13,7 +13,7 @@ def mathematics() -> Claims:
         fact(
             errors["printed"] < 1e-6,
             f"error against autograd: {errors['printed']:.2f}; the chain rule's: "
-            f"{errors['chain rule']:.0e}",
+            + ("under 1e-12" if errors["chain rule"] < 1e-12 else f"{errors['chain rule']:.0e}"),
         ),
     )
     slopes = theory.slopes(theory.gap_variances())
