@@ -33,6 +33,7 @@ dependencies:
   - papermill>=2.6
   - onnx>=1.17
   - onnxruntime>=1.20
+  - protobuf>=4
   - sentencepiece>=0.2
   - datasets>=3
   - hypothesis>=6.100

@@ -24,6 +24,11 @@ settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=
 settings.load_profile("seeded")
 
 
+def pytest_collection_modifyitems(items):
+    """The longest test goes first, so that the other process is not left waiting for it."""
+    items.sort(key=lambda item: item.name != "test_every_notebook_runs")
+
+
 @pytest.fixture(autouse=True)
 def workspace(tmp_path, monkeypatch):
     """Every test writes to a folder of its own, on the CPU, without the model hub."""

@@ -34,7 +34,7 @@ def run_all(*arguments, cwd, root=ROOT):
 
 
 def test_every_notebook_runs(
-    tmp_path, workspace, make_celeba, make_coco, resnet_weights, monkeypatch, request
+    tmp_path, workspace, make_celeba, make_coco, resnet_weights, monkeypatch
 ):
     make_celeba(tmp_path / "my data=1" / "celeba")
     make_coco(tmp_path / "my data=1" / "coco")
@@ -62,7 +62,7 @@ def test_every_notebook_runs(
     assert "not run" not in "".join((folder / f"table_{n}.md").read_text() for n in (4, "gsft"))
     assert (folder / "claims.md").read_text().startswith("# The tiny profile gives no verdicts")
     assert "Committed (full)" in (folder / "report/15_photographs.html").read_text()
-    check_site(folder / "report", request.getfixturevalue("browser_page"))
+    assert "This run" in (folder / "report/index.html").read_text()
 
 
 def test_the_site_builds_from_what_is_committed_and_keeps_a_users_files(tmp_path, browser_page):

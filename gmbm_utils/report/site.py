@@ -11,7 +11,9 @@ from gmbm_utils.core.errors import InputError
 from gmbm_utils.core.files import write_bytes
 from gmbm_utils.own_data.export import output_folder
 from gmbm_utils.paper.study import Study
+from gmbm_utils.report.claims import claims_page
 from gmbm_utils.report.findings import TERMS, findings, in_plain_words
+from gmbm_utils.report.gallery import gallery
 from gmbm_utils.report.our_tables import beside_committed
 
 _SHOWN = ("erm", "bc-bb", "badd", "gmbm", "gmbm-plus", "unlabelled")
@@ -77,16 +79,16 @@ def _files(study: Study, notebooks: Path, has_run: bool) -> Iterator[tuple[str, 
     from pygments.formatters import HtmlFormatter
 
     committed = study.committed.folder
-    gallery = (committed.parent / "README.md").read_text(encoding="utf-8")
     texts = {
         "index": ("Findings", _front_page(study, has_run)),
-        "gallery": ("Gallery", gallery.replace("full/claims.md", "verdicts.html")),
-        "verdicts": ("Verdicts", (committed / "claims.md").read_text(encoding="utf-8")),
+        "gallery": ("Gallery", gallery(study.committed).replace("full/claims.md", "verdicts.html")),
+        "verdicts": ("Verdicts", claims_page(study.committed)),
     }
     pages = {}
     for name, (title, text) in texts.items():
         for file in re.findall(r"\]\(full/([^)]+)\)", text):
-            yield file, (committed / file).read_bytes()
+            if (committed / file).exists():
+                yield file, (committed / file).read_bytes()
         pages[name] = title, _markdown().render(text.replace("](full/", "]("))
     pages |= {x.stem: _notebook_body(x) for x in sorted(notebooks.glob("[0-9][0-9]_*.ipynb"))}
 

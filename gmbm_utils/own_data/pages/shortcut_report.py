@@ -69,7 +69,7 @@ class Shortcut:
         if self.resembles:
             lines.append(words.resembles(self.resembles, self.agreement))
         return lines + (
-            [words.may_be_the_class()] if self.may_be_the_class and not self.called else []
+            [words.may_be_the_class()] if self.may_be_the_class and not self.is_the_class else []
         )
 
 
