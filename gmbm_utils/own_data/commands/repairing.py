@@ -216,7 +216,8 @@ def _outcome(audit: Audit) -> str:
     pools = [x.ids == 1 for x in patterns.every if x.kind is Kind.CONFLICTS]
     rows = np.any([np.zeros(len(patterns.sizes), bool), *pools], axis=0)[patterns.pattern_of]
     groups = Groups.one(len(rows), audit.subjects).take(rows)
-    change = paired_change(*((x.predictions == x.labels)[rows] for x in (old, new)), groups)
+    was_right, is_right = ((x.predictions == x.labels)[rows] for x in (old, new))
+    change = paired_change(was_right, is_right, groups)
     return repair_words.outcome(gain, change.iloc[0].to_dict(), before, after)
 
 
