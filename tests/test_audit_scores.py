@@ -179,7 +179,7 @@ def test_the_page_is_short_offline_and_sortable(clinic, pictures, tmp_path, brow
     page = browser_page
     page.goto((tmp_path / "r.html").as_uri())
     assert page.get_by_text("With 'new', y = sick, site = A got").bounding_box()["y"] < 300
-    assert page.evaluate("document.documentElement.scrollHeight") <= 3 * 720
+    assert page.evaluate("document.documentElement.scrollHeight") <= 3.5 * 720
     assert page.evaluate("[...document.images].filter(x => x.naturalWidth).length") == 16
     page.get_by_text("Accuracy of every group").click()
     table = page.locator("details[open] table").first

@@ -29,14 +29,14 @@ the `paper` profile, ours differs from the paper and [its code]({RELEASE}) in th
 
 _DEVELOPMENT = "The development split"
 _PROTOTYPE = "A prototype compared on the test set, then the development split"
-_MADE_UP = "Tasks made up from other CelebA attributes"
+_MADE_UP = "Made-up CelebA tasks"
 _SETTINGS = [
     ("GMBM: β, λ, epochs", "0.2, 0.01, 6 + 3", "The paper", "no"),
     ("Digit network", "Six convolutions", f"{_PROTOTYPE}, with ABIL, which may favour it", "yes"),
     ("Digit recipe", "Sampler, warp, one cycle to 0.01", _PROTOTYPE, "yes"),
     ("GMBM+: swap and priors", "Three quarters, signed", _PROTOTYPE, "yes"),
     ("GMBM+: epochs", "18", f"{_DEVELOPMENT}, after 12 had been scored on the test set", "yes"),
-    ("DFR: smallest group drawn", "10 rows", _MADE_UP, "no"),
+    ("DFR: least group", "10 rows", _MADE_UP, "no"),
     ("EnD, FairKL: activation", "Tanh", "Their authors' code", "no"),
     ("GroupDRO, LfF, XRM, DFR", "Usual values", "Their descriptions; not searched", "no"),
     (
@@ -60,28 +60,28 @@ _SETTINGS = [
     ),
     ("Per-value ABIL: scale", "3", "A prototype on these benchmarks", "yes"),
     ("Auto: candidates", "Five methods", "Prototypes on these benchmarks", "yes"),
-    ("Auto: grid and score", "18 adjusted heads; worst quarter", _MADE_UP, "no"),
+    ("Auto: grid, score", "18 heads; worst quarter", _MADE_UP, "no"),
     (
         "Auto: trust in rare groups",
         "Half at 30 rows or fewer",
         f"{_MADE_UP}, after Auto had been scored without it",
         "yes",
     ),
-    ("Auto: averaging close heads", "Within 4 points at 400 rows", _MADE_UP, "no"),
+    ("Auto: close calls", "4 points at 400 rows", _MADE_UP, "no"),
     ("Unlabelled: the two ideas", "Weak models; clusters", "Prototypes on these benchmarks", "yes"),
     ("Unlabelled: digits", "Four weak models, prior", _DEVELOPMENT, "no"),
-    ("Unlabelled: trunks", "L2 0.03; strength 1 to 0.4", _MADE_UP, "no"),
+    ("Unlabelled: trunks", "L2 0.03; prior × 1 to 0.4", _MADE_UP, "no"),
     (
-        "Unlabelled: when it keeps ERM's head",
-        "Clusters explain over 70%",
-        f"{_MADE_UP}, after it had been scored without that",
+        "Unlabelled: cut-off",
+        "70% explained",
+        f"{_MADE_UP}, after test scores",
         "yes",
     ),
-    ("Words: heads, prior", "Ridge 0.1, L2 0.03, prior × 1.3", _MADE_UP, "no"),
+    ("Words: heads", "L2 0.1, 0.03; prior × 1.3", _MADE_UP, "no"),
     (
-        "Words: which heads it keeps",
-        "Within 5 points of the phrases",
-        "BAR's training rows, after it had scored 66.5 on BAR without that",
+        "Words: guard",
+        "5 points",
+        "BAR's training rows, after it scored 66.5 on test",
         "yes",
     ),
     ("Words: phrases", "In each dataset's file", "Written before any score", "no"),
