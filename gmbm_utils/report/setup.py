@@ -28,13 +28,13 @@ the `paper` profile, ours differs from the paper and [its code]({RELEASE}) in th
 - **Selection.** We keep the last epoch. On photographs the release keeps the best test epoch."""
 
 _DEVELOPMENT = "The development split"
-_PROTOTYPE = "A prototype compared on the test set, then the development split"
+_PROTOTYPE = "A prototype on test, then development rows"
 _MADE_UP = "Made-up CelebA tasks"
 _SETTINGS = [
     ("GMBM: β, λ, epochs", "0.2, 0.01, 6 + 3", "The paper", "no"),
-    ("Digit network", "Six convolutions", f"{_PROTOTYPE}, with ABIL, which may favour it", "yes"),
+    ("Digit network", "Six convolutions", f"{_PROTOTYPE}; with ABIL, so it may favour that", "yes"),
     ("Digit recipe", "Sampler, warp, one cycle to 0.01", _PROTOTYPE, "yes"),
-    ("GMBM+: swap and priors", "Three quarters, signed", _PROTOTYPE, "yes"),
+    ("GMBM+: swap, prior", "Three quarters, signed", _PROTOTYPE, "yes"),
     ("GMBM+: epochs", "18", f"{_DEVELOPMENT}, after 12 had been scored on the test set", "yes"),
     ("DFR: least group", "10 rows", _MADE_UP, "no"),
     ("EnD, FairKL: activation", "Tanh", "Their authors' code", "no"),
@@ -53,22 +53,22 @@ _SETTINGS = [
     ),
     ("Tuned last stage", "2 epochs, 96 pixels", "The second of two recipes scored on test", "yes"),
     (
-        "Backbone, image sizes",
+        "Backbone, sizes",
         "DINOv2-small; 168, or 112 for UTKFace",
         "Prototypes on these benchmarks",
         "yes",
     ),
-    ("Per-value ABIL: scale", "3", "A prototype on these benchmarks", "yes"),
+    ("Per-value ABIL", "Scale 3", "A prototype on these benchmarks", "yes"),
     ("Auto: candidates", "Five methods", "Prototypes on these benchmarks", "yes"),
     ("Auto: grid, score", "18 heads; worst quarter", _MADE_UP, "no"),
     (
-        "Auto: trust in rare groups",
+        "Auto: rare groups",
         "Half at 30 rows or fewer",
-        f"{_MADE_UP}, after Auto had been scored without it",
+        f"{_MADE_UP}, after test scores",
         "yes",
     ),
     ("Auto: close calls", "4 points at 400 rows", _MADE_UP, "no"),
-    ("Unlabelled: the two ideas", "Weak models; clusters", "Prototypes on these benchmarks", "yes"),
+    ("Unlabelled: ideas", "Weak models; clusters", "Prototypes on these benchmarks", "yes"),
     ("Unlabelled: digits", "Four weak models, prior", _DEVELOPMENT, "no"),
     ("Unlabelled: trunks", "L2 0.03; prior × 1 to 0.4", _MADE_UP, "no"),
     (
@@ -92,9 +92,9 @@ def settings_table(results: Results) -> Table:
     weights = search.chosen_weights(results.folder)
     searched = [
         (
-            f"{variants.title(method)}: loss weight",
+            f"{variants.title(method)}: weight",
             ", ".join(f"{d} {w:g}" for (d, m), w in weights.items() if m == method) or "Default",
-            "A grid on each dataset's development split",
+            "A grid on the development split",
             "no",
         )
         for method in BASELINES
