@@ -36,7 +36,6 @@ _SETTINGS = [
     ("Digit recipe", "Sampler, warp, one cycle to 0.01", _PROTOTYPE, "yes"),
     ("GMBM+: swap, prior", "Three quarters, signed", _PROTOTYPE, "yes"),
     ("GMBM+: epochs", "18", f"{_DEVELOPMENT}, after 12 had been scored on the test set", "yes"),
-    ("DFR: least group", "10 rows", _MADE_UP, "no"),
     ("EnD, FairKL: activation", "Tanh", "Their authors' code", "no"),
     ("GroupDRO, LfF, XRM, DFR", "Usual values", "Their descriptions; not searched", "no"),
     (
@@ -67,7 +66,7 @@ _SETTINGS = [
         f"{_MADE_UP}, after test scores",
         "yes",
     ),
-    ("Auto: close calls", "4 points at 400 rows", _MADE_UP, "no"),
+    ("Auto: ties; DFR: floor", "4 points; 10 rows", _MADE_UP, "no"),
     ("Unlabelled: ideas", "Weak models; clusters", "Prototypes on these benchmarks", "yes"),
     ("Unlabelled: digits", "Four weak models, prior", _DEVELOPMENT, "no"),
     ("Unlabelled: trunks", "L2 0.03; prior × 1 to 0.4", _MADE_UP, "no"),
@@ -84,7 +83,6 @@ _SETTINGS = [
         "BAR's training rows, after it scored 66.5 on test",
         "yes",
     ),
-    ("Words: phrases", "In each dataset's file", "Written before any score", "no"),
 ]
 
 
@@ -107,7 +105,5 @@ def settings_table(results: Results) -> Table:
         "On photographs it is small (31 images for COCO), so those searches are rough. 'Test seen' "
         "says whether the benchmark's test data had been scored before the choice was made."
     )
-    caption = (
-        "Where each setting of the full profile came from. Several follow a look at test data."
-    )
+    caption = "Where each setting came from. Several follow a look at test data."
     return Table(caption, frame, (note,))
