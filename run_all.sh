@@ -54,8 +54,11 @@ if [[ ${1:-} == test ]]; then
   cd "$root"
   "$python" -m ruff check
   "$python" -m ruff format --check
-  "$python" -m mypy
+  "$python" -m mypy & # it needs one core only, so the tests start beside it
+  mypy=$!
   "$python" -c 'from importlinter.cli import lint_imports_command as lint; lint()' --no-cache
-  exec "$python" -m pytest --numprocesses=2 --dist=worksteal "$@"
+  "$python" -m pytest --numprocesses=2 --dist=worksteal "$@"
+  wait "$mypy"
+  exit
 fi
 exec "$python" -P -m gmbm_utils._run_all "$@"
