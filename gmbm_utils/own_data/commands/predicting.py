@@ -2,7 +2,7 @@
 
 import itertools
 import logging
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from types import GeneratorType
@@ -16,7 +16,7 @@ from gmbm_utils.core.console import Progress, show_progress
 from gmbm_utils.core.dataset import Files
 from gmbm_utils.core.errors import InputError
 from gmbm_utils.core.files import refuse_existing, write_text
-from gmbm_utils.core.images import attempt_in_chunks, unreadable
+from gmbm_utils.core.images import attempt_in_chunks
 from gmbm_utils.core.table import to_csv
 from gmbm_utils.core.words import option
 from gmbm_utils.core.workspace import Workspace
@@ -30,7 +30,7 @@ from gmbm_utils.own_data.inputs import said
 from gmbm_utils.own_data.inputs.features import given_embeddings, named_network
 from gmbm_utils.own_data.inputs.held_data import image_files
 from gmbm_utils.own_data.inputs.options import check_types
-from gmbm_utils.own_data.inputs.survey import partly_read, survey
+from gmbm_utils.own_data.inputs.survey import partly_read, skipped, survey
 
 _log = logging.getLogger(__name__)
 
@@ -78,7 +78,8 @@ def _classes(network: Model, given: Any, skip_unreadable: bool) -> pd.DataFrame:
     if network.reads_images:
         paths, names, notes = image_files(given)
         found = _logits(network, paths)
-        kept = _readable(found, skip_unreadable, notes)
+        notes += skipped([x for x in found if isinstance(x, str)], len(found), skip_unreadable)
+        kept = [i for i, x in enumerate(found) if not isinstance(x, str)]
         names, logits = [names[i] for i in kept], np.stack([found[i] for i in kept])
         frozen, cache = network.frozen(), Workspace.locate().cache
         if frozen and frozen.described(cache, devices.pick_device())[1] != precisions.FLOAT32:
@@ -122,17 +123,6 @@ def _logits(network: Model, paths: list[Path]) -> list[np.ndarray | str]:
     return found
 
 
-def _readable(items: Sequence[object], skip_unreadable: bool, notes: list[str]) -> list[int]:
-    """The places of the items that are no fault."""
-    faults = [item for item in items if isinstance(item, str)]
-    if faults and not (skip_unreadable and len(faults) < len(items)):
-        remedy = f"Replace them, or pass {option('skip_unreadable', True)}"
-        raise unreadable(faults, len(items), remedy)
-    if faults:
-        notes.append(said.unreadable_skipped(faults))
-    return [i for i, item in enumerate(items) if not isinstance(item, str)]
-
-
 def _sides(
     rules: Rules, given: Any, skip_unreadable: bool, backbone: nn.Module | None
 ) -> pd.DataFrame:
@@ -147,10 +137,8 @@ def _sides(
             viewer = replace(viewer, network=named_network(backbone))
         paths, names, notes = image_files(given)
         seen = survey(paths, Workspace.locate().cache)
-        faults = iter(seen.faults)
-        kept = _readable(
-            [None if x else next(faults) for x in seen.readable], skip_unreadable, notes
-        )
+        notes += skipped(seen.faults, len(paths), skip_unreadable)
+        kept = np.flatnonzero(seen.readable)
         paths, names = [paths[i] for i in kept], [names[i] for i in kept]
         if others := [name for name, rule in shortcuts.items() if rule.stand_in]:
             notes.append(said.stood_in(others, viewer.network.name))

@@ -38,7 +38,7 @@ from gmbm_utils.training.keys import one_request
 from gmbm_utils.training.runs import Run
 
 _log = logging.getLogger(__name__)
-_METHODS = ("auto", "unlabelled", "gmbm")
+_OPTIONS = {"auto": {"candidates": "linear"}, "unlabelled": {}, "gmbm": {}}  # by method
 _GOOD_ENOUGH = 90.0  # percent, as a mean over groups; from there on no other backbone is tried
 _SAMPLED = 400  # training rows for that trial, shared among the groups, and half as many to score
 _TRIAL_SIZE = 112
@@ -97,7 +97,7 @@ def repair(
     check_types(locals() | {"model": ""})
     check_whole("seed", seed, 0)
     method = method or ("auto" if biases else "unlabelled")
-    check_choice(option("method"), method, _METHODS)
+    check_choice(option("method"), method, _OPTIONS)
     chosen_method(method, biases)
     is_tuned = method == "gmbm"
     if is_tuned and not held.is_indexed:
@@ -105,8 +105,7 @@ def repair(
     show_progress()
     user.check(held.first[held.image])
     network = Network(GIVEN_EMBEDDINGS, width=user.head.in_features)
-    options = {"candidates": "linear"} if method == "auto" else {}
-    plan = Plan(method, network, 28, epochs, learning_rate, options=options)
+    plan = Plan(method, network, 28, epochs, learning_rate, options=_OPTIONS[method])
 
     notes = [] if is_tuned else plan.unused()
     frame = held.table(notes, user.see, keep=False)
@@ -259,7 +258,7 @@ def _trial(
         validation=None,
     )
     method = "auto" if dataset.schema.attributes else "unlabelled"
-    plan = Plan(method, network, size, options={"candidates": "linear"} if method == "auto" else {})
+    plan = Plan(method, network, size, options=_OPTIONS[method])
     audit = audited(
         test, repaired=answers[scored], general=_fitted(plan, small, seed)["predictions"]
     )

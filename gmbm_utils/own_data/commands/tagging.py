@@ -15,7 +15,7 @@ from gmbm_utils.core.console import show_progress
 from gmbm_utils.core.dataset import UNKNOWN
 from gmbm_utils.core.errors import InputError
 from gmbm_utils.core.files import refuse_existing, write_text
-from gmbm_utils.core.images import cached_images, unreadable
+from gmbm_utils.core.images import cached_images
 from gmbm_utils.core.settings import DINOV2, check_whole
 from gmbm_utils.core.table import to_csv
 from gmbm_utils.core.words import option, quoted, some
@@ -26,14 +26,14 @@ from gmbm_utils.models.image_text import ImageText
 from gmbm_utils.own_data.discovery.attributes import with_whole_paths
 from gmbm_utils.own_data.discovery.views import View, Viewer
 from gmbm_utils.own_data.export.output_folder import refuse_input
-from gmbm_utils.own_data.inputs import image_paths, phrases, said
+from gmbm_utils.own_data.inputs import image_paths, phrases
 from gmbm_utils.own_data.inputs.categories import value_key
 from gmbm_utils.own_data.inputs.features import image_size, named_network
 from gmbm_utils.own_data.inputs.folder_layout import class_folders
 from gmbm_utils.own_data.inputs.held_data import Held, is_held
 from gmbm_utils.own_data.inputs.options import check_types
 from gmbm_utils.own_data.inputs.reader import MODELS_TAG, UserTable, fold, read_cells
-from gmbm_utils.own_data.inputs.survey import survey
+from gmbm_utils.own_data.inputs.survey import skipped, survey
 from gmbm_utils.own_data.pages import tag_report
 from gmbm_utils.own_data.pages.tag_report import Attribute
 
@@ -102,15 +102,7 @@ def tag(
     known = {name: _corrections(rows, name, values) for name, values in wanted.items()}
     paths = image_paths.locate(frame[image], home, image_paths.folders(images))
     seen = survey(paths, cache)
-    if seen.faults and not (skip_unreadable and seen.readable.any()):
-        raise unreadable(
-            seen.faults, len(paths), f"Replace them, or pass {option('skip_unreadable', True)}"
-        )
-    notes += [
-        *rows.notes,
-        *seen.notes(),
-        *([said.unreadable_skipped(seen.faults)] if seen.faults else []),
-    ]
+    notes += [*rows.notes, *seen.notes(), *skipped(seen.faults, len(paths), skip_unreadable)]
     usable = np.flatnonzero(seen.readable)
     network = named_network(backbone)
     viewer = Viewer(network, image_size(network, None), seen.window())

@@ -18,9 +18,11 @@ from gmbm_utils.core.images import (
     open_upright,
     to_rgb,
     unchanged,
+    unreadable,
     window_between,
 )
 from gmbm_utils.core.memo import open_memo
+from gmbm_utils.core.words import option
 from gmbm_utils.own_data.inputs import said
 
 _SIDE = 12
@@ -128,6 +130,13 @@ def partly_read(paths: Sequence[Path]) -> list[str]:
         ]:
             notes.append(kind(names))
     return notes
+
+
+def skipped(faults: Sequence[str], total: int, skip_unreadable: bool) -> list[str]:
+    """A note of the files that cannot be read. They are an error unless some may be skipped."""
+    if faults and not (skip_unreadable and len(faults) < total):
+        raise unreadable(faults, total, f"Replace them, or pass {option('skip_unreadable', True)}")
+    return [said.unreadable_skipped(faults)] if faults else []
 
 
 def survey(paths: Sequence[Path], cache: Path) -> Survey:
