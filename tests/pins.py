@@ -98,7 +98,7 @@ if __name__ == "__main__":
         changed = {
             runs[name].spec.method
             for name, now in found.items()
-            if now != approx(before.get(name), rel=TOLERANCE)
+            if now != approx(before.get(name, now), rel=TOLERANCE)
         }
     keep_digests(sorted(set(METHODS) - changed - set(sys.argv[1:])))
     print("These compute something else now:", sorted(changed))

@@ -1,5 +1,6 @@
 """Settings: the data, the network and the recipe of a run."""
 
+import math
 from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any
@@ -38,6 +39,25 @@ def check_whole(name: str, value: object, least: int, most: int | None = None) -
     ):
         span = f"from {least} to {most}" if most else f"of at least {least}"
         raise InputError(f"{name} must be a whole number {span}, not {value!r}.")
+
+
+@dataclass(frozen=True)
+class Range:
+    """The numbers that a search may try for a setting. With `log`, each decade gets as many."""
+
+    low: float
+    high: float
+    log: bool = False
+
+    def __post_init__(self) -> None:
+        if not -math.inf < self.low < self.high < math.inf or (self.log and self.low <= 0):
+            raise InputError(f"{self} must rise from low to high, and with log start above 0.")
+
+    def at(self, share: float) -> float:
+        """The number that lies `share` of the way through it."""
+        if self.log:
+            return self.low * (self.high / self.low) ** share
+        return self.low + share * (self.high - self.low)
 
 
 @dataclass(frozen=True)

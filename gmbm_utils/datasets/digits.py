@@ -1,6 +1,6 @@
 """Biased digits: the paper's FB-CMNIST, and our TMP-MNIST (texture, mark, position)."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
@@ -91,9 +91,16 @@ def source_digits(spec: DataSpec, workspace: Workspace) -> Digits:
 )
 @register_dataset("tmp-mnist", "TMP-MNIST", has_q=True, seeded=True, develops=True)
 def load(spec: DataSpec, workspace: Workspace) -> Dataset:
-    """Training digits at the spec's q, and test digits whose attributes say nothing."""
     assert spec.q is not None
     paint, attributes = BENCHMARKS[spec.name]
+    return painted_digits(spec, workspace, paint, dict.fromkeys(attributes, spec.q))
+
+
+def painted_digits(
+    spec: DataSpec, workspace: Workspace, paint: _Painter, strengths: Mapping[str, float]
+) -> Dataset:
+    """Training digits with each attribute at its q, and test digits whose attributes say nothing."""
+    attributes = tuple(strengths)
     source = source_digits(spec, workspace)
     train = source.train_images[: spec.limit], source.train_labels[: spec.limit]
     test = source.test_images[: spec.limit], source.test_labels[: spec.limit]
@@ -103,8 +110,9 @@ def load(spec: DataSpec, workspace: Workspace) -> Dataset:
 
     rng = np.random.default_rng(spec.seed)
     splits = []
-    for first_row, labels, q in ((0, train[1], spec.q), (len(train[1]), test[1], UNBIASED_Q)):
-        biases = np.stack([draw_attribute(labels, q, rng) for _ in attributes], axis=1)
+    unbiased = dict.fromkeys(attributes, UNBIASED_Q)
+    for first_row, labels, qs in ((0, train[1], strengths), (len(train[1]), test[1], unbiased)):
+        biases = np.stack([draw_attribute(labels, q, rng) for q in qs.values()], axis=1)
         splits.append(Split(first_row + np.arange(len(labels)), labels, biases))
 
     def paint_all() -> np.ndarray:

@@ -8,7 +8,7 @@ from functools import lru_cache
 import numpy as np
 
 from gmbm_utils.core.code import Code
-from gmbm_utils.core.dataset import UNKNOWN, Dataset
+from gmbm_utils.core.dataset import UNKNOWN, Dataset, Split
 from gmbm_utils.core.errors import InputError
 from gmbm_utils.core.files import digest
 from gmbm_utils.core.images import at_size
@@ -17,6 +17,26 @@ from gmbm_utils.core.workspace import Workspace
 
 Loader = Callable[[DataSpec, Workspace], Dataset]
 OwnRecipe = Callable[[Recipe, Network], Recipe]  # from the profile's recipe to the benchmark's
+# From the training rows, the test rows and which of those were right, to scores in percent.
+Scorer = Callable[[Split, Split, np.ndarray], Mapping[str, float]]
+
+
+@dataclass(frozen=True)
+class Published:
+    """Other people's figures for a benchmark's `metric`. None of them is measured here."""
+
+    source: str
+    setup: str  # the network and schedule behind them, in words
+    # By the method's title: one figure, or one for each q.
+    figures: Mapping[str, float | Mapping[float, float]] = field(hash=False)
+    caution: str = ""
+
+    def at(self, q: float | None) -> dict[str, float]:
+        found = {
+            title: figure.get(q or 0) if isinstance(figure, Mapping) else figure
+            for title, figure in self.figures.items()
+        }
+        return {title: figure for title, figure in found.items() if figure is not None}
 
 
 @dataclass(frozen=True)
@@ -32,6 +52,9 @@ class Benchmark:
     develops: bool = False  # whether its loader makes the development split
     # For the method `words`: a phrase for each of its "classes", and phrases for "attributes".
     phrases: Mapping[str, Sequence[object]] = field(default_factory=dict, hash=False)
+    metric: str = "worst_group"  # by which methods are compared on it
+    scores: Scorer | None = None  # its own, beside those that every dataset gets
+    published: Published | None = None
 
     def version(self) -> object:
         """It changes with a user's loader, and with any value that the loader reads."""
@@ -56,6 +79,9 @@ def register_dataset(
     columns: Mapping[str, str] | None = None,
     develops: bool = False,
     phrases: Mapping[str, Sequence[object]] | None = None,
+    metric: str = "worst_group",
+    scores: Scorer | None = None,
+    published: Published | None = None,
 ) -> Callable[[Loader], Loader]:
     """Make a function of (spec, workspace) that returns a `Dataset` known by `name`."""
     if not isinstance(name, str) or not re.fullmatch(r"[\w+-]+", name):
@@ -67,7 +93,7 @@ def register_dataset(
             raise InputError(f"{name} is a built-in dataset. Choose another name.")
         BENCHMARKS[name] = Benchmark(
             *(title or name, load, backbone, size, has_q, seeded, recipe),
-            *(columns or {}, develops, phrases or {}),
+            *(columns or {}, develops, phrases or {}, metric, scores, published),
         )
         return load
 

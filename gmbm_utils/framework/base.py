@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from gmbm_utils.core.dataset import Dataset
 from gmbm_utils.core.errors import InputError
-from gmbm_utils.core.settings import Option
+from gmbm_utils.core.settings import Option, Range
 from gmbm_utils.framework.pipelines import Setup
 from gmbm_utils.framework.priors import sampler_weights
 from gmbm_utils.framework.spec import RunSpec
@@ -50,7 +50,9 @@ class Method(nn.Module):
     name: ClassVar[str]  # these three are set by `register_method`
     title: ClassVar[str]
     offered: ClassVar[bool]
-    grid: ClassVar[tuple[float, ...]] = ()  # the values of `weight` that a search tries
+    # What a search tries for each option: a range of numbers, or a list of choices.
+    ranges: ClassVar[dict[str, Range | list[Option]]] = {}
+    grid: ClassVar[tuple[float, ...]] = ()  # the values of `weight` behind the paper's tables
     pretrained_defaults: ClassVar[dict[str, Option]] = {}  # where a pretrained network needs others
     former_defaults: ClassVar[dict[str, Option]] = {}  # for runs stored before an option existed
     default_backbone: ClassVar[str | None] = None  # on photographs, if not the usual one

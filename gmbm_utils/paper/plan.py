@@ -36,9 +36,11 @@ ON_PHOTOS = (
 LINEAR_HEADS = ("erm-linear", "dfr", "auto")
 WITHOUT_LABELS = ("lff", "xrm", "unlabelled")
 _RIVALS_ON_DIGITS = ("erm-plain", "lff", "xrm")  # of `unlabelled`
+ON_BENCHMARKS = ("erm", "lff", "jtt", "unlabelled", "bc-bb", "gmbm", "gmbm-plus")
+BIASED_MNIST_QS = (0.995, 0.999)
 PARTS = (
     "abil", "gsft", "baselines", "ablations", "plus", "celeba", "coco", "latent",
-    "photographs", "unlabelled", "words",
+    "photographs", "unlabelled", "words", "benchmarks",
 )  # fmt: skip
 SEARCH_GRID = View(lambda: {name: kind.grid for name, kind in METHODS.items() if kind.grid})
 _EMBEDDING_SIZE = 168
@@ -181,6 +183,7 @@ def plan(profile: Profile, weights: Weights) -> dict[str, list[Experiment]]:
         + on_each(OUR_PHOTOS, ["auto", "auto-tenth"])
         + on_each(PHOTOS, extra(["erm-linear", "unlabelled"])),
         "words": on_each(["utkface", "bar"], extra(["words"])),
+        "benchmarks": runs(extra(ON_BENCHMARKS), "biased-mnist", BIASED_MNIST_QS),
     }
 
 

@@ -33,6 +33,7 @@ _DECLARATIONS = (
     "Options", "name", "title", "offered", "grid", "stages", "pretrained_defaults",
     "former_defaults", "default_backbone", "relative_cost", "cost", "splits_over_processes",
     "reads_validation", "is_plain", "always_compared", "measures", "unused", "holds_out",
+    "ranges",
 )  # fmt: skip
 _UNREAD = "unread-"
 _requests: list[dict[Any, str]] = []
