@@ -223,27 +223,47 @@ def flip_probability(confidence: Tensor, classes: int) -> Tensor:
 # Ours
 
 
-def swap_statistics(maps: Tensor, donors: Tensor, signed: bool = True) -> Tensor:
+def swap_statistics(
+    maps: Tensor, donors: Tensor, signed: bool = True, regions: Tensor | None = None
+) -> Tensor:
     """Give image i's channels the mean and spread that they have in image `donors[i]`.
 
     A signed spread takes the sign of the channel's skew, so the swap also carries over whether
     the pattern lies above or below its surroundings. The usual unsigned swap leaves that behind.
+    With `regions`, masks [k, h * w] that share out the positions, each has its own statistics.
     """
-    with torch.no_grad():
-        values = maps.float().permute(0, 2, 3, 1).flatten(1, 2)
-        mean = values.mean(1)
-        centred = values - mean[:, None]
+
+    def means(values: Tensor) -> Tensor:
+        if regions is None:
+            return values.mean(2, keepdim=True)
+        return values @ (regions.T / regions.sum(1))
+
+    def spread_out(statistics: Tensor) -> Tensor:
+        return statistics if regions is None else statistics @ regions
+
+    with torch.no_grad(), torch.autocast(maps.device.type, enabled=False):
+        values = maps.float().flatten(2)
+        values = values if regions is None else values.contiguous()
+        mean = means(values)
+        centred = values - spread_out(mean)
         squares = centred * centred
-        spread = (squares.mean(1) + 1e-5).sqrt()
+        spread = (means(squares) + 1e-5).sqrt()
         if signed:
-            spread = spread.copysign((squares * centred).mean(1))
+            spread = spread.copysign(means(squares * centred))
         scale = spread[donors] / spread
         shift = mean[donors] - scale * mean
-    swapped = torch.addcmul(shift[..., None, None], maps, scale[..., None, None])
-    return swapped.contiguous(memory_format=torch.channels_last)
+        shape = (*maps.shape[:2], 1, 1) if regions is None else maps.shape
+        scale, shift = spread_out(scale).view(shape), spread_out(shift).view(shape)
+    return torch.addcmul(shift, maps, scale).contiguous(memory_format=torch.channels_last)
 
 
-def swap_some(backbone: nn.Sequential, images: Tensor, share: float, signed: bool = True) -> Tensor:
+def swap_some(
+    backbone: nn.Sequential,
+    images: Tensor,
+    share: float,
+    signed: bool = True,
+    regions: Tensor | None = None,
+) -> Tensor:
     """The backbone's features, the first `share` of them with statistics swapped after layer 1."""
     swapped = int(len(images) * share)
     if not swapped:
@@ -251,4 +271,4 @@ def swap_some(backbone: nn.Sequential, images: Tensor, share: float, signed: boo
     maps = backbone[0](images)
     donors = torch.arange(len(images), device=maps.device)
     donors[:swapped] = torch.randperm(len(images), device=maps.device)[:swapped]
-    return backbone[1:](swap_statistics(maps, donors, signed))
+    return backbone[1:](swap_statistics(maps, donors, signed, regions))

@@ -38,6 +38,7 @@ TOLERANCE = 1e-9
 ON_VECTORS = ["auto", "auto-tenth", "erm-linear", "dfr", "unlabelled", "xrm", "gmbm"]
 NAMES = [f"{name} on vectors" for name in ON_VECTORS]
 NAMES += [f"auto:{name} on vectors" for name in ("group-weights", "logit-adjustment")]
+NAMES += [f"{name} on the mlp" for name in ("gmbm", "gmbm-plus", "unlabelled")]
 NAMES += sorted(plan.planned_methods() - {*variants.TUNED_TRUNK, *ON_VECTORS[:4], "words"})
 
 
@@ -68,6 +69,9 @@ def trained(name, workspace):
     base = RunSpec(data, recipe=Recipe(epochs=2, batch_size=64))
     if on_vectors:
         base = replace(base, network=Network("embeddings", width=48))
+    method, on_mlp, _ = method.partition(" on the mlp")
+    if on_mlp:
+        base = replace(base, data=replace(data, name="multi-color-mnist"), network=Network("mlp"))
     method, _, candidate = method.partition(":")
     options = {"candidates": candidate} if candidate else {}
     spec = variants.build(method, Setup(base, tuning_epochs=2), **options)

@@ -12,13 +12,15 @@ _OUTSIDE_RUN_KEYS = True  # see training/keys.py
 Option = str | int | float | bool
 
 RESNETS = ("resnet18", "resnet34", "resnet50")
+# The second reads pixels divided by 255 twice, as the code released with Multi-Color MNIST does.
+MLPS = ("mlp", "mlp-faint")
 DINOV2 = "facebook/dinov2-small"
 SIGLIP = "google/siglip-base-patch16-224"
 GIVEN_EMBEDDINGS = "embeddings"  # the backbone of a user who has features already
 _CHOICES = {
     "augment": ("warp", "warp-jitter", "mirror", "none"),
     "schedule": ("one-cycle", "steps", "constant"),
-    "backbone": ("small", "release", *RESNETS, DINOV2, "timm/NAME"),
+    "backbone": ("small", "release", *MLPS, *RESNETS, DINOV2, "timm/NAME"),
 }
 ALL_STAGES = 5  # a ResNet's stem and its four stages
 

@@ -99,7 +99,7 @@ def load(spec: DataSpec, workspace: Workspace) -> Dataset:
 def painted_digits(
     spec: DataSpec, workspace: Workspace, paint: _Painter, strengths: Mapping[str, float]
 ) -> Dataset:
-    """Training digits with each attribute at its q, and test digits whose attributes say nothing."""
+    """Training digits with each attribute at its q, and test digits where they say nothing."""
     attributes = tuple(strengths)
     source = source_digits(spec, workspace)
     train = source.train_images[: spec.limit], source.train_labels[: spec.limit]

@@ -65,7 +65,10 @@ class GSFT(Method):
         if self.options.scope == "all":
             return
         self.freeze(backbone)
-        last_norm = [module for module in backbone.modules() if isinstance(module, _NORMS)][-1]
+        norms = [module for module in backbone.modules() if isinstance(module, _NORMS)]
+        if not norms:
+            return
+        last_norm = norms[-1]
         last_norm.requires_grad_(self.options.scope == "last-norm")
         # The other networks' last batch norm reads maps too large to cache, so they run live.
         if context.spec.network.name == "small" or context.spec.network.has_frozen_trunk:

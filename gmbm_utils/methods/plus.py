@@ -10,11 +10,12 @@ from gmbm_utils.core.settings import Option
 from gmbm_utils.framework.base import Context, Method
 from gmbm_utils.framework.pipelines import Setup
 from gmbm_utils.framework.priors import single_shortcut_prior
+from gmbm_utils.framework.regions import swap_regions
 from gmbm_utils.framework.registry import register_method
 from gmbm_utils.framework.spec import RunSpec
 from gmbm_utils.losses import adjusted_cross_entropy, swap_some, swap_statistics
 from gmbm_utils.methods.logit_adjustment import LogitAdjustment
-from gmbm_utils.models.feed import Batch
+from gmbm_utils.models.feed import Batch, Feed
 
 __all__ = ["GMBMPlus", "single_shortcut_prior", "swap_statistics"]
 
@@ -50,6 +51,10 @@ class GMBMPlus(LogitAdjustment):
         sampler = context.spec.recipe.sampler
         prior = single_shortcut_prior(context.dataset.train, self.classes, sampler)
         self.swapped_prior = nn.Buffer(prior, persistent=False)
+        self._regions: Tensor | None = None
+
+    def prepare(self, feed: Feed) -> None:
+        self._regions = swap_regions(feed)
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
         share = 0 if self.context.spec.network.pretrained else self.options.swap_share
@@ -59,6 +64,7 @@ class GMBMPlus(LogitAdjustment):
             batch.inputs,
             0 if statistics == "none" else share,
             statistics == "signed",
+            self._regions,
         )
         swapped = int(len(features) * share)
         prior = torch.cat(

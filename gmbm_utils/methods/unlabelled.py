@@ -12,6 +12,7 @@ from gmbm_utils.core.settings import DINOV2, Option
 from gmbm_utils.framework.base import Method
 from gmbm_utils.framework.pipelines import Setup
 from gmbm_utils.framework.priors import sampler_weights, single_shortcut_prior
+from gmbm_utils.framework.regions import swap_regions
 from gmbm_utils.framework.registry import register_method
 from gmbm_utils.framework.spec import RunSpec
 from gmbm_utils.losses import adjusted_cross_entropy, generalised_cross_entropy, swap_some
@@ -79,6 +80,7 @@ class Unlabelled(Method):
         else:
             note += "That is weak evidence of a shortcut, so this is plain ERM."
         self.prior = nn.Buffer(prior.to(feed.device), persistent=False)
+        self._regions = swap_regions(feed)
         self.findings["notes"].append(note)
 
     def sampling_weights(self) -> np.ndarray | None:
@@ -89,9 +91,8 @@ class Unlabelled(Method):
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
         swaps = self.findings["adjusted"] and not self.context.spec.network.pretrained
-        features = swap_some(
-            self.classifier.backbone, batch.inputs, self.options.swap_share if swaps else 0
-        )
+        share = self.options.swap_share if swaps else 0
+        features = swap_some(self.classifier.backbone, batch.inputs, share, regions=self._regions)
         return {
             "loss": adjusted_cross_entropy(
                 self.logits(features), self.prior[batch.index], batch.labels

@@ -8,8 +8,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from gmbm_utils.core.settings import ALL_STAGES, Network
-from gmbm_utils.models import cnn, resnet
+from gmbm_utils.core.settings import ALL_STAGES, MLPS, Network
+from gmbm_utils.models import cnn, mlp, resnet
 from gmbm_utils.models.backbones import IMAGENET, describe
 from gmbm_utils.models.cnn import WIDTH
 
@@ -69,6 +69,8 @@ class BiasEncoders(nn.Module):
 
 
 def feature_width(network: Network) -> int:
+    if network.name in MLPS:
+        return mlp.WIDTH
     return resnet.last_channels(network) if network.tuned_stages == ALL_STAGES else WIDTH
 
 
@@ -81,6 +83,8 @@ def trunk_width(network: Network) -> int:
 
 def backbone(network: Network, pretrained: bool = True) -> nn.Sequential:
     """The part that trains. It reads images or, above a frozen trunk, the trunk's output."""
+    if network.name in MLPS:
+        return mlp.layers()
     if not network.pretrained:
         return cnn.convolutions(cnn.SMALL if network.name == "small" else cnn.RELEASE)
     ending = _neck(network) if network.has_frozen_trunk else [cnn.Pool()]
@@ -98,6 +102,8 @@ def pixel_statistics(network: Network) -> tuple[list[float], list[float]]:
     """The mean and deviation by which pixels in [0, 1] are normalised."""
     if network.pretrained:
         return list(IMAGENET.mean), list(IMAGENET.std)
+    if network.name == "mlp-faint":
+        return [0.0] * 3, [255.0] * 3
     return [0.5] * 3, [0.5] * 3
 
 

@@ -1,12 +1,18 @@
 """From a finished run to the named numbers of `results.csv`. Changing one retrains nothing."""
 
 import math
+from collections.abc import Mapping
 
+import numpy as np
+
+from gmbm_utils.core.dataset import Split
+from gmbm_utils.datasets import BENCHMARKS
 from gmbm_utils.methods import METHODS, Method
 from gmbm_utils.training.runs import Run
 from gmbm_utils.training.scores import outcomes
 
 _GEOMETRY = ("norm", "cosine", "attention")
+_MOST_GROUPS_LISTED = 200
 
 
 def time_used(run: Run) -> dict[str, float]:
@@ -23,10 +29,22 @@ def measures_of(run: Run) -> tuple[str, ...]:
     return METHODS.get(run.spec.method, Method).measures
 
 
+def own_scores(run: Run) -> Mapping[str, float]:
+    """Those that the run's benchmark defines for itself."""
+    source = BENCHMARKS.get(run.spec.data.name)
+    if source is None or source.scores is None:
+        return {}
+    labels = run["train_labels"]
+    train = Split(np.arange(len(labels)), labels, run["train_biases"])
+    test = Split(run["rows"], run["labels"], run["biases"])
+    return source.scores(train, test, run["predictions"] == test.labels)
+
+
 def measure(run: Run, brief: bool = False) -> dict[str, float]:
     """Every metric of a run. A name such as `unbiased:sports` belongs to one attribute."""
     scored = outcomes(run)
     values = scored.summary()
+    values |= own_scores(run)
     if not brief:
         for j, attribute in enumerate(run.schema.attributes):
             values |= {f"{name}:{attribute}": x for name, x in scored.attribute(j).items()}
@@ -41,8 +59,9 @@ def measure(run: Run, brief: bool = False) -> dict[str, float]:
             if name.startswith(_GEOMETRY):
                 values |= {name: series.mean(), f"{name}_variance": series.var(ddof=0)}
                 values[f"{name}_last"] = series.iloc[-1]
-    if not brief and run.spec.data.q is None:
-        for cell in scored.cells(range(scored.biases.shape[1])).to_dict("records"):
+    groups = scored.cells(range(scored.biases.shape[1]))
+    if not brief and run.spec.data.q is None and len(groups) <= _MOST_GROUPS_LISTED:
+        for cell in groups.to_dict("records"):
             codes = [cell[name] for name in cell if name.startswith(("label", "value"))]
             values[f"group_size:{'-'.join(map(str, codes))}"] = cell["n"]
     return {name: float(value) for name, value in values.items() if math.isfinite(value)}

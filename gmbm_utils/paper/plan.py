@@ -183,7 +183,8 @@ def plan(profile: Profile, weights: Weights) -> dict[str, list[Experiment]]:
         + on_each(OUR_PHOTOS, ["auto", "auto-tenth"])
         + on_each(PHOTOS, extra(["erm-linear", "unlabelled"])),
         "words": on_each(["utkface", "bar"], extra(["words"])),
-        "benchmarks": runs(extra(ON_BENCHMARKS), "biased-mnist", BIASED_MNIST_QS),
+        "benchmarks": runs(extra([*ON_BENCHMARKS, *variants.FAINT_PIXELS]), "multi-color-mnist")
+        + runs(extra(ON_BENCHMARKS), "biased-mnist", BIASED_MNIST_QS),
     }
 
 

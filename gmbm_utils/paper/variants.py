@@ -4,8 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from gmbm_utils.core.errors import InputError
-from gmbm_utils.core.settings import Option, check_choice
+from gmbm_utils.core.settings import Network, Option, check_choice
 from gmbm_utils.core.view import View
+from gmbm_utils.datasets.multi_color_mnist import PUBLISHED_EPOCHS
 from gmbm_utils.framework import registry
 from gmbm_utils.framework.pipelines import Setup
 from gmbm_utils.framework.spec import RunSpec
@@ -152,7 +153,24 @@ WITH_FEW_LABELS = {
         "Auto, attributes on a tenth", lambda s: s.with_data(known_share=0.1).build("auto")
     ),
 }
-_FIXED = WEIGHTINGS | CONTROLS | PLUS_STUDY | TUNED_TRUNK | SWEEPS | DIAGNOSIS | WITH_FEW_LABELS
+
+
+def _faint(setup: Setup) -> RunSpec:
+    """Multi-Color MNIST's ERM as its authors' code has it, which in `full` takes 100 epochs."""
+    epochs = min(5 * setup.base.recipe.epochs, PUBLISHED_EPOCHS)
+    return replace(setup.base, network=Network("mlp-faint")).with_recipe(epochs=epochs)
+
+
+FAINT_PIXELS = {
+    "erm-faint": Variant("ERM, pixels divided by 255 twice", _faint),
+    "erm-faint-no-decay": Variant(
+        "The same, with no weight decay", lambda s: _faint(s).with_recipe(weight_decay=0.0)
+    ),
+}
+_FIXED = (
+    WEIGHTINGS | CONTROLS | PLUS_STUDY | TUNED_TRUNK | SWEEPS | DIAGNOSIS | WITH_FEW_LABELS
+    | FAINT_PIXELS
+)  # fmt: skip
 VARIANTS = View(lambda: METHODS | _FIXED)
 
 

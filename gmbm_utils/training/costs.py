@@ -1,11 +1,12 @@
 """Rough training times, for "time left" and for asking before a long run. Never a result."""
 
+from gmbm_utils.core.settings import MLPS
 from gmbm_utils.framework.spec import RunSpec
 from gmbm_utils.methods import METHODS
 
 # Seconds per thousand images of an ERM step on one 2 GHz core: at 28 pixels for the digit
 # networks, and for each tuned stage of a ResNet-18 at 128 pixels.
-_DIGIT_NETWORKS = {"small": 0.17, "release": 38.0}
+_DIGIT_NETWORKS = {"small": 0.17, "release": 38.0} | dict.fromkeys(MLPS, 0.04)
 _NECK = 0.03
 _RESNET_STAGE = 14.0
 _RESNET_FACTORS = {"resnet18": 1.0, "resnet34": 2.0, "resnet50": 2.5}
