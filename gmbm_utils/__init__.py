@@ -12,8 +12,9 @@ if TYPE_CHECKING:
     from gmbm_utils import losses, nn
     from gmbm_utils.core.dataset import Dataset
     from gmbm_utils.core.errors import InputError, TrainingError
+    from gmbm_utils.core.settings import Range
     from gmbm_utils.core.table import Table
-    from gmbm_utils.datasets import register_dataset
+    from gmbm_utils.datasets import Published, register_dataset
     from gmbm_utils.methods import Method, register_method
     from gmbm_utils.metrics import maba, sba
     from gmbm_utils.models import Preprocessing, register_backbone
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
     from gmbm_utils.own_data.pages.audit_report import Audit
     from gmbm_utils.paper.results import Results
     from gmbm_utils.paper.study import Study
+    from gmbm_utils.report.compare import compare
     from gmbm_utils.report.our_tables import comparison
     from gmbm_utils.training.runs import Run
 
@@ -44,6 +46,8 @@ _HOMES = {
     "InputError": "core.errors",
     "Method": "methods",
     "Preprocessing": "models",
+    "Published": "datasets",
+    "Range": "core.settings",
     "Repaired": "own_data.commands.repairing",
     "Results": "paper.results",
     "Run": "training.runs",
@@ -52,6 +56,7 @@ _HOMES = {
     "Tagged": "own_data.commands.tagging",
     "TrainingError": "core.errors",
     "audit": "own_data.commands.auditing",
+    "compare": "report.compare",
     "comparison": "report.our_tables",
     "discover": "own_data.commands.discovering",
     "embed": "own_data.commands.embedding",
@@ -69,9 +74,10 @@ _HOMES = {
 }
 __all__ = [
     "Audit", "Batch", "Dataset", "Discovery", "Fitted", "InputError", "Method", "Preprocessing",
-    "Repaired", "Results", "Run", "Study", "Table", "Tagged", "TrainingError", "audit",
-    "comparison", "discover", "embed", "export_onnx", "fit", "load_model", "losses", "maba", "nn",
-    "predict", "register_backbone", "register_dataset", "register_method", "repair", "sba", "tag",
+    "Published", "Range", "Repaired", "Results", "Run", "Study", "Table", "Tagged", "TrainingError",
+    "audit", "compare", "comparison", "discover", "embed", "export_onnx", "fit", "load_model",
+    "losses", "maba", "nn", "predict", "register_backbone", "register_dataset", "register_method",
+    "repair", "sba", "tag",
 ]  # fmt: skip
 
 _moved.install()

@@ -17,6 +17,10 @@ from gmbm_utils.core.words import as_flag, option, quoted, spelt
 from gmbm_utils.core.workspace import Workspace
 from gmbm_utils.paper.profiles import PROFILES
 
+_SHARD_DONE = (
+    "This shard is done. When all are, run the command without --shard to draw the results."
+)
+
 
 class _Once(argparse.Action):
     """Store a value. Of two, the last must not win in silence."""
@@ -65,13 +69,18 @@ class Parser(argparse.ArgumentParser):
 
 def add_study_options(parser: argparse.ArgumentParser) -> None:
     """The options that `gmbm reproduce` and `run_all.sh` share."""
+    _add_profile(parser)
+    add = parser.add_argument
+    add("--search", action="store_true", help="search the baselines' loss weights again")
+    add("--yes", action="store_true", help="run the paper profile on a CPU without asking")
+
+
+def _add_profile(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--profile", choices=PROFILES, default="quick", metavar="quick|full|paper")
     add("--seeds", type=_seeds, metavar="N", help="seeds of each method")
-    add("--data", metavar="DIR", help="may hold mnist/, celeba/, coco/, utkface/ and bar/")
+    add("--data", metavar="DIR", help="may hold a folder for each dataset, such as celeba/")
     add("--weights", metavar="FILE", help="ResNet-18 weights, where the model hub is out of reach")
-    add("--search", action="store_true", help="search the baselines' loss weights again")
-    add("--yes", action="store_true", help="run the paper profile on a CPU without asking")
     _add_precision(parser)
 
 
@@ -210,11 +219,34 @@ def _add_reproduce(parser: argparse.ArgumentParser) -> None:
         action="extend",
         metavar="PART",
         help="abil, gsft, baselines, ablations, plus, celeba, coco, latent, photographs, "
-        "unlabelled or words",
+        "unlabelled, words, benchmarks or gating",
     )
-    add("--shard", type=_shard, metavar="I/N", help="train one of N shares; count from 0 or from 1")
     add("--missing", action="store_true", help="train only what has no stored result")
-    add("--no-train", action="store_true", help="draw the tables and figures from what exists")
+    _add_shards(parser)
+
+
+def _add_shards(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--shard", type=_shard, metavar="I/N", help="train one of N shares; count from 0 or from 1")
+    add("--no-train", action="store_true", help="draw the results from what exists")
+
+
+def _add_compare(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    several: dict[str, Any] = {"nargs": "+", "action": "extend"}
+    add("--methods", **several, required=True, metavar="NAME", help="each is set against the first")
+    add("--datasets", **several, required=True, metavar="NAME[:Q]", help="as biased-mnist:0.999")
+    add("--include", **several, default=[], metavar="FILE.py", help="run it, to register your own")
+    add("--trials", type=int, default=0, metavar="N", help="search each method's settings first")
+    add(
+        "--rule",
+        help="which trial wins: mean-skewed (default), worst-skewed, mean-balanced, "
+        "worst-balanced or no-labels",
+    )
+    add("--out", metavar="STEM", help="write STEM.md, STEM.tex and STEM.csv")
+    add("--overwrite", action="store_true", help="replace existing output")
+    _add_profile(parser)
+    _add_shards(parser)
 
 
 def _add_fit(parser: argparse.ArgumentParser) -> None:
@@ -366,6 +398,9 @@ def _parser() -> Parser:
     _add_predict(command("predict", _predict, "classify images with a model from `gmbm fit`"))
     _add_export(command("export", _export, "write a model from `gmbm fit` as an ONNX file"))
     _add_reproduce(command("reproduce", _reproduce, "the paper's runs and tables, without Jupyter"))
+    _add_compare(
+        command("compare", _compare, "tabulate methods on benchmarks, after a fair search")
+    )
     add = command("site", _site, "build the offline site from the committed results").add_argument
     add("--out", metavar="DIR", help="default: figures/site")
     bench = command("bench", _bench, "measure our speed against the alternatives")
@@ -413,12 +448,44 @@ def _reproduce(
         if devices.rank() > 0:
             return
     if shard:
-        print(
-            "This shard is done. When all are, run the command without --shard to draw the results."
-        )
+        print(_SHARD_DONE)
     else:
         render(study)
         print(closing_words(study))
+
+
+def _compare(
+    include: list[str],
+    out: str | None,
+    overwrite: bool,
+    precision: str | None,
+    shard: tuple[int, int] | None,
+    no_train: bool,
+    **options: Any,
+) -> None:
+    import runpy
+
+    from gmbm_utils.core.files import refuse_existing
+    from gmbm_utils.models import devices
+    from gmbm_utils.models.precision import using
+    from gmbm_utils.paper.study import Study
+    from gmbm_utils.report.compare import compare
+
+    stem = Path(out) if out and not shard else None
+    for suffix in (".md", ".tex", ".csv") if stem else ():
+        refuse_existing(Path(f"{stem}{suffix}"), overwrite)
+    for file in include:
+        if not Path(file).is_file():
+            raise InputError(f"{file} is not a file. Give --include the path of a Python file.")
+        runpy.run_path(file)
+    study = Study(*(options.pop(name) for name in ("profile", "seeds", "data", "weights")))
+    with devices.torchrun_group(), using(precision):
+        table = compare(study, **options, train=not no_train, shard=shard or (0, 1))
+        if devices.rank() > 0:
+            return
+    if stem:
+        table.save(Path(f"{stem}.md"))
+    print(_SHARD_DONE if shard else table)
 
 
 def _as_arguments(options: dict[str, Any]) -> dict[str, Any]:

@@ -19,3 +19,7 @@ class MissingDataError(InputError):
 
 class TrainingError(RuntimeError):
     """A run could not finish. Everything finished before it is kept."""
+
+
+class DivergedError(TrainingError):
+    """The loss was not finite. In a search, that only rules out the trial."""

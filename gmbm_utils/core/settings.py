@@ -3,7 +3,7 @@
 import math
 from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from gmbm_utils.core.errors import InputError
 from gmbm_utils.core.words import short
@@ -68,7 +68,9 @@ class DataSpec:
     q: float | None = None  # digits: the share of each class that has its own colours
     seed: int = 0  # digits: which samples get which colours
     limit: int | None = None  # at most this many images
-    development: bool = False  # score on a tenth of the training data, not on the test set
+    # Score on validation rows, not on the test set: the loader's own if it makes any, and else,
+    # or if "skewed", a tenth of the training rows as they are.
+    development: bool | Literal["skewed"] = False
     stand_in: bool = False  # digits: scikit-learn's, for tests
     size: int = 28
     target: str = ""  # CelebA

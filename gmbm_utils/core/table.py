@@ -73,7 +73,7 @@ class Table:
 
     def _numeric(self) -> list[bool]:
         """Which columns hold numbers, and so align to the right."""
-        number = r"[+-]?[\d.,]+(e[+-]\d+)?( ± \S+)?|not run|undefined|–|\d of \d seeds"
+        number = r"[+-]?[\d.,]+(e[+-]\d+)?( ± \S+| \[.+\])?|not run|undefined|–|\d of \d seeds"
         return [
             j > 0 and all(re.fullmatch(number, str(cell)) for cell in self.frame.iloc[:, j])
             for j in range(self.frame.shape[1])
@@ -123,8 +123,9 @@ class Table:
         ]
         return "\n".join(lines) + "\n"
 
-    def save(self, stem: Path) -> None:
+    def save(self, stem: str | Path) -> None:
         """Write .csv, .md and .tex. In the CSV, the notes fill a last column's first row."""
+        stem = Path(stem)
         notes = pd.Series([" ".join(self.notes)], self.frame.index[:1])
         write_text(stem.with_suffix(".csv"), to_csv(self.frame.assign(Notes=notes)))
         write_text(stem.with_suffix(".md"), self.to_markdown())

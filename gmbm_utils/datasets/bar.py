@@ -23,7 +23,7 @@ PHRASES: dict[str, list[object]] = {
 }  # fmt: skip
 
 
-@register_dataset("bar", "BAR", backbone=DINOV2, size=168, phrases=PHRASES)
+@register_dataset("bar", "BAR", backbone=DINOV2, size=168, phrases=PHRASES, metric="accuracy")
 def load(spec: DataSpec, workspace: Workspace) -> Dataset:
     """The official split. The places are not labelled, and every test image has an unusual one."""
     for root in photos.search_roots(workspace.data, "bar"):

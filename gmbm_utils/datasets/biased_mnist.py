@@ -36,6 +36,7 @@ def _without_sampler(recipe: Recipe, network: Network) -> Recipe:
     has_q=True,
     seeded=True,
     develops=True,
+    fixed_test=True,
     recipe=_without_sampler,
     metric="accuracy",
     published=PUBLISHED,

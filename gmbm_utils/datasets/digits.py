@@ -87,9 +87,19 @@ def source_digits(spec: DataSpec, workspace: Workspace) -> Digits:
     has_q=True,
     seeded=True,
     develops=True,
+    fixed_test=True,
+    metric="unbiased",
     columns={"background": "Background", "foreground": "Foreground"},
 )
-@register_dataset("tmp-mnist", "TMP-MNIST", has_q=True, seeded=True, develops=True)
+@register_dataset(
+    "tmp-mnist",
+    "TMP-MNIST",
+    has_q=True,
+    seeded=True,
+    develops=True,
+    fixed_test=True,
+    metric="unbiased",
+)
 def load(spec: DataSpec, workspace: Workspace) -> Dataset:
     assert spec.q is not None
     paint, attributes = BENCHMARKS[spec.name]

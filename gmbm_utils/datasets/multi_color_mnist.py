@@ -1,5 +1,7 @@
 """Multi-Color MNIST (Li, Hoogs and Xu, ECCV 2022): each half's colour gives the digit away."""
 
+from functools import partial
+
 import numpy as np
 
 from gmbm_utils.core.dataset import Dataset, Split
@@ -53,10 +55,11 @@ def _authors_recipe(recipe: Recipe, network: Network) -> Recipe:
     backbone="mlp",
     seeded=True,
     develops=True,
+    fixed_test=True,
     recipe=_authors_recipe,
     metric="blocks",
     scores=scores,
     published=PUBLISHED,
 )
 def load(spec: DataSpec, workspace: Workspace) -> Dataset:
-    return painted_digits(spec, workspace, lambda *each: paint(*each, spec.seed), STRENGTHS)
+    return painted_digits(spec, workspace, partial(paint, seed=spec.seed), STRENGTHS)

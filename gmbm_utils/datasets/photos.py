@@ -1,6 +1,7 @@
 """What the photograph datasets share: from lists of files to a `Dataset`."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -37,6 +38,40 @@ def photo_dataset(
     train, test = everything.take(is_train), everything.take(~is_train)
     dataset = Dataset(schema, images, train, test, "; ".join(notes))
     return dataset.for_development() if spec.development else dataset
+
+
+def official_dataset(
+    spec: DataSpec,
+    workspace: Workspace,
+    schema: Schema,
+    paths: Sequence[Path],
+    annotations: np.ndarray,
+    parts: np.ndarray,
+) -> Dataset:
+    """`parts` has 0 for training, 1 for validation and 2 for the test set.
+
+    For development the validation rows take the test set's place, and no test file is read.
+    """
+    if absent := [path for path in paths if not path.is_file()]:
+        raise InputError(
+            f"{len(absent):,} of the images of {spec.name} are missing, such as {absent[0]}. "
+            "Unpack the whole dataset."
+        )
+    used = np.flatnonzero(parts < (2 if spec.development else 3)).tolist()
+    # The part rides along as a last attribute, so that it is sampled with its row.
+    tagged = np.column_stack([annotations, parts])[used]
+    whole = replace(spec, development=False)
+    both = photo_dataset(
+        whole, workspace, schema, [paths[i] for i in used], tagged, parts[used] == 0, []
+    )
+    every = both.train.joined(both.test)
+    plain = replace(every, biases=every.biases[:, :-1])
+    train, validation, test = (plain.take(every.biases[:, -1] == part) for part in range(3))
+    if spec.development:
+        return replace(both, train=train, test=validation)
+    if not len(test):
+        raise InputError(f"{spec.name} has no test images. Unpack the whole dataset.")
+    return replace(both, train=train, test=test, validation=validation or None)
 
 
 def random_train_mask(n: int) -> np.ndarray:

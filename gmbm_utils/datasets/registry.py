@@ -49,12 +49,13 @@ class Benchmark:
     seeded: bool  # whether each seed draws its own data
     recipe: OwnRecipe | None = None
     columns: Mapping[str, str] = field(default_factory=dict, hash=False)  # attributes' titles
-    develops: bool = False  # whether its loader makes the development split
+    develops: bool = False  # whether its loader makes a balanced development split
     # For the method `words`: a phrase for each of its "classes", and phrases for "attributes".
     phrases: Mapping[str, Sequence[object]] = field(default_factory=dict, hash=False)
     metric: str = "worst_group"  # by which methods are compared on it
     scores: Scorer | None = None  # its own, beside those that every dataset gets
     published: Published | None = None
+    fixed_test: bool = False  # if it is seeded: whether every seed is tested on the same images
 
     def version(self) -> object:
         """It changes with a user's loader, and with any value that the loader reads."""
@@ -82,6 +83,7 @@ def register_dataset(
     metric: str = "worst_group",
     scores: Scorer | None = None,
     published: Published | None = None,
+    fixed_test: bool = False,
 ) -> Callable[[Loader], Loader]:
     """Make a function of (spec, workspace) that returns a `Dataset` known by `name`."""
     if not isinstance(name, str) or not re.fullmatch(r"[\w+-]+", name):
@@ -93,7 +95,7 @@ def register_dataset(
             raise InputError(f"{name} is a built-in dataset. Choose another name.")
         BENCHMARKS[name] = Benchmark(
             *(title or name, load, backbone, size, has_q, seeded, recipe),
-            *(columns or {}, develops, phrases or {}, metric, scores, published),
+            *(columns or {}, develops, phrases or {}, metric, scores, published, fixed_test),
         )
         return load
 
@@ -117,7 +119,7 @@ def load_dataset(spec: DataSpec, workspace: Workspace) -> Dataset:
 @lru_cache(maxsize=2)
 def _load(spec: DataSpec, workspace: Workspace, version: object) -> Dataset:
     source = benchmark(spec.name)
-    if spec.development and not source.develops:
+    if spec.development == "skewed" or (spec.development and not source.develops):
         dataset = source.load(replace(spec, development=False), workspace).for_development()
     else:
         dataset = source.load(spec, workspace)

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from gmbm_utils.core.settings import Option
+from gmbm_utils.core.settings import Option, Range
 from gmbm_utils.framework.base import Context, Method
 from gmbm_utils.framework.pipelines import Setup
 from gmbm_utils.framework.registry import register_method
@@ -35,6 +35,7 @@ class ABIL(Method):
         swap_share: float = 0.0  # GMBM+'s swap, as a control
 
     options: Options
+    ranges = {"beta": Range(0.02, 2, log=True)}
     relative_cost = 1.9
     measures: ClassVar[tuple[str, ...]] = ("geometry", "label_in_encoders")
 

@@ -16,6 +16,8 @@ class GMBM(GSFT):
     class Options(GSFT.Options, ABIL.Options):
         """Those of both stages."""
 
+    ranges = ABIL.ranges | GSFT.ranges
+
     @classmethod
     def stages(cls, setup: Setup, **options: Option) -> RunSpec:
         names = {field.name for field in fields(ABIL.Options)}

@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from gmbm_utils.core.settings import Range
 from gmbm_utils.framework.base import Context, Method
 from gmbm_utils.framework.registry import register_method
 from gmbm_utils.losses import reweight
@@ -21,6 +22,7 @@ class GroupDRO(Method):
         step: float = 0.01
 
     options: Options
+    ranges = {"step": Range(0.001, 0.1, log=True)}
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)

@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from gmbm_utils.core.disk_array import cached_array
-from gmbm_utils.core.settings import Option
+from gmbm_utils.core.settings import Option, Range
 from gmbm_utils.framework.base import Context, Method
 from gmbm_utils.framework.pipelines import Setup
 from gmbm_utils.framework.registry import register_method
@@ -34,6 +34,7 @@ class GSFT(Method):
         scope: Literal["head", "last-norm", "all"] = "last-norm"
 
     options: Options
+    ranges = {"weight": Range(0.001, 100, log=True)}
 
     @classmethod
     def stages(cls, setup: Setup, **options: Option) -> RunSpec:

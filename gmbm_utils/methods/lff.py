@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from gmbm_utils.core.settings import Range
 from gmbm_utils.framework.base import Context, Method
 from gmbm_utils.framework.registry import register_method
 from gmbm_utils.losses import generalised_cross_entropy, relative_difficulty
@@ -24,6 +25,7 @@ class LfF(Method):
         memory: float = 0.7  # of each image's running loss
 
     options: Options
+    ranges = {"gamma": Range(0.3, 0.95)}
     relative_cost = 2.0
     reads_biases = False
 

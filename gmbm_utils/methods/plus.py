@@ -6,7 +6,7 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
-from gmbm_utils.core.settings import Option
+from gmbm_utils.core.settings import Option, Range
 from gmbm_utils.framework.base import Context, Method
 from gmbm_utils.framework.pipelines import Setup
 from gmbm_utils.framework.priors import single_shortcut_prior
@@ -34,6 +34,7 @@ class GMBMPlus(LogitAdjustment):
         adjust: bool = True
 
     options: Options
+    ranges = {"swap_share": Range(0.25, 1)}
     relative_cost = 1.15
     splits_over_processes = False  # donors come from the process's own share
 

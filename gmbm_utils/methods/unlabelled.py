@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from gmbm_utils.core.dataset import Split
-from gmbm_utils.core.settings import DINOV2, Option
+from gmbm_utils.core.settings import DINOV2, Option, Range
 from gmbm_utils.framework.base import Method
 from gmbm_utils.framework.pipelines import Setup
 from gmbm_utils.framework.priors import sampler_weights, single_shortcut_prior
@@ -39,6 +39,7 @@ class Unlabelled(Method):
         swap_share: float = 0.75
 
     options: Options
+    ranges = {"swap_share": Range(0.25, 1)}
     default_backbone = DINOV2
     reads_biases = False
     always_compared = True

@@ -1,8 +1,9 @@
 """Which runs a profile asks for, in parts that can be trained one at a time."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cache
+from typing import Any
 
 from gmbm_utils.core.settings import DataSpec, Network, Option
 from gmbm_utils.core.view import View
@@ -36,11 +37,13 @@ ON_PHOTOS = (
 LINEAR_HEADS = ("erm-linear", "dfr", "auto")
 WITHOUT_LABELS = ("lff", "xrm", "unlabelled")
 _RIVALS_ON_DIGITS = ("erm-plain", "lff", "xrm")  # of `unlabelled`
-ON_BENCHMARKS = ("erm", "lff", "jtt", "unlabelled", "bc-bb", "gmbm", "gmbm-plus")
+ON_BENCHMARKS = ("erm", "lff", "jtt", "unlabelled", "bc-bb", "gmbm", "plus-short", "gmbm-plus")
+ON_STREAMS = (*variants.ON_A_STREAM, "gating")
+STREAM_QS = (0.99, 0.1)  # the new colours are a shortcut, or say nothing
 BIASED_MNIST_QS = (0.995, 0.999)
 PARTS = (
     "abil", "gsft", "baselines", "ablations", "plus", "celeba", "coco", "latent",
-    "photographs", "unlabelled", "words", "benchmarks",
+    "photographs", "unlabelled", "words", "benchmarks", "gating",
 )  # fmt: skip
 SEARCH_GRID = View(lambda: {name: kind.grid for name, kind in METHODS.items() if kind.grid})
 _EMBEDDING_SIZE = 168
@@ -61,6 +64,7 @@ class Experiment:
     key: Key
     spec: RunSpec
     title: str = ""
+    search: Mapping[str, Any] | None = field(default=None, hash=False)  # what chose its settings
 
 
 def stored_q(dataset: str, q: float = HARDEST_Q) -> float | None:
@@ -104,12 +108,13 @@ def experiment(
     seed: int,
     weights: Weights,
     options: Mapping[str, Option] | None = None,
+    adapt: Callable[[Setup], Setup] = lambda shared: shared,
 ) -> Experiment:
     """`weights` holds the loss weights that a search chose in place of the defaults."""
 
     def build(shared: Setup, options: Mapping[str, Option]) -> RunSpec:
         searched = {"weight": weights[dataset, method]} if (dataset, method) in weights else {}
-        return variants.build(method, shared, **{**searched, **options})
+        return variants.build(method, adapt(shared), **{**searched, **options})
 
     shared = setup(profile, dataset, q, seed)
     backbone = METHODS[build(shared, {}).method].default_backbone
@@ -185,6 +190,8 @@ def plan(profile: Profile, weights: Weights) -> dict[str, list[Experiment]]:
         "words": on_each(["utkface", "bar"], extra(["words"])),
         "benchmarks": runs(extra([*ON_BENCHMARKS, *variants.FAINT_PIXELS]), "multi-color-mnist")
         + runs(extra(ON_BENCHMARKS), "biased-mnist", BIASED_MNIST_QS),
+        "gating": runs(extra(ON_STREAMS), "changing-stream", STREAM_QS)
+        + runs(extra(ON_STREAMS), "steady-stream"),
     }
 
 

@@ -2,10 +2,13 @@
 
 import logging
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 from typing import Any
+
+import pandas as pd
 
 from gmbm_utils.core.console import duration, show_progress
 from gmbm_utils.core.dataset import Dataset
@@ -16,9 +19,10 @@ from gmbm_utils.core.workspace import Workspace
 from gmbm_utils.datasets import benchmark, load_dataset
 from gmbm_utils.framework.pipelines import Setup
 from gmbm_utils.framework.spec import RunSpec
+from gmbm_utils.methods import METHODS
 from gmbm_utils.models import devices
 from gmbm_utils.models.image_text import ImageText
-from gmbm_utils.paper import latent, plan, search, shift, variants, zero_shot
+from gmbm_utils.paper import latent, plan, search, shift, tuning, variants, zero_shot
 from gmbm_utils.paper.entries import measure, measures_of
 from gmbm_utils.paper.plan import HARDEST_Q, OUR_PHOTOS, PARTS, PHOTOS, Experiment
 from gmbm_utils.paper.profiles import PROFILES
@@ -28,6 +32,7 @@ from gmbm_utils.training.keys import one_request
 from gmbm_utils.training.runs import Run
 
 _log = logging.getLogger(__name__)
+_WHOLE = (0, 1)  # the one shard of one
 _KEPT_FROM_RECORD = (
     "n_train", "n_test", "note", "spec", "data_fingerprint",
     "code", "commit", "torch", "device", "device_name", "processes", "precision", "findings",
@@ -196,7 +201,7 @@ class Study:
                 raise InputError("Nothing was trained. Use a GPU or --profile full, or pass --yes.")
 
     @one_request()
-    def train(self, *parts: str, shard: tuple[int, int] = (0, 1), missing: bool = False) -> None:
+    def train(self, *parts: str, shard: tuple[int, int] = _WHOLE, missing: bool = False) -> None:
         """Train what `parts` lack, and add each result to `results.csv` as it arrives.
 
         `missing` skips the runs that have a stored result, even if it was made on another machine.
@@ -220,10 +225,76 @@ class Study:
         self.record(*parts, again=False)  # adds the runs that were cached, and the slower measures
 
     @one_request()
-    def search(self) -> None:
-        """Search the baselines' loss weights again, on each dataset that is present."""
-        present = [name for name in ("fb-cmnist", *PHOTOS, *OUR_PHOTOS) if not self.lacks(name)]
-        search.search(self.profile, self.workspace, present)
+    def search(
+        self,
+        methods: Iterable[str] | None = None,
+        dataset: str = "fb-cmnist",
+        q: float = HARDEST_Q,
+        *,
+        trials: int = 8,
+        rule: str = tuning.DEFAULT_RULE,
+    ) -> pd.DataFrame | None:
+        """Train `trials` trials of each method, and return their settings and validation scores.
+
+        With no method, it searches the loss weights behind the paper's tables again.
+        """
+        if methods is None:
+            present = [name for name in ("fb-cmnist", *PHOTOS, *OUR_PHOTOS) if not self.lacks(name)]
+            search.search(self.profile, self.workspace, present)
+            return None
+        searches = self._searches(listed("methods", methods), [(dataset, q)], trials, rule)
+        self._train_trials(searches, _WHOLE)
+        every = pd.concat(each.table() for each in searches)
+        return every.drop_duplicates(["method", "seed", "trial"], ignore_index=True)
+
+    @one_request()
+    def complete(
+        self,
+        methods: Sequence[str],
+        places: Sequence[tuple[str, float]],
+        trials: int = 0,
+        rule: str = tuning.DEFAULT_RULE,
+        shard: tuple[int, int] = _WHOLE,
+    ) -> None:
+        """Store a result for each method and seed on each (dataset, q), after a search if asked.
+
+        A shard trains its share of the trials or, once all those are done, of the tested runs.
+        """
+        for dataset in dict(places):
+            if advice := self._lacks_photographs(dataset):
+                _log.warning("Not run: %s", advice)
+                places = [place for place in places if place[0] != dataset]
+        if trials:
+            searches = self._searches(methods, places, trials, rule)
+            if self._train_trials(searches, shard) and shard[1] > 1:
+                return
+            runs = [each.final() for each in searches]
+        else:
+            runs = [
+                self._experiment(method, *place, seed, {})
+                for place, method, seed in product(places, methods, range(self.profile.seeds))
+            ]
+        stored = self.results.records
+        runs = [run for run in _share(runs, *shard) if not self._is_stored(run, stored)]
+        pool.train_all({str(run.key): run.spec for run in runs}, self.workspace)
+        self._merge([self._entry(run) for run in runs])
+
+    def _searches(
+        self, methods: Sequence[str], places: Sequence[tuple[str, float]], trials: int, rule: str
+    ) -> list[tuning.Search]:
+        shared = self.profile, self.workspace, search.chosen_weights(self.folder)
+        return [
+            tuning.Search(*shared, method, *place, seed, trials, rule)
+            for place, method, seed in product(places, methods, range(self.profile.seeds))
+        ]
+
+    def _train_trials(self, searches: list[tuning.Search], shard: tuple[int, int]) -> bool:
+        """Whether any trial, of whichever shard, was still to train."""
+        every = {trial.key: trial for each in searches for trial in each.trials}
+        pending = devices.first_rank_says({t.key for each in searches for t in each.pending()})
+        mine = {str(t.key): t.spec for t in _share(every.values(), *shard) if t.key in pending}
+        pool.train_all(mine, self.workspace, may_diverge=True)
+        return bool(pending)
 
     @one_request()
     def record(self, *parts: str, again: bool = True) -> None:
@@ -267,6 +338,12 @@ class Study:
         history = run.history.drop(columns="seed").round(4).reset_index().to_dict("list")
         record = {name: run.record[name] for name in _KEPT_FROM_RECORD}
         record |= {"title": experiment.title, "history": history}
+        if experiment.search:
+            record["search"] = experiment.search
+        if METHODS[run.spec.method].reads_validation:
+            record["n_validation"] = len(
+                load_dataset(run.spec.data, self.workspace).validation or ()
+            )
         if earlier := {stage.spec.method: stage.record["code"] for stage in run.stages()[:-1]}:
             record["earlier_code"] = earlier
         return Entry(key, values, {"run": run.folder.name[-16:], **record})
@@ -278,3 +355,11 @@ def _share(runs: Iterable[Experiment], index: int, count: int) -> list[Experimen
     for run in runs:
         families.setdefault(run.spec.stages()[0], []).append(run)
     return [run for family in list(families.values())[index % count :: count] for run in family]
+
+
+def listed(name: str, given: Iterable[str]) -> list[str]:
+    """Each name once. A lone name counts as a list of one."""
+    names = list(dict.fromkeys([given] if isinstance(given, str) else given))
+    if not names:
+        raise InputError(f"Give at least one name in {name}.")
+    return names

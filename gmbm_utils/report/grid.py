@@ -9,12 +9,22 @@ import pandas as pd
 from gmbm_utils.core.table import Table
 from gmbm_utils.core.view import View
 from gmbm_utils.datasets import BENCHMARKS
+from gmbm_utils.paper import search, variants
 from gmbm_utils.paper.results import DATA_ONLY, Results
 from gmbm_utils.report.verdicts import FEWEST_SEEDS
 
 NOT_RUN = "not run"
 DATASET_TITLES = View(lambda: {name: source.title for name, source in BENCHMARKS.items()})
-_HIGHER_IS_BETTER = ("accuracy", "unbiased", "conflicting", "worst_group", "group_mean")
+_HIGHER_IS_BETTER = (
+    "accuracy",
+    "unbiased",
+    "conflicting",
+    "worst_group",
+    "group_mean",
+    "blocks",
+    "block",
+    "train_weighted",
+)
 
 
 @dataclass(frozen=True)
@@ -155,6 +165,12 @@ def grid(
     legend += [provenance(results, dataset) for dataset in datasets]
     if printed and any((results.data_used(d) or {}).get("note") for d in datasets):
         legend.append("A sample cannot confirm or refute the published figures.")
+    weights = search.chosen_weights(results.folder)
+    if searched := dict.fromkeys(c.method for c in every if (c.dataset, c.method) in weights):
+        legend.append(
+            f"The loss weights of {', '.join(map(variants.title, searched))} were chosen by the "
+            "mean group on validation rows: balanced for digits, skewed for photographs."
+        )
     if bold := _best(cells, results, seeds):
         legend.append("Bold is the highest mean, not a verdict.")
     frame = pd.DataFrame(lines + printed, columns=[corner, *(column.title for column in columns)])

@@ -46,16 +46,21 @@ def stored_rows(
 ) -> list[Line]:
     """Each under its stored title, which is marked unless today's code made all its seeds."""
     titles = results.titles(dataset, q)
-    rows = []
-    for name in names:
-        title = titles.get(name, variants.title(name))
-        used = results.code_used(dataset, q, name)
-        if not all(keys.was_read(code) for _, code in used):
-            title += " (code not checked)"
-        elif len(dict(used)) < len(used) or any(keys.is_older(*stage) for stage in used):
-            title += " (older code)"
-        rows.append(Line(title, {"method": name}))
-    return rows
+    return [
+        Line(
+            titles.get(name, variants.title(name)) + code_mark(results, dataset, q, name),
+            {"method": name},
+        )
+        for name in names
+    ]
+
+
+def code_mark(results: Results, dataset: str, q: float | None, name: str) -> str:
+    used = results.code_used(dataset, q, name)
+    if not all(keys.was_read(code) for _, code in used):
+        return " (code not checked)"
+    is_mixed = len(dict(used)) < len(used)
+    return " (older code)" if is_mixed or any(keys.is_older(*stage) for stage in used) else ""
 
 
 def _is_planned(name: str) -> bool:

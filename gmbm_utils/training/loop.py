@@ -15,7 +15,7 @@ from torch.nn.parallel import DistributedDataParallel
 from torch.optim import lr_scheduler
 
 from gmbm_utils.core.dataset import Dataset
-from gmbm_utils.core.errors import InputError, TrainingError
+from gmbm_utils.core.errors import DivergedError, InputError
 from gmbm_utils.core.files import partial_files
 from gmbm_utils.core.settings import Recipe
 from gmbm_utils.framework.base import Solved
@@ -163,7 +163,7 @@ class Trainer:
                 means = self._steps(seed)
         weights_are_finite = all(p.isfinite().all() for p in self.method.parameters())
         if not (weights_are_finite and all(map(math.isfinite, means.values()))):
-            raise TrainingError(
+            raise DivergedError(
                 f"The loss of {self.spec.method} on {self.spec.data.name} was not finite in epoch "
                 f"{number}. Lower the learning rate or the loss weights. Finished runs are kept."
             )

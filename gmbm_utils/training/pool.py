@@ -15,7 +15,8 @@ import torch
 from loky.backend import get_context
 
 from gmbm_utils.core.console import duration
-from gmbm_utils.core.errors import InputError, TrainingError
+from gmbm_utils.core.errors import DivergedError, InputError, TrainingError
+from gmbm_utils.core.files import write_text
 from gmbm_utils.core.machine import cores
 from gmbm_utils.core.settings import DataSpec
 from gmbm_utils.core.workspace import Workspace
@@ -26,7 +27,7 @@ from gmbm_utils.models import backbones, devices
 from gmbm_utils.training import costs
 from gmbm_utils.training.cache import find, train_stage
 from gmbm_utils.training.keys import code_digest, one_request, was_read
-from gmbm_utils.training.runs import Run
+from gmbm_utils.training.runs import DIVERGED, Run
 
 _log = logging.getLogger(__name__)
 MOST_WORKERS = 8  # each takes about 1 GB
@@ -125,8 +126,12 @@ def train_all(
     specs: Mapping[str, RunSpec],
     workspace: Workspace,
     on_finish: Callable[[RunSpec], None] = lambda spec: None,
+    may_diverge: bool = False,
 ) -> None:
-    """Train whatever of `specs` is not finished. The keys are titles for the progress lines."""
+    """Train whatever of `specs` is not finished. The keys are titles for the progress lines.
+
+    With `may_diverge`, a run whose loss is not finite is marked, and the others go on.
+    """
     work = devices.first_rank_says(missing_work(list(specs.values()), workspace))
     if not work:
         return
@@ -142,6 +147,7 @@ def train_all(
             locate(spec, workspace).folder,
             locate(spec.parent, workspace).folder if spec.parent else None,
             code_digest(spec.method),
+            may_diverge,
         )
         for spec in work
     }
@@ -174,11 +180,19 @@ def _train(
     folder: Path,
     parent: Path | None,
     code: str,
+    may_diverge: bool,
     on_epoch: Callable[[RunSpec, dict[str, float]], None],
 ) -> None:
     dataset = load_dataset(spec.data, workspace)
     before = Run(parent) if parent else None
-    train_stage(spec, dataset, workspace, Run(folder), before, code, on_epoch)
+    try:
+        if may_diverge and before and before.has_diverged():
+            raise DivergedError(f"The stage before {spec.method} diverged.")
+        train_stage(spec, dataset, workspace, Run(folder), before, code, on_epoch)
+    except DivergedError as error:
+        if not may_diverge:
+            raise
+        write_text(folder / DIVERGED, f"{error}\n")
 
 
 def _in_parallel(

@@ -22,6 +22,7 @@ FORMAT_VERSION = 2
 RECORD = "run.json"
 WEIGHTS = "weights.safetensors"
 OUTPUTS = "outputs.npz"
+DIVERGED = "diverged"  # marks a search's trial that could not finish
 _PACKAGE = Path(__file__).parents[1]
 
 
@@ -68,6 +69,9 @@ class Run:
             raise
         except (OSError, ValueError, KeyError, TypeError):
             return False
+
+    def has_diverged(self) -> bool:
+        return (self.folder / DIVERGED).exists()
 
     def save(
         self, outputs: dict[str, Any], weights: dict[str, Tensor], record: dict[str, Any]

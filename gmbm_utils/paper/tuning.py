@@ -1,0 +1,210 @@
+"""One search for every method: the same trials, scored by a named rule on validation rows.
+
+The trials are points of a Sobol sequence. None depends on another's score, so they can be trained
+in any order and on any machine, and a longer search begins with the trials of a shorter one.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import pandas as pd
+
+from gmbm_utils.core.errors import InputError, TrainingError
+from gmbm_utils.core.settings import Option, Range, check_choice, check_whole
+from gmbm_utils.core.workspace import Workspace
+from gmbm_utils.datasets import benchmark
+from gmbm_utils.framework.pipelines import Setup
+from gmbm_utils.framework.spec import RunSpec
+from gmbm_utils.methods import METHODS
+from gmbm_utils.paper import plan, variants
+from gmbm_utils.paper.plan import Experiment
+from gmbm_utils.paper.profiles import Profile
+from gmbm_utils.training import pool
+from gmbm_utils.training.runs import Run
+from gmbm_utils.training.scores import outcomes
+
+MOST_TRIALS = 1024
+_MOST_SETTINGS = 32
+_RECIPE = ("learning_rate", "weight_decay")
+_RATE_FACTOR = 10  # either way from the recipe's
+_WEIGHT_DECAY = Range(1e-6, 1e-2, log=True)
+
+
+@dataclass(frozen=True)
+class Rule:
+    worst: bool
+    balanced: bool
+    reads_biases: bool = True
+
+    def __str__(self) -> str:
+        group = "group" if self.reads_biases else "class, with no bias labels,"
+        rows = "balanced" if self.balanced else "skewed"
+        return f"{'worst' if self.worst else 'mean'} {group} on {rows} validation rows"
+
+    def scores(self, run: Run) -> tuple[float, float]:
+        """Its own score, then the mean that breaks ties."""
+        scored = outcomes(run)
+        groups = scored.cells(range(scored.biases.shape[1] if self.reads_biases else 0))["accuracy"]
+        return float(groups.min() if self.worst else groups.mean()), float(groups.mean())
+
+
+RULES = {
+    "mean-skewed": Rule(worst=False, balanced=False),
+    "worst-skewed": Rule(worst=True, balanced=False),
+    "mean-balanced": Rule(worst=False, balanced=True),
+    "worst-balanced": Rule(worst=True, balanced=True),
+    "no-labels": Rule(worst=True, balanced=False, reads_biases=False),
+}
+DEFAULT_RULE = "mean-skewed"
+
+
+def searched_name(method: str, trials: int, rule: str) -> str:
+    """Under which `results.csv` has a method's runs at the settings that a search chose."""
+    return f"{method}(rule={rule}, trials={trials})"
+
+
+@dataclass(frozen=True)
+class Search:
+    """The trials of one method on one dataset. The first has the method's usual settings."""
+
+    profile: Profile
+    workspace: Workspace
+    weights: plan.Weights
+    method: str
+    dataset: str
+    q: float
+    seed: int
+    count: int
+    rule: str
+
+    def __post_init__(self) -> None:
+        check_whole("trials", self.count, 1, MOST_TRIALS)
+        check_choice("rule", self.rule, RULES)
+        if RULES[self.rule].balanced and not benchmark(self.dataset).develops:
+            raise InputError(
+                f"{self.dataset} has no balanced validation rows. Choose a skewed rule, or "
+                "register a loader that makes them, with develops=True."
+            )
+
+    @cached_property
+    def settings(self) -> list[dict[str, Option]]:
+        from scipy.stats import qmc
+
+        usual = self._experiment({}, self.seed).spec
+        ranges, defaults = _ranges(self.method, usual), _options(usual)
+        # The sequence is the same for every method, and so are the learning rates and decays.
+        points = qmc.Sobol(_MOST_SETTINGS, seed=0).random(MOST_TRIALS)[: self.count - 1]
+        drawn = [
+            {
+                name: _drawn(span, share, defaults.get(name))
+                for (name, span), share in zip(ranges.items(), point, strict=False)
+            }
+            for point in points
+        ]
+        return [{}, *drawn]
+
+    @cached_property
+    def trials(self) -> list[Experiment]:
+        source = benchmark(self.dataset)
+        # Where seeds draw their own test images, one's validation rows are another's test rows.
+        seed = self.seed if source.seeded and not source.fixed_test else 0
+        rows = True if RULES[self.rule].balanced else "skewed"
+        trials = [self._experiment(each, seed, development=rows) for each in self.settings]
+        return [
+            replace(trial, key=trial.key._replace(method=f"{self.method} trial {number}"))
+            for number, trial in enumerate(trials)
+        ]
+
+    def pending(self) -> list[Experiment]:
+        runs = zip(self.trials, self._runs(), strict=True)
+        return [trial for trial, run in runs if not (run.is_finished() or run.has_diverged())]
+
+    def scored(self) -> list[dict[str, Any]]:
+        """Each trial's settings and validation scores. One that diverged has no score."""
+        rule = RULES[self.rule]
+        return [
+            {"trial": number, **settings}
+            | dict(
+                zip(("score", "mean"), rule.scores(run) if run.is_finished() else (), strict=False)
+            )
+            for number, (settings, run) in enumerate(zip(self.settings, self._runs(), strict=True))
+        ]
+
+    def best(self) -> int:
+        finished = [trial for trial in self.scored() if "score" in trial]
+        if not finished:
+            raise TrainingError(
+                f"Every trial of {self.method} on {self.dataset} diverged. Check its loss."
+            )
+        return max(finished, key=lambda trial: (trial["score"], trial["mean"]))["trial"]
+
+    def final(self) -> Experiment:
+        """The run that is tested: the best trial's settings, on all the training rows."""
+        best = self.best()
+        run = self._experiment(self.settings[best], self.seed)
+        return Experiment(
+            run.key._replace(method=searched_name(self.method, self.count, self.rule)),
+            run.spec,
+            f"{variants.title(self.method)} (best of {self.count} by {RULES[self.rule]})",
+            {"rule": self.rule, "chosen": best, "trials": self.scored()},
+        )
+
+    def table(self) -> pd.DataFrame:
+        where = {"dataset": self.dataset, "method": self.method, "seed": self.trials[0].key.seed}
+        rows = pd.DataFrame([where | {"rule": self.rule} | trial for trial in self.scored()])
+        return rows.assign(chosen=rows["trial"] == self.best())
+
+    def _runs(self) -> list[Run]:
+        return [pool.locate(trial.spec, self.workspace) for trial in self.trials]
+
+    def _experiment(self, settings: Mapping[str, Option], seed: int, **data: Any) -> Experiment:
+        recipe = {name: value for name, value in settings.items() if name in _RECIPE}
+        options = {name: value for name, value in settings.items() if name not in _RECIPE}
+
+        def adapt(shared: Setup) -> Setup:
+            return shared.with_recipe(**recipe).with_data(**data)
+
+        return plan.experiment(
+            self.profile, self.method, self.dataset, self.q, seed, self.weights, options, adapt
+        )
+
+
+def _options(spec: RunSpec) -> dict[str, Option]:
+    """Those that have an effect on some stage."""
+    return {
+        name: value
+        for stage in spec.stages()
+        for name, value in stage.options.items()
+        if name not in METHODS[stage.method].unused(stage)
+    }
+
+
+def _ranges(method: str, usual: RunSpec) -> dict[str, Range | list[Option]]:
+    ranges: dict[str, Range | list[Option]] = {}
+    if "learning_rate" not in METHODS[usual.method].unused(usual):
+        rate = usual.stages()[0].recipe.learning_rate
+        ranges["learning_rate"] = Range(rate / _RATE_FACTOR, rate * _RATE_FACTOR, log=True)
+        ranges["weight_decay"] = _WEIGHT_DECAY
+    if method not in variants.METHODS:  # a fixed variant takes no options
+        return ranges
+    kind = METHODS[method]
+    own = dict(kind.ranges)
+    if len(kind.grid) > 1:
+        own.setdefault("weight", Range(min(kind.grid), max(kind.grid), log=min(kind.grid) > 0))
+    for name, span in own.items():
+        check_choice(f"A name in the ranges of {method}", name, vars(kind.Options()))
+        if not (isinstance(span, Range) or (isinstance(span, list) and span)):
+            raise InputError(
+                f"The range of {name} in {method} must be a Range, such as Range(0.01, 10, "
+                f"log=True), or a list of choices, not {span!r}."
+            )
+    check_whole(f"The number of ranges of {method}", len(own), 0, _MOST_SETTINGS - len(_RECIPE))
+    return ranges | {name: span for name, span in own.items() if name in _options(usual)}
+
+
+def _drawn(span: Range | list[Option], share: float, default: Option | None) -> Option:
+    if isinstance(span, list):
+        return span[int(share * len(span))]
+    return round(span.at(share)) if isinstance(default, int) else float(f"{span.at(share):.3g}")
