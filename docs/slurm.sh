@@ -6,7 +6,8 @@
 #   sbatch --dependency=afterok:$shards docs/slurm.sh
 #
 # The last job only draws, so it asks for no GPU.
-# A job that was cut off resumes when it is sent again. Arguments go to `gmbm reproduce`.
+# A job that was cut off resumes when it is sent again. Arguments go to `gmbm reproduce` or, with
+# COMMAND=compare, to `gmbm compare`.
 #SBATCH --cpus-per-task=8
 #SBATCH --mem=32G
 #SBATCH --time=24:00:00
@@ -20,4 +21,4 @@ if [[ -n ${SLURM_ARRAY_TASK_ID:-} ]]; then
 else
   step=(--no-train)
 fi
-exec python -m gmbm_utils reproduce --profile "${PROFILE:-paper}" "${step[@]}" "$@"
+exec python -m gmbm_utils "${COMMAND:-reproduce}" --profile "${PROFILE:-paper}" "${step[@]}" "$@"

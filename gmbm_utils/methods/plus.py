@@ -40,8 +40,11 @@ class GMBMPlus(LogitAdjustment):
 
     @classmethod
     def stages(cls, setup: Setup, **options: Option) -> RunSpec:
-        # The extra epochs pay for the swap, which a pretrained network does not use.
-        return super().stages(setup if setup.base.network.pretrained else setup.longer(), **options)
+        if not setup.base.network.pretrained:
+            # The extra epochs pay for the swap, which a pretrained network does not use. Without
+            # the sampler, the prior explains nearly every image and leaves little to learn from.
+            setup = setup.longer().with_recipe(sampler=True)
+        return super().stages(setup, **options)
 
     @classmethod
     def unused(cls, spec: RunSpec) -> tuple[str, ...]:

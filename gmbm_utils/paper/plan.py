@@ -37,7 +37,9 @@ ON_PHOTOS = (
 LINEAR_HEADS = ("erm-linear", "dfr", "auto")
 WITHOUT_LABELS = ("lff", "xrm", "unlabelled")
 _RIVALS_ON_DIGITS = ("erm-plain", "lff", "xrm")  # of `unlabelled`
-ON_BENCHMARKS = ("erm", "lff", "jtt", "unlabelled", "bc-bb", "gmbm", "plus-short", "gmbm-plus")
+ON_BENCHMARKS = ("erm", "lff", "jtt", "unlabelled", "bc-bb", "gmbm", "gmbm-sampler", "gmbm-plus")
+FIELD_PHOTOS = ("waterbirds", "urbancars")
+ON_FIELD_PHOTOS = ("erm", "jtt", "unlabelled", "group-dro", "gmbm", "dfr", "auto")
 ON_STREAMS = (*variants.ON_A_STREAM, "gating")
 STREAM_QS = (0.99, 0.1)  # the new colours are a shortcut, or say nothing
 BIASED_MNIST_QS = (0.995, 0.999)
@@ -188,7 +190,9 @@ def plan(profile: Profile, weights: Weights) -> dict[str, list[Experiment]]:
         + on_each(OUR_PHOTOS, ["auto", "auto-tenth"])
         + on_each(PHOTOS, extra(["erm-linear", "unlabelled"])),
         "words": on_each(["utkface", "bar"], extra(["words"])),
-        "benchmarks": runs(extra([*ON_BENCHMARKS, *variants.FAINT_PIXELS]), "multi-color-mnist")
+        "benchmarks": runs(["erm", "unlabelled"], "multi-color-mnist")
+        + runs(extra([*ON_BENCHMARKS, *variants.FAINT_PIXELS]), "multi-color-mnist")
+        + on_each(FIELD_PHOTOS, extra(ON_FIELD_PHOTOS))
         + runs(extra(ON_BENCHMARKS), "biased-mnist", BIASED_MNIST_QS),
         "gating": runs(extra(ON_STREAMS), "changing-stream", STREAM_QS)
         + runs(extra(ON_STREAMS), "steady-stream"),
@@ -198,6 +202,13 @@ def plan(profile: Profile, weights: Weights) -> dict[str, list[Experiment]]:
 @cache
 def planned_methods() -> frozenset[str]:
     return frozenset(run.key.method for part in plan(PROFILES["tiny"], {}).values() for run in part)
+
+
+@cache
+def planned_datasets() -> frozenset[str]:
+    return frozenset(
+        run.key.dataset for part in plan(PROFILES["tiny"], {}).values() for run in part
+    )
 
 
 def search_trial(profile: Profile, dataset: str, method: str, weight: float) -> RunSpec:

@@ -167,13 +167,17 @@ FAINT_PIXELS = {
         "The same, with no weight decay", lambda s: _faint(s).with_recipe(weight_decay=0.0)
     ),
 }
+# The release draws digits with its sampler, which the field's recipes lack.
+WITH_SAMPLER = {
+    "gmbm-sampler": Variant("GMBM with the sampler", lambda s: s.with_recipe(sampler=True).gmbm())
+}
 ON_A_STREAM = {
     "stream-untouched": Variant("Doing nothing", lambda s: s.build("gating").stages()[0]),
     "stream-tuned": Variant("Plain fine-tuning", lambda s: s.build("gating", strength=0.0)),
 }
 _FIXED = (
     WEIGHTINGS | CONTROLS | PLUS_STUDY | TUNED_TRUNK | SWEEPS | DIAGNOSIS | WITH_FEW_LABELS
-    | FAINT_PIXELS | ON_A_STREAM
+    | FAINT_PIXELS | WITH_SAMPLER | ON_A_STREAM
 )  # fmt: skip
 VARIANTS = View(lambda: METHODS | _FIXED)
 

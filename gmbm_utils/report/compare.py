@@ -115,10 +115,10 @@ def stored_comparison(
     rows = [Line(title, {"method": name}) for name, title in titles.items()]
     columns = [place.column() for place in places]
     caption = "Test scores in percent."
-    if len(names) > 1:
+    seeds = shared_seeds((p.values(results, name) for p in places for name in names), True)
+    if seeds and len(names) > 1:
         caption = f"Test scores in percent, and each method's lead over {rows[0].title}."
     scores = grid(results, caption, "Method", rows, columns, any_count=True)
-    seeds = shared_seeds((p.values(results, name) for p in places for name in names), True)
 
     def lead(place: Place, name: str) -> str:
         one, first = (place.values(results, each).reindex(seeds) for each in (name, names[0]))
@@ -129,6 +129,7 @@ def stored_comparison(
     leads = [
         [f"{titles[name]} − {rows[0].title}", *(lead(place, name) for place in places)]
         for name in names[1:]
+        if seeds
     ]
     figures = [place.published() for place in places]
     published = [

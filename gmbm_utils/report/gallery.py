@@ -24,6 +24,15 @@ _SECTIONS = {
         "No bias label is used to train, select or stop.",
         ["unlabelled_digits", "unlabelled_photos", "words"],
     ),
+    "The field's own benchmarks": (
+        "Other papers report on these. Their figures stand beside ours, and come from other "
+        "set-ups.",
+        ["field_digits", "blocks", "field_photos"],
+    ),
+    "After deployment": (
+        "The paper suggests online gating in one sentence. This is our reading of it.",
+        ["gating"],
+    ),
     "Which parts matter": (
         "The paper's ablations, then the readings and controls that it lacks.",
         ["s1", "s3", "s7", "s8", "controls_bars", "controls", "gsft", "recipe"],

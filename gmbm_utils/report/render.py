@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from gmbm_utils.core.console import PREFIX
 from gmbm_utils.core.files import write_text
 from gmbm_utils.paper import variants
-from gmbm_utils.paper.plan import DIGITS, HARDEST_Q, HEADLINE, OUR_PHOTOS, PHOTOS
+from gmbm_utils.paper.plan import HARDEST_Q, HEADLINE, PHOTOS, planned_datasets
 from gmbm_utils.paper.results import Key, Results
 from gmbm_utils.paper.study import Study
 from gmbm_utils.report import diagrams, result_plots, run_plots, samples
@@ -59,7 +59,7 @@ def render(study: Study) -> None:
     results = study.results
     for name in TABLES:
         table(name, results).save(study.folder / f"table_{name}")
-    for name in sorted(set(results.rows["dataset"]) - {*DIGITS, *PHOTOS, *OUR_PHOTOS, "bar"}):
+    for name in sorted(set(results.rows["dataset"]) - planned_datasets()):
         comparison(results, name).save(study.folder / f"table_on_{name}")
     write_text(study.folder / "claims.md", claims_page(results, study.committed))
     for name, figure in _figures(study, results):

@@ -12,6 +12,7 @@ from gmbm_utils.paper import theory, variants
 from gmbm_utils.paper.plan import BASELINES, HARDEST_Q
 from gmbm_utils.paper.results import DATA_ONLY, Key, Results
 from gmbm_utils.report import published
+from gmbm_utils.report.benchmark_tables import BENCHMARK_TABLES
 from gmbm_utils.report.grid import DATASET_TITLES, NOT_RUN, Line, grid
 from gmbm_utils.report.leads import Pair, conclusion
 from gmbm_utils.report.lines import ATTRIBUTES, attribute_columns, method_rows, q_lines, users_rows
@@ -327,6 +328,7 @@ TABLES: dict[str, Callable[[Results], Table]] = {
         "Our custom set is drawn from the test split alone.",
     ),
     **OURS,
+    **BENCHMARK_TABLES,
 }
 
 
