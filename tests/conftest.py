@@ -11,9 +11,10 @@ from PIL import Image
 
 from gmbm_utils.core.settings import DataSpec, Recipe
 from gmbm_utils.core.workspace import Workspace
-from gmbm_utils.datasets import load_dataset
+from gmbm_utils.datasets import BENCHMARKS, load_dataset
 from gmbm_utils.framework.pipelines import Setup
 from gmbm_utils.framework.spec import RunSpec
+from gmbm_utils.methods import METHODS
 
 ROOT = Path(__file__).parents[1]
 # Read before the fixture below hides it.
@@ -39,6 +40,16 @@ def workspace(tmp_path, monkeypatch):
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
     return Workspace.locate()
+
+
+@pytest.fixture
+def own_registries():
+    """What a test registers is gone after it."""
+    before = [(registry, dict(registry)) for registry in (METHODS, BENCHMARKS)]
+    yield
+    for each, contents in before:
+        each.clear()
+        each.update(contents)
 
 
 @pytest.fixture

@@ -20,9 +20,8 @@ from gmbm_utils import Dataset, Study, _run_all, fit, predict, register_dataset
 from gmbm_utils.cli import main
 from gmbm_utils.core.errors import InputError
 from gmbm_utils.core.files import file_digest
-from gmbm_utils.datasets import BENCHMARKS, load_dataset
+from gmbm_utils.datasets import load_dataset
 from gmbm_utils.framework import registry
-from gmbm_utils.methods import METHODS
 from gmbm_utils.models import normalise
 from gmbm_utils.own_data.export.model_folder import load_model
 from gmbm_utils.report.tables import comparison, table
@@ -42,13 +41,7 @@ class Spectral(Method):
 """
 
 
-@pytest.fixture(autouse=True)
-def _keep_the_registries():
-    before = [(registry, dict(registry)) for registry in (METHODS, BENCHMARKS)]
-    yield
-    for each, contents in before:
-        each.clear()
-        each.update(contents)
+pytestmark = pytest.mark.usefixtures("own_registries")
 
 
 @pytest.fixture
