@@ -258,7 +258,7 @@ def _add_fit(parser: argparse.ArgumentParser) -> None:
     add(
         "--backbone",
         help=f"{DINOV2} (the default of auto and unlabelled), resnet18 (the others'), resnet34, "
-        "resnet50, timm/NAME, small or release",
+        "resnet50, timm/NAME, small, release or mlp",
     )
     add("--embeddings", metavar="FILE.npy", help="features that you have, one row for each")
     add("--hold-out", metavar="COL", help="also train without each of its values, and score that")

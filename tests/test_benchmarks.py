@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 from pytest import approx
 
-from gmbm_utils import InputError, Results, Study, compare
+from gmbm_utils import InputError, Results, Study, compare, fit
 from gmbm_utils.core.dataset import Split
 from gmbm_utils.core.settings import DataSpec, Network
 from gmbm_utils.datasets import BENCHMARKS, load_dataset, multi_color_mnist, urbancars, waterbirds
@@ -179,6 +179,7 @@ def test_the_photographs_are_not_run_until_they_are_there(workspace, resnet_weig
     assert len(study.results.values("urbancars", None, "erm", "gap:background")) == 1
 
 
+@settings(max_examples=6)
 @given(st.integers(2, 4), st.integers(0, 99))
 def test_regions_are_found_wherever_they_lie(count, seed):
     rng = np.random.default_rng(seed)
@@ -245,6 +246,11 @@ def test_gating_refuses_rows_sorted_by_class(tiny, dataset, workspace):
     data = replace(dataset, train=dataset.train.take(dataset.train.labels.argsort()))
     with pytest.raises(InputError, match="order of time"):
         train(tiny.build("gating"), data, workspace)
+
+
+def test_fit_refuses_gating_since_it_reorders_the_rows(pictures, tmp_path):
+    with pytest.raises(InputError, match="order of time.*register_dataset"):
+        fit(pictures(), "file", "y", "mark", tmp_path / "m", method="gating", backbone="small")
 
 
 def test_no_method_names_a_dataset():

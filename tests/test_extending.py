@@ -243,7 +243,7 @@ def test_a_mistyped_option_names_the_valid_ones():
         Study("tiny").run("gmbm", wieght=1.0)
 
 
-@pytest.mark.parametrize("method", registry.offered())
+@pytest.mark.parametrize("method", sorted(set(registry.offered()) - {"gating"}))
 def test_training_the_run_the_export_and_predict_give_the_same_logits(
     method, pictures, tmp_path, workspace
 ):

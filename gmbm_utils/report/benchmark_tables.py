@@ -35,8 +35,8 @@ def _digits(results: Results) -> Table:
     table = _titled("The field's digits", stored_comparison(results, plan.ON_BENCHMARKS, places))
     note = (
         "As in the published recipes, batches are a plain shuffle. JTT, Unlabelled, BC+BB and "
-        "GMBM+ "
-        "draw rare images more often in ways of their own, and GMBM is shown with and without that."
+        "GMBM+ draw rare images more often in ways of their own. GMBM is shown with and without "
+        "our sampler."
     )
     return replace(table, notes=(*table.notes, note))
 
@@ -73,9 +73,8 @@ def _gating(results: Results) -> Table:
     note = (
         "A model learns from the first fifth of the digits, and the rest arrive once. Half way "
         "through them the black backgrounds take colours, which follow the digit in "
-        f"{_SHORTCUT:.0%} "
-        "of images or not at all. The test digits then wear those colours at random. No method "
-        "reads a bias label."
+        f"{_SHORTCUT:.0%} of images or not at all. The test digits then wear those colours at "
+        "random. No method reads a bias label."
     )
     caption += conclusion(results, "With a new shortcut:", *pairs)
     return grid(results, caption, "Method", method_rows(plan.ON_STREAMS), columns, notes=[note])

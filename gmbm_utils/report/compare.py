@@ -172,10 +172,7 @@ def _on_leads(seeds: int) -> str:
 
 def _selection(trials: int, rule: str) -> str:
     if not trials:
-        return (
-            "Selection: no search for this table. Each method has its usual settings and last "
-            "epoch."
-        )
+        return "Selection: no search. Each method has its usual settings, and its last epoch."
     return (
         f"Selection: {tuning.RULES[rule]}. Each method had {trials} trial{'s' * (trials > 1)} on "
         "each dataset: its usual settings, then Sobol points over the learning rate, the weight "
@@ -217,6 +214,6 @@ def _set_up(results: Results, place: Place, titles: dict[str, str]) -> str:
     if published := source.published:
         sentences.append(
             f"The published figures ({published.source}) are for {published.setup}. Where the "
-            f"set-ups differ, ours set no record. {published.caution}".strip()
+            f"set-ups differ, ours sets no record. {published.caution}".strip()
         )
     return " ".join([f"{source.title}.", *sentences]) if sentences else ""

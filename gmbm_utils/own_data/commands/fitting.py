@@ -22,6 +22,7 @@ from gmbm_utils.core.workspace import Workspace
 from gmbm_utils.framework import registry
 from gmbm_utils.framework.spec import RunSpec
 from gmbm_utils.methods import METHODS
+from gmbm_utils.methods.gating import Gating
 from gmbm_utils.methods.words import Described, Words
 from gmbm_utils.models import devices
 from gmbm_utils.models import precision as precisions
@@ -218,6 +219,11 @@ def chosen_method(method: str | None, biases: Sequence[str], is_described: bool 
     if method in (Words.name, Described.name):
         raise InputError(
             f"{option('method', method)} needs a phrase for each class. Give {option('describe')}."
+        )
+    if method == Gating.name:
+        raise InputError(
+            f"{option('method', method)} needs rows in order of time, and `fit` does not keep "
+            "their order. Give them to `register_dataset`, as docs/extending.md shows."
         )
     if method is None:
         method = "gmbm" if biases else "unlabelled"
