@@ -37,7 +37,9 @@ ON_PHOTOS = (
 LINEAR_HEADS = ("erm-linear", "dfr", "auto")
 WITHOUT_LABELS = ("lff", "xrm", "unlabelled")
 _RIVALS_ON_DIGITS = ("erm-plain", "lff", "xrm")  # of `unlabelled`
-ON_BENCHMARKS = ("erm", "lff", "jtt", "unlabelled", "bc-bb", "gmbm", "gmbm-sampler", "gmbm-plus")
+ON_BENCHMARKS = (
+    "erm", "lff", "jtt", "unlabelled", "bc-bb", "gmbm", "gmbm-sampler", "plus-short", "gmbm-plus",
+)  # fmt: skip
 FIELD_PHOTOS = ("waterbirds", "urbancars")
 ON_FIELD_PHOTOS = ("erm", "jtt", "unlabelled", "group-dro", "gmbm", "dfr", "auto")
 ON_STREAMS = (*variants.ON_A_STREAM, "gating")

@@ -81,7 +81,10 @@ RECIPE_STUDY = {
 CONTROLS = ABIL_READINGS | GSFT_READINGS | GSFT_ON_ERM | RECIPE_STUDY
 
 PLUS_STUDY = {
-    "plus-short": Variant("GMBM+ at GMBM's epochs", lambda s: s.base.using("gmbm-plus")),
+    "plus-short": Variant(
+        "GMBM+ at GMBM's epochs",
+        lambda s: s.build("gmbm-plus").with_recipe(epochs=s.base.recipe.epochs),
+    ),
     "plus-short-unsigned": Variant(
         "GMBM+ short, unsigned swap", lambda s: s.base.using("gmbm-plus", statistics="unsigned")
     ),
