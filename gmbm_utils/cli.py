@@ -485,7 +485,8 @@ def _compare(
             return
     if stem:
         table.save(Path(f"{stem}.md"))
-    print(_SHARD_DONE if shard else table)
+    twice = " A search needs the shards twice: for its trials, and then for their winners."
+    print(_SHARD_DONE + (twice if options["trials"] else "") if shard else table)
 
 
 def _as_arguments(options: dict[str, Any]) -> dict[str, Any]:

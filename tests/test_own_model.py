@@ -291,6 +291,13 @@ def test_a_single_logit_or_no_bias_is_repaired_too(shape):
     assert list(repaired.model.state_dict()) == list(model.state_dict())
 
 
+def test_repair_audits_rows_with_no_subject_as_strangers():
+    pixels, labels, marks = drawn(200)
+    subjects = ["Ann", "ann ", *[None] * 198]
+    after = repair(Leaning(), tensors(pixels, labels), marks, subject=subjects, backbone=None).after
+    assert len(set(after.subjects)) >= len(after.subjects) - 1
+
+
 @pytest.mark.parametrize("library", ["torchvision", "timm", "transformers"])
 @pytest.mark.parametrize("method", ["auto", "unlabelled", "gmbm"])
 def test_each_librarys_classifier_is_repaired(library, method):

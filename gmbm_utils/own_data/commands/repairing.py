@@ -26,6 +26,7 @@ from gmbm_utils.own_data.fitting.fine_tuning import fine_tune
 from gmbm_utils.own_data.fitting.plan import Plan
 from gmbm_utils.own_data.fitting.trained import trained
 from gmbm_utils.own_data.inputs import image_table, said
+from gmbm_utils.own_data.inputs.categories import encode_subjects
 from gmbm_utils.own_data.inputs.features import image_size, named_network
 from gmbm_utils.own_data.inputs.held_data import Held, Spool, described, is_held
 from gmbm_utils.own_data.inputs.image_dataset import to_dataset
@@ -149,7 +150,7 @@ def repair(
         last_layer.rewrite(user.head, run.classifier().head, order, features[dataset.train.rows])
         answers = user.answers_from(features[dataset.test.rows])
         done = [repair_words.refitted(str(user.layer), method), *run.record["findings"]["notes"]]
-    subjects = rows.table.frame[subject].factorize()[0] if subject else None
+    subjects = encode_subjects(rows.table.frame[subject]) if subject else None
     audited = _Audited(dataset, tuple(notes + checks), subjects)
     after = audited(dataset.test, original=original, repaired=order[answers])
     findings = [_outcome(after), *done]

@@ -10,7 +10,7 @@ import pandas as pd
 from gmbm_utils.core.dataset import Images, Schema, Split
 from gmbm_utils.core.errors import InputError
 from gmbm_utils.core.files import digest
-from gmbm_utils.core.images import Fault, cached_images, unreadable
+from gmbm_utils.core.images import Fault, cached_images
 from gmbm_utils.core.words import option
 from gmbm_utils.core.workspace import Workspace
 from gmbm_utils.own_data.inputs import image_paths, said, splitting
@@ -24,7 +24,7 @@ from gmbm_utils.own_data.inputs.categories import (
 from gmbm_utils.own_data.inputs.folder_layout import class_folders
 from gmbm_utils.own_data.inputs.options import TableOptions
 from gmbm_utils.own_data.inputs.reader import Source, UserTable, read_cells
-from gmbm_utils.own_data.inputs.survey import partly_read, survey
+from gmbm_utils.own_data.inputs.survey import partly_read, skipped, survey
 
 MOST_CATEGORIES = 1000
 FEWEST_IN_A_CLASS = 5
@@ -110,19 +110,12 @@ def with_images(
     """Find and check every image."""
     paths = image_paths.locate(table.frame[column], folder, search)
     seen = survey(paths, cache)
-    if seen.faults and not (skip_unreadable and seen.readable.any()):
-        skip = option("skip_unreadable", True)
-        remedy = f"Replace them, or pass {skip}"
-        if any(isinstance(fault, Fault) and fault.is_missing for fault in seen.faults):
-            remedy = (
-                f"If they lie elsewhere, name that folder with {option('images')}; to go without, "
-                f"pass {skip}"
-            )
-        raise unreadable(seen.faults, len(paths), remedy)
+    remedy = "Replace them, or"
+    if any(isinstance(fault, Fault) and fault.is_missing for fault in seen.faults):
+        remedy = f"If they lie elsewhere, name that folder with {option('images')}; to go without,"
+    left_out = skipped(seen.faults, len(paths), skip_unreadable, remedy)
     window = seen.window(None if scaled_on is None else scaled_on[seen.readable])
-    notes = [*table.notes, *seen.notes(window), *partly_read(paths)]
-    if seen.faults:
-        notes.append(said.unreadable_skipped(seen.faults))
+    notes = [*table.notes, *seen.notes(window), *partly_read(paths), *left_out]
     order = _sorted(table.frame[seen.readable], seen.digests)
     kept = np.flatnonzero(seen.readable)[order]
     images = cached_images([paths[i] for i in kept], size, cache, window)

@@ -132,10 +132,12 @@ def partly_read(paths: Sequence[Path]) -> list[str]:
     return notes
 
 
-def skipped(faults: Sequence[str], total: int, skip_unreadable: bool) -> list[str]:
+def skipped(
+    faults: Sequence[str], total: int, skip_unreadable: bool, remedy: str = "Replace them, or"
+) -> list[str]:
     """A note of the files that cannot be read. They are an error unless some may be skipped."""
     if faults and not (skip_unreadable and len(faults) < total):
-        raise unreadable(faults, total, f"Replace them, or pass {option('skip_unreadable', True)}")
+        raise unreadable(faults, total, f"{remedy} pass {option('skip_unreadable', True)}")
     return [said.unreadable_skipped(faults)] if faults else []
 
 
