@@ -193,7 +193,7 @@ def plan(profile: Profile, weights: Weights) -> dict[str, list[Experiment]]:
         + on_each(PHOTOS, extra(["erm-linear", "unlabelled"])),
         "words": on_each(["utkface", "bar"], extra(["words"])),
         "benchmarks": runs(["erm", "unlabelled"], "multi-color-mnist")
-        + runs(extra([*ON_BENCHMARKS, *variants.FAINT_PIXELS]), "multi-color-mnist")
+        + runs(extra([*ON_BENCHMARKS, *variants.AT_PUBLISHED_LENGTH]), "multi-color-mnist")
         + on_each(FIELD_PHOTOS, extra(ON_FIELD_PHOTOS))
         + runs(extra(ON_BENCHMARKS), "biased-mnist", BIASED_MNIST_QS),
         "gating": runs(extra(ON_STREAMS), "changing-stream", STREAM_QS)

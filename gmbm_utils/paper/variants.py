@@ -158,17 +158,23 @@ WITH_FEW_LABELS = {
 }
 
 
+def _as_published(setup: Setup) -> Setup:
+    """In `full` and `paper`, these are Multi-Color MNIST's published 100 epochs."""
+    return setup.with_recipe(epochs=min(5 * setup.base.recipe.epochs, PUBLISHED_EPOCHS))
+
+
 def _faint(setup: Setup) -> RunSpec:
-    """Multi-Color MNIST's ERM as its authors' code has it, which in `full` takes 100 epochs."""
-    epochs = min(5 * setup.base.recipe.epochs, PUBLISHED_EPOCHS)
-    return replace(setup.base, network=Network("mlp-faint")).with_recipe(epochs=epochs)
+    """ERM as the code of that benchmark's authors has it."""
+    return replace(_as_published(setup).base, network=Network("mlp-faint"))
 
 
-FAINT_PIXELS = {
-    "erm-faint": Variant("ERM, pixels divided by 255 twice", _faint),
+AT_PUBLISHED_LENGTH = {
+    "erm-faint": Variant("ERM long, pixels divided by 255 twice", _faint),
     "erm-faint-no-decay": Variant(
         "The same, with no weight decay", lambda s: _faint(s).with_recipe(weight_decay=0.0)
     ),
+    "erm-long": Variant("ERM long", lambda s: _as_published(s).base),
+    "unlabelled-long": Variant("Unlabelled long", lambda s: _as_published(s).build("unlabelled")),
 }
 # The release draws digits with its sampler, which the field's recipes lack.
 WITH_SAMPLER = {
@@ -180,7 +186,7 @@ ON_A_STREAM = {
 }
 _FIXED = (
     WEIGHTINGS | CONTROLS | PLUS_STUDY | TUNED_TRUNK | SWEEPS | DIAGNOSIS | WITH_FEW_LABELS
-    | FAINT_PIXELS | WITH_SAMPLER | ON_A_STREAM
+    | AT_PUBLISHED_LENGTH | WITH_SAMPLER | ON_A_STREAM
 )  # fmt: skip
 VARIANTS = View(lambda: METHODS | _FIXED)
 

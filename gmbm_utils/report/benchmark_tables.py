@@ -50,12 +50,12 @@ def _photographs(results: Results) -> Table:
 def _blocks(results: Results) -> Table:
     scores = {f"block:{name}": title for name, title in _BLOCKS.items()} | {"blocks": "Mean"}
     columns = [Line(title, {"dataset": MULTI_COLOR, "metric": x}) for x, title in scores.items()]
-    rows = method_rows([*variants.FAINT_PIXELS, "erm", "unlabelled", "gmbm-plus"])
+    rows = method_rows([*variants.AT_PUBLISHED_LENGTH, "erm", "unlabelled", "gmbm-plus"])
     caption = "Multi-Color MNIST's four blocks (%), by which colours agree with the digit."
     note = (
-        "The first row follows the code released with the benchmark: weight decay of 0.0001, and "
-        "pixels from 0 to 1/255. It and the second train five times as long as our ERM, up to the "
-        "published 100 epochs."
+        "The first four rows train five times as long as our other runs, up to the published 100 "
+        "epochs. The first follows the code released with the benchmark: weight decay of 0.0001, "
+        "and pixels from 0 to 1/255."
     )
     return grid(results, caption, "Method", rows, columns, notes=[note])
 
