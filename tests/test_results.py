@@ -158,6 +158,11 @@ def test_the_findings_say_no_more_than_the_intervals_allow():
     assert abs(lead("gmbm", "erm", "utkface", "worst_group").gain) < 1
     assert lead("unlabelled", "erm-linear", "celeba-blond", "worst_group:Male").low > 0
     assert lead("gmbm", "erm", "fb-cmnist", "maba_release_base").low > 0
+    for place in [("multi-color-mnist", "blocks"), ("biased-mnist", "accuracy", 0.999)]:
+        for rival in ("erm", "lff", "jtt", "bc-bb", "gmbm", "gmbm-sampler"):
+            assert lead("gmbm-plus", rival, *place).low > 0
+        assert 0 < lead("gmbm-plus", "unlabelled", *place).gain < 2
+    assert not lead("gating", "stream-tuned", "changing-stream", "accuracy").is_resolved
     assert theory.sba_of_guessing() < Results(FULL).values("fb-cmnist", 0.99, "erm", "sba").min()
 
 

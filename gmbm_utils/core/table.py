@@ -110,6 +110,8 @@ class Table:
             rows.insert(self.rule_before, r"\midrule")
         numbered = re.match(r"Table (S?\d+)\. ", self.caption)
         caption = self.caption.removeprefix(numbered[0]) if numbered else self.caption
+        # A narrow cell breaks before an interval, not inside it.
+        rows = [re.sub(r"(\{\[\}[+-][\d.]+,) ", r"\1~", row) for row in rows]
         lines = [
             "% Needs the array and booktabs packages.",
             r"\begin{table}\centering",

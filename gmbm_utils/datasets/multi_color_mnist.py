@@ -24,8 +24,8 @@ PUBLISHED = Published(
     "Nahon et al., ICCV 2023, Table 3",
     f"the same layers for {PUBLISHED_EPOCHS} epochs, with no bias labels",
     {"ERM": 57.4, "LfF": 52.0, "EIIL": 69.7, "DebiAN": 72.0, "Nahon et al.": 73.1},
-    "Its authors' code divides the pixels by 255 twice, which with its weight decay weakens ERM. "
-    "So a lead counts only over our own ERM.",
+    "The benchmark's code divides the pixels by 255 twice, which weakens ERM. So a lead counts "
+    "only over our own ERM.",
 )
 
 

@@ -34,9 +34,8 @@ def _digits(results: Results) -> Table:
     places = [Place(MULTI_COLOR, None), *(Place("biased-mnist", q) for q in plan.BIASED_MNIST_QS)]
     table = _titled("The field's digits", stored_comparison(results, plan.ON_BENCHMARKS, places))
     note = (
-        "As in the published recipes, batches are a plain shuffle. JTT, Unlabelled, BC+BB and "
-        "GMBM+ draw rare images more often in ways of their own. GMBM is shown with and without "
-        "our sampler."
+        "Batches are a plain shuffle, as published. JTT, Unlabelled, BC+BB and GMBM+ draw rare "
+        "images more often in ways of their own."
     )
     return replace(table, notes=(*table.notes, note))
 

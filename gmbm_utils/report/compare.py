@@ -148,6 +148,7 @@ def stored_comparison(
     notes = [
         scores.notes[0] + (_on_leads(len(seeds)) if leads else ""),
         _selection(trials, rule),
+        "Networks and schedules follow. Where they differ, ours is no record." if published else "",
         *(_set_up(results, place, titles) for place in {p.dataset: p for p in places}.values()),
     ]
     return replace(
@@ -206,14 +207,13 @@ def _set_up(results: Results, place: Place, titles: dict[str, str]) -> str:
             validated += [title] if record.get("n_validation") else []
     source = benchmark(place.dataset)
     ours = "; ".join(f"{how} ({', '.join(who)})" for how, who in schedules.items())
-    sentences = [f"Our network and schedule: {ours}."] if ours else []
+    sentences = [f"Ours: {ours}."] if ours else []
     if validated:
         sentences.append(
             f"{', '.join(validated)} also read the validation rows, which is extra information."
         )
     if published := source.published:
         sentences.append(
-            f"The published figures ({published.source}) are for {published.setup}. Where the "
-            f"set-ups differ, ours sets no record. {published.caution}".strip()
+            f"Published ({published.source}): {published.setup}. {published.caution}".strip()
         )
     return " ".join([f"{source.title}.", *sentences]) if sentences else ""

@@ -1,6 +1,6 @@
 """The findings of the README, the gallery and the site, with every number from the results."""
 
-from gmbm_utils.paper.plan import OUR_PHOTOS, stored_q
+from gmbm_utils.paper.plan import HARDEST_Q, OUR_PHOTOS, stored_q
 from gmbm_utils.paper.results import Results
 from gmbm_utils.report.leads import Pair
 from gmbm_utils.report.verdicts import FEWEST_SEEDS
@@ -20,8 +20,10 @@ network need not learn them. GSFT then fine-tunes it without them |
 _FACES = "utkface", "worst_group"
 
 
-def _mean(results: Results, method: str, dataset: str, metric: str, style: str) -> str:
-    values = results.values(dataset, stored_q(dataset), method, metric)
+def _mean(
+    results: Results, method: str, dataset: str, metric: str, style: str, q: float = HARDEST_Q
+) -> str:
+    values = results.values(dataset, stored_q(dataset, q), method, metric)
     return format(values.mean(), style) if len(values) >= FEWEST_SEEDS else "not run"
 
 
@@ -55,6 +57,10 @@ def findings(results: Results) -> str:
         found = Pair("gmbm", "erm", dataset).difference(results)
         return found.seeds if found else 0
 
+    def field(method: str) -> str:
+        biased = _mean(results, method, "biased-mnist", "accuracy", ".1f", 0.999)
+        return f"{mean(method, 'multi-color-mnist', 'blocks')} and {biased}"
+
     blond = "celeba-blond", "worst_group:Male"
     maba = "fb-cmnist", "maba_release_base"
     lines = [
@@ -79,6 +85,14 @@ def findings(results: Results) -> str:
         "photographs of actions, phrases do harm: accuracy falls from "
         f"{mean('erm-linear', 'bar', 'accuracy')} to "
         f"{mean('words', 'bar', 'accuracy')}.",
+        "**GMBM+ leads on the field's coloured digits, and `unlabelled` comes close.** On "
+        f"Multi-Color MNIST and on Biased MNIST at q = 0.999, they have {field('gmbm-plus')}, and "
+        f"{field('unlabelled')}. GMBM with its sampler has {field('gmbm-sampler')}, and ERM "
+        f"{field('erm')}. GMBM+ trains three times as long. Our set-ups differ from the published "
+        "ones, so these are no records.",
+        "**Online gating, as we read it, shows no clear gain.** After a new shortcut appears, its "
+        "lead over plain fine-tuning is "
+        f"{lead('gating', 'stream-tuned', 'changing-stream', 'accuracy')}.",
         f"**Neither metric can stand alone.** MABA is {mean('gmbm', *maba)} for GMBM and "
         f"{mean('erm', *maba)} for ERM, and SBA rates random guessing as better than ERM.",
     ]

@@ -17,7 +17,7 @@ the `paper` profile, ours differs from the paper and [its code]({RELEASE}) in th
 - **Learning rate.** On digits it is one cycle that peaks at 0.01, ten times the paper's 0.001.
 - **Epochs.** Table 1's 6 + 3 on digits and 12 + 3 on photographs; the text has 80 + 10 and 20 + 10.
 - **Sampler and augmentation.** The paper mentions neither. As in the release, every method gets
-  both on digits, and a plain shuffle with mirroring on photographs. Our baselines are therefore
+  both on FB-CMNIST, and a plain shuffle with mirroring on photographs. Our baselines are therefore
   stronger than the published ones.
 - **Encoders and fusion.** Ours follow Algorithm 1. On digits, the release freezes its encoders,
   shuffles their features within each value and takes a plain mean.
@@ -31,13 +31,16 @@ _DEVELOPMENT = "The development split"
 _PROTOTYPE = "A prototype on test, then development rows"
 _MADE_UP = "Made-up CelebA tasks"
 _SETTINGS = [
-    ("GMBM: β, λ, epochs", "0.2, 0.01, 6 + 3", "The paper", "no"),
+    ("GMBM: β, λ", "0.2, 0.01; 6 + 3 epochs", "The paper", "no"),
     ("Digit network", "Six convolutions", f"{_PROTOTYPE}; with ABIL, so it may favour that", "yes"),
     ("Digit recipe", "Sampler, warp, one cycle to 0.01", _PROTOTYPE, "yes"),
     ("GMBM+: swap, prior", "Three quarters, signed", _PROTOTYPE, "yes"),
     ("GMBM+: epochs", "18", f"{_DEVELOPMENT}, after 12 had been scored on the test set", "yes"),
-    ("EnD, FairKL: activation", "Tanh", "Their authors' code", "no"),
-    ("GroupDRO, LfF, XRM, DFR", "Usual values", "Their descriptions; not searched", "no"),
+    ("GMBM+: sampler", "Always", "Made-up tasks, after 90.6 on Biased MNIST's test set", "yes"),
+    ("Swap regions", "K-means", "Made-up tasks, after prototypes on Multi-Color MNIST", "yes"),
+    ("Gating: strength", "0.5", "Made-up streams", "no"),
+    ("EnD, FairKL", "Tanh features", "Their authors' code", "no"),
+    ("GroupDRO, LfF, JTT, XRM, DFR", "Usual values", "Their descriptions; not searched", "no"),
     (
         "Photograph recipe",
         "12 epochs to 0.001",
@@ -57,7 +60,7 @@ _SETTINGS = [
         "Prototypes on these benchmarks",
         "yes",
     ),
-    ("Per-value ABIL", "Scale 3", "A prototype on these benchmarks", "yes"),
+    ("Per-value ABIL", "Scale 3", "Prototypes on these benchmarks", "yes"),
     ("Auto: candidates", "Five methods", "Prototypes on these benchmarks", "yes"),
     ("Auto: grid, score", "18 heads; worst quarter", _MADE_UP, "no"),
     (
@@ -69,7 +72,7 @@ _SETTINGS = [
     ("Auto: ties; DFR: floor", "4 points; 10 rows", _MADE_UP, "no"),
     ("Unlabelled: ideas", "Weak models; clusters", "Prototypes on these benchmarks", "yes"),
     ("Unlabelled: digits", "Four weak models, prior", _DEVELOPMENT, "no"),
-    ("Unlabelled: trunks", "L2 0.03; prior × 1 to 0.4", _MADE_UP, "no"),
+    ("Unlabelled: heads", "L2 0.03; prior × 1 to 0.4", _MADE_UP, "no"),
     (
         "Unlabelled: cut-off",
         "70% explained",
