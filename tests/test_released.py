@@ -60,7 +60,8 @@ def test_a_pin_fails_for_every_method_that_computes_something_else():
         if PINNED[pair[0]] == approx(PINNED[pair[1]], rel=100 * pins.TOLERANCE)
     }
     assert alike == {
-        ("erm", "erm-sampler"),  # digits always have the sampler
+        ("erm", "erm-sampler"),  # FB-CMNIST always has the sampler
+        ("gmbm", "gmbm-sampler"),
         ("gmbm-lambda-0", "similarity-0-0"),  # neither has a penalty
         ("logit-adjustment", "plus-short-no-swap"),  # two names of one run
     }

@@ -13,8 +13,11 @@ from torch import nn
 
 from gmbm_utils import InputError, Preprocessing, audit, embed, fit, predict, register_backbone
 from gmbm_utils.core.dataset import refine_groups
+from gmbm_utils.core.files import digest
 from gmbm_utils.models import devices, precision
 from gmbm_utils.models.embeddings import Embedder
+from gmbm_utils.own_data.export import decision
+from gmbm_utils.own_data.export.model_folder import load_model
 from gmbm_utils.own_data.inputs import reader, table_files
 
 CPU = torch.device("cpu")
@@ -91,6 +94,24 @@ def test_a_model_gives_the_same_classes_in_any_precision_and_predict_uses_the_ca
     assert list(predict(fitted.folder, fitted.held_out)["prediction"]) == list(
         written["prediction"]
     )
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_a_model_of_version_2_keeps_its_releases_arithmetic(
+    dtype, int8, pictures, tmp_path, monkeypatch
+):
+    name = register_backbone(layers(), Preprocessing(32))
+    fitted = fit(pictures(60), "file", "y", "mark", tmp_path / "m", backbone=name, method="dfr")
+    config = json.loads((fitted.folder / "config.json").read_text()) | {"format_version": 2}
+    config = {k: x for k, x in config.items() if k not in ("calibration", "threshold", "checksum")}
+    (fitted.folder / "config.json").write_text(json.dumps(config | {"checksum": digest(config)}))
+    monkeypatch.setattr(devices, "has_bfloat16", lambda _: dtype == torch.bfloat16)
+    monkeypatch.setattr(decision, "_ROUNDING", 1e6 if dtype == torch.bfloat16 else 0)
+    model, paths = load_model(fitted.folder), fitted.held_out
+    pixels = torch.tensor(np.stack([model.read(path) for path in paths]))
+    vectors = Embedder(layers(), Preprocessing(32), CPU, str(dtype).removeprefix("torch."))(pixels)
+    expected = torch.tensor(model.from_vectors(vectors.numpy())).softmax(1).numpy()
+    assert predict(fitted.folder, paths).iloc[:, 2:].to_numpy() == approx(expected, abs=1e-5)
 
 
 CELLS = st.sampled_from(

@@ -165,7 +165,8 @@ def _as_published(setup: Setup) -> Setup:
 
 def _faint(setup: Setup) -> RunSpec:
     """ERM as the code of that benchmark's authors has it."""
-    return replace(_as_published(setup).base, network=Network("mlp-faint"))
+    decayed = _as_published(setup).with_recipe(weight_decay=1e-4)
+    return replace(decayed.base, network=Network("mlp-faint"))
 
 
 AT_PUBLISHED_LENGTH = {

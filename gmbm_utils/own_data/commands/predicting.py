@@ -22,6 +22,7 @@ from gmbm_utils.core.words import option
 from gmbm_utils.core.workspace import Workspace
 from gmbm_utils.models import devices
 from gmbm_utils.models import precision as precisions
+from gmbm_utils.models.embeddings import Frozen
 from gmbm_utils.own_data.discovery.attributes import ATTRIBUTES
 from gmbm_utils.own_data.discovery.views import RULES, Rules, View, side_names
 from gmbm_utils.own_data.export.model_folder import CONFIG, WEIGHTS, Model, load_model
@@ -77,16 +78,17 @@ def predict(
 def _classes(network: Model, given: Any, skip_unreadable: bool) -> pd.DataFrame:
     if network.reads_images:
         paths, names, notes = image_files(given)
-        found = _logits(network, paths)
+        frozen = None if network.is_before_version_3 else network.frozen()
+        found = _logits(network, frozen, paths)
         notes += skipped([x for x in found if isinstance(x, str)], len(found), skip_unreadable)
         kept = [i for i, x in enumerate(found) if not isinstance(x, str)]
         names, logits = [names[i] for i in kept], np.stack([found[i] for i in kept])
-        frozen, cache = network.frozen(), Workspace.locate().cache
+        cache = Workspace.locate().cache
         if frozen and frozen.described(cache, devices.pick_device())[1] != precisions.FLOAT32:
             # So that every machine gives the same class.
             if len(close := network.decision.close_calls(logits)):
                 with precisions.using(precisions.FLOAT32):
-                    logits[close] = _logits(network, [paths[kept[i]] for i in close])
+                    logits[close] = _logits(network, frozen, [paths[kept[i]] for i in close])
         for note in notes + partly_read(paths):
             _log.warning("%s", note)
     else:
@@ -99,12 +101,12 @@ def _classes(network: Model, given: Any, skip_unreadable: bool) -> pd.DataFrame:
     return table
 
 
-def _logits(network: Model, paths: list[Path]) -> list[np.ndarray | str]:
+def _logits(network: Model, frozen: Frozen | None, paths: list[Path]) -> list[np.ndarray | str]:
     """Each file's logits, or its fault. A frozen backbone's vectors come from the cache."""
     config, found = network.config, list[np.ndarray | str]()
-    progress = Progress("Predicting", 0 if network.embedding else len(paths))
+    progress = Progress("Predicting", 0 if frozen else len(paths))
     chunks: Iterable[list[np.ndarray | str]]
-    if frozen := network.frozen():
+    if frozen:
         files = Files(paths, config["size"], config["window"] and tuple(config["window"]))
         chunks = frozen.vectors(files, Workspace.locate().cache, devices.pick_device())
     else:

@@ -21,6 +21,7 @@ from gmbm_utils.core.settings import GIVEN_EMBEDDINGS, Network
 from gmbm_utils.models import Preprocessing, backbones, devices
 from gmbm_utils.models.classifier import trunk_width
 from gmbm_utils.models.embeddings import Embedder, Frozen, preprocessing_at
+from gmbm_utils.models.precision import FLOAT32, INT8, fastest
 from gmbm_utils.own_data.export.decision import Decision
 from gmbm_utils.own_data.export.ownership import current
 from gmbm_utils.training.runs import Run
@@ -58,6 +59,11 @@ class Model(nn.Module):
     def reads_images(self) -> bool:
         return self.config.get("backbone") != GIVEN_EMBEDDINGS
 
+    @property
+    def is_before_version_3(self) -> bool:
+        """Such a model answers as it did then: with no int8, and no second look at close calls."""
+        return self.config["format_version"] < 3
+
     def read(self, path: Path) -> np.ndarray:
         """A file as this model's training read its own."""
         config = self.config
@@ -93,7 +99,9 @@ class Model(nn.Module):
             return ((pixels / 255 - mean) / std).permute(0, 3, 1, 2)
         if device not in self._embedders:
             steps = Preprocessing(config["size"], config["mean"], config["std"])
-            self._embedders[device] = Embedder(self.embedding, steps, device)
+            is_exact = self.is_before_version_3 and fastest(device) == INT8
+            precision = FLOAT32 if is_exact else None
+            self._embedders[device] = Embedder(self.embedding, steps, device, precision)
         return self._embedders[device](pixels)
 
     @property
