@@ -104,6 +104,7 @@ def test_a_search_is_the_same_whatever_the_test_rows_hold():
     clean, spoilt = (study.search(["scaled"], name, trials=3) for name in ("noise", "spoilt"))
     assert clean.drop(columns="dataset").equals(spoilt.drop(columns="dataset"))
     assert clean["score"][clean["chosen"]].item() == clean["score"].max()
+    assert clean["learning_rate"][0] == study.spec("scaled", "noise").recipe.learning_rate
     assert study.results.rows.empty
 
 

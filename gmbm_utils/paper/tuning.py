@@ -123,14 +123,15 @@ class Search:
 
     def scored(self) -> list[dict[str, Any]]:
         """Each trial's settings and validation scores. One that diverged has no score."""
-        rule = RULES[self.rule]
-        return [
-            {"trial": number, **settings}
-            | dict(
-                zip(("score", "mean"), rule.scores(run) if run.is_finished() else (), strict=False)
-            )
-            for number, (settings, run) in enumerate(zip(self.settings, self._runs(), strict=True))
-        ]
+        usual = self.trials[0].spec
+        known = vars(usual.stages()[0].recipe) | _options(usual)
+        defaults = {name: known[name] for name in _ranges(self.method, usual)}
+        rows = []
+        for number, (settings, run) in enumerate(zip(self.settings, self._runs(), strict=True)):
+            rows.append({"trial": number} | defaults | settings)
+            if run.is_finished():
+                rows[-1]["score"], rows[-1]["mean"] = RULES[self.rule].scores(run)
+        return rows
 
     def best(self) -> int:
         finished = [trial for trial in self.scored() if "score" in trial]
