@@ -211,12 +211,13 @@ def test_waiting_for_a_lock_is_said(tmp_path, monkeypatch, caplog):
 def test_slurm_shards_run_side_by_side_and_merge(workspace):
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     shared = os.environ | {"PATH": path, "PROFILE": "tiny", "SLURM_ARRAY_TASK_COUNT": "2"}
-    command = ["bash", ROOT / "docs/slurm.sh", "--only", "abil", "gsft", "--seeds", "2"]
+    shared["COMMAND"] = "compare"
+    options = ["--methods", "erm", "gmbm", "--datasets", "fb-cmnist", "--seeds", "2"]
+    command = ["bash", ROOT / "docs/slurm.sh", *options]
     jobs = [subprocess.Popen(command, env=shared | {"SLURM_ARRAY_TASK_ID": i}) for i in "01"]
     assert [job.wait() for job in jobs] == [0, 0]
-    subprocess.run(command, env=shared, check=True)
-    assert len(Results(workspace.figures / "tiny").records) == 6
-    assert "over seeds 0, 1" in (workspace.figures / "tiny/table_3.md").read_text(encoding="utf-8")
+    assert len(Results(workspace.figures / "tiny").records) == 4
+    assert "over seeds 0, 1" in subprocess.check_output(command, env=shared, encoding="utf-8")
 
 
 @pytest.mark.cuda

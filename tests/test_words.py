@@ -21,6 +21,7 @@ from gmbm_utils import (
 )
 from gmbm_utils.cli import main
 from gmbm_utils.core.images import read_image
+from gmbm_utils.models import precision
 from gmbm_utils.models.embeddings import Embedder
 from gmbm_utils.models.image_text import ImageText
 
@@ -131,6 +132,7 @@ def test_the_real_library_tags_once_and_phrases_stay_text(
     assert main([*command, "--attribute", "scene=indoors,outdoors", "--overwrite"]) == 2
 
 
+@precision.using("float32")
 def test_the_image_and_phrase_vectors_are_the_librarys(siglip, photos, tmp_path, workspace):
     import torch
     import transformers
