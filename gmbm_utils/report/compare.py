@@ -89,8 +89,11 @@ def compare(
     rule = rule or tuning.DEFAULT_RULE
     check_choice("rule", rule, tuning.RULES)
     names = listed("methods", methods)
-    for name in names:
-        check_choice("method", name, variants.VARIANTS)
+    if unknown := [name for name in names if name not in variants.VARIANTS]:
+        raise InputError(
+            f"A method cannot be {unknown[0]!r}. Choose from {', '.join(variants.METHODS)}. "
+            "Register your own first; the command takes its file with --include."
+        )
     places = list(dict.fromkeys(map(Place.named, listed("datasets", datasets))))
     if train:
         where = [(p.dataset, plan.HARDEST_Q if p.q is None else p.q) for p in places]

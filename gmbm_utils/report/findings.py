@@ -86,9 +86,9 @@ def findings(results: Results) -> str:
         f"{mean('erm-linear', 'bar', 'accuracy')} to "
         f"{mean('words', 'bar', 'accuracy')}.",
         "**GMBM+ leads on the field's coloured digits, and `unlabelled` comes close.** On "
-        f"Multi-Color MNIST and on Biased MNIST at q = 0.999, they have {field('gmbm-plus')}, and "
-        f"{field('unlabelled')}. GMBM with its sampler has {field('gmbm-sampler')}, and ERM "
-        f"{field('erm')}. GMBM+ trains three times as long. Our set-ups differ from the published "
+        f"Multi-Color MNIST and on Biased MNIST at q = 0.999, GMBM+ has {field('gmbm-plus')}, in "
+        f"three times the epochs. `unlabelled` has {field('unlabelled')}; GMBM with its sampler, "
+        f"{field('gmbm-sampler')}; and ERM, {field('erm')}. Our set-ups differ from the published "
         "ones, so these are no records.",
         "**Online gating, as we read it, shows no clear gain.** After a new shortcut appears, its "
         "lead over plain fine-tuning is "
