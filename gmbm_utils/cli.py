@@ -20,6 +20,7 @@ from gmbm_utils.paper.profiles import PROFILES
 _SHARD_DONE = (
     "This shard is done. When all are, run the command without --shard to draw the results."
 )
+_SHARDS_TWICE = "A search needs the shards twice: for its trials, and then for their winners."
 
 
 class _Once(argparse.Action):
@@ -485,8 +486,12 @@ def _compare(
             return
     if stem:
         table.save(Path(f"{stem}.md"))
-    twice = " A search needs the shards twice: for its trials, and then for their winners."
-    print(_SHARD_DONE + (twice if options["trials"] else "") if shard else table)
+    if not shard:
+        print(table)
+    elif options["trials"]:
+        print(_SHARD_DONE, _SHARDS_TWICE)
+    else:
+        print(_SHARD_DONE)
 
 
 def _as_arguments(options: dict[str, Any]) -> dict[str, Any]:

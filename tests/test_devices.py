@@ -208,16 +208,28 @@ def test_waiting_for_a_lock_is_said(tmp_path, monkeypatch, caplog):
     assert "Waiting for another process" in caplog.text
 
 
-def test_slurm_shards_run_side_by_side_and_merge(workspace):
+def job_array(*options, **variables):
+    """Run two shards side by side. Returns the last job, which gives what it prints."""
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     shared = os.environ | {"PATH": path, "PROFILE": "tiny", "SLURM_ARRAY_TASK_COUNT": "2"}
-    shared["COMMAND"] = "compare"
-    options = ["--methods", "erm", "gmbm", "--datasets", "fb-cmnist", "--seeds", "2"]
-    command = ["bash", ROOT / "docs/slurm.sh", *options]
+    shared |= variables
+    command = ["bash", ROOT / "docs/slurm.sh", *options, "--seeds", "2"]
     jobs = [subprocess.Popen(command, env=shared | {"SLURM_ARRAY_TASK_ID": i}) for i in "01"]
     assert [job.wait() for job in jobs] == [0, 0]
+    return lambda: subprocess.check_output(command, env=shared, encoding="utf-8")
+
+
+def test_slurm_shards_run_side_by_side_and_merge(workspace):
+    last_job = job_array("--only", "abil", "gsft")
+    last_job()
+    assert len(Results(workspace.figures / "tiny").records) == 6
+    assert "over seeds 0, 1" in (workspace.figures / "tiny/table_3.md").read_text(encoding="utf-8")
+
+
+def test_slurm_shards_a_comparison_too(workspace):
+    last_job = job_array("--methods", "erm", "gmbm", "--datasets", "fb-cmnist", COMMAND="compare")
     assert len(Results(workspace.figures / "tiny").records) == 4
-    assert "over seeds 0, 1" in subprocess.check_output(command, env=shared, encoding="utf-8")
+    assert "over seeds 0, 1" in last_job()
 
 
 @pytest.mark.cuda

@@ -57,7 +57,9 @@ def test_every_notebook_runs(
     expected += ["claims.md", *(f"report/{path.stem}.html" for path in NOTEBOOKS)]
     assert [name for name in expected if not (folder / name).exists()] == []
     results = pd.read_csv(folder / "results.csv")
-    assert set(results["dataset"]) >= {"fb-cmnist", "tmp-mnist", "celeba", "coco", "biased-mnist"}
+    digits = {"fb-cmnist", "tmp-mnist", "biased-mnist", "multi-color-mnist"}
+    streams = {"changing-stream", "steady-stream"}
+    assert set(results["dataset"]) == digits | streams | {"celeba", "coco"}
     assert results["value"].notna().all()
     assert "not run" not in "".join((folder / f"table_{n}.md").read_text() for n in (4, "gsft"))
     assert (folder / "claims.md").read_text().startswith("# The tiny profile gives no verdicts")

@@ -25,12 +25,11 @@ _CHOICES = {
 ALL_STAGES = 5  # a ResNet's stem and its four stages
 
 
-def check_choice(name: str, value: object, choices: Any = None) -> None:
+def check_choice(name: str, value: object, choices: Any = None, advice: str = "") -> None:
     choices = _CHOICES[name] if choices is None else choices
     if not isinstance(value, Hashable) or value not in choices:
-        raise InputError(
-            f"{name} cannot be {short(repr(value))}. Choose from {', '.join(map(str, choices))}."
-        )
+        remedy = f"Choose from {', '.join(map(str, choices))}. {advice}".strip()
+        raise InputError(f"{name} cannot be {short(repr(value))}. {remedy}")
 
 
 def check_whole(name: str, value: object, least: int, most: int | None = None) -> None:

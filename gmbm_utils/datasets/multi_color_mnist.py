@@ -20,6 +20,7 @@ LEFT = np.array([
 # fmt: on
 NOISE = 0.005
 PUBLISHED_EPOCHS = 100
+WEIGHT_DECAY = 1e-4
 PUBLISHED = Published(
     "Nahon et al., ICCV 2023, Table 3",
     f"the same layers for {PUBLISHED_EPOCHS} epochs, with no bias labels",
@@ -46,7 +47,7 @@ def scores(train: Split, test: Split, correct: np.ndarray) -> dict[str, float]:
 def _authors_recipe(recipe: Recipe, network: Network) -> Recipe:
     """Theirs, but for the epochs: `paper` has their 100, and `full` has 20."""
     epochs = min(round(recipe.epochs * 10 / 3), PUBLISHED_EPOCHS)
-    return Recipe(epochs, 1e-3, "constant", 256, 1e-4, sampler=False, augment="none")
+    return Recipe(epochs, 1e-3, "constant", 256, WEIGHT_DECAY, sampler=False, augment="none")
 
 
 @register_dataset(

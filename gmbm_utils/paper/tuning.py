@@ -133,8 +133,8 @@ class Search:
                 rows[-1]["score"], rows[-1]["mean"] = RULES[self.rule].scores(run)
         return rows
 
-    def best(self) -> int:
-        finished = [trial for trial in self.scored() if "score" in trial]
+    def _best(self, scored: list[dict[str, Any]]) -> int:
+        finished = [trial for trial in scored if "score" in trial]
         if not finished:
             raise TrainingError(
                 f"Every trial of {self.method} on {self.dataset} diverged. Check its loss."
@@ -143,19 +143,21 @@ class Search:
 
     def final(self) -> Experiment:
         """The run that is tested: the best trial's settings, on all the training rows."""
-        best = self.best()
+        scored = self.scored()
+        best = self._best(scored)
         run = self._experiment(self.settings[best], self.seed)
         return Experiment(
             run.key._replace(method=searched_name(self.method, self.count, self.rule)),
             run.spec,
             f"{variants.title(self.method)} (best of {self.count} by {RULES[self.rule]})",
-            {"rule": self.rule, "chosen": best, "trials": self.scored()},
+            {"rule": self.rule, "chosen": best, "trials": scored},
         )
 
     def table(self) -> pd.DataFrame:
         where = {"dataset": self.dataset, "method": self.method, "seed": self.trials[0].key.seed}
-        rows = pd.DataFrame([where | {"rule": self.rule} | trial for trial in self.scored()])
-        return rows.assign(chosen=rows["trial"] == self.best())
+        scored = self.scored()
+        rows = pd.DataFrame([where | {"rule": self.rule} | trial for trial in scored])
+        return rows.assign(chosen=rows["trial"] == self._best(scored))
 
     def _runs(self) -> list[Run]:
         return [pool.locate(trial.spec, self.workspace) for trial in self.trials]

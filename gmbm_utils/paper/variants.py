@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from gmbm_utils.core.errors import InputError
 from gmbm_utils.core.settings import Network, Option, check_choice
 from gmbm_utils.core.view import View
-from gmbm_utils.datasets.multi_color_mnist import PUBLISHED_EPOCHS
+from gmbm_utils.datasets.multi_color_mnist import PUBLISHED_EPOCHS, WEIGHT_DECAY
 from gmbm_utils.framework import registry
 from gmbm_utils.framework.pipelines import Setup
 from gmbm_utils.framework.spec import RunSpec
@@ -165,7 +165,7 @@ def _as_published(setup: Setup) -> Setup:
 
 def _faint(setup: Setup) -> RunSpec:
     """ERM as the code of that benchmark's authors has it."""
-    decayed = _as_published(setup).with_recipe(weight_decay=1e-4)
+    decayed = _as_published(setup).with_recipe(weight_decay=WEIGHT_DECAY)
     return replace(decayed.base, network=Network("mlp-faint"))
 
 

@@ -20,6 +20,7 @@ from gmbm_utils.report.lines import code_mark
 from gmbm_utils.report.verdicts import FEWEST_SEEDS, difference
 from gmbm_utils.training.keys import one_request
 
+_REGISTER_FIRST = "Register your own first; the command takes its file with --include."
 _SCORES = {"blocks": "mean of four blocks", "unbiased": "unbiased accuracy"}
 
 
@@ -89,11 +90,9 @@ def compare(
     rule = rule or tuning.DEFAULT_RULE
     check_choice("rule", rule, tuning.RULES)
     names = listed("methods", methods)
-    if unknown := [name for name in names if name not in variants.VARIANTS]:
-        raise InputError(
-            f"A method cannot be {unknown[0]!r}. Choose from {', '.join(variants.METHODS)}. "
-            "Register your own first; the command takes its file with --include."
-        )
+    for name in names:
+        if name not in variants.VARIANTS:  # the fixed variants are too many to list
+            check_choice("A method", name, variants.METHODS, _REGISTER_FIRST)
     places = list(dict.fromkeys(map(Place.named, listed("datasets", datasets))))
     if train:
         where = [(p.dataset, plan.HARDEST_Q if p.q is None else p.q) for p in places]
