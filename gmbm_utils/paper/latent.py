@@ -1,11 +1,9 @@
 """What a backbone's features still say about the biases."""
 
+from typing import Any
+
 import numpy as np
 import torch
-from sklearn.linear_model import RidgeClassifier
-from sklearn.metrics import roc_auc_score
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
 
 from gmbm_utils.core.dataset import group_ids
 from gmbm_utils.core.workspace import Workspace
@@ -25,10 +23,18 @@ def inter_group_cosine(features: np.ndarray, groups: np.ndarray) -> float:
     return float(((sums.sum(0) ** 2).sum() - (sums**2).sum()) / pairs)
 
 
+def _probe(features: np.ndarray, targets: np.ndarray) -> Any:
+    """A linear classifier fitted on the even rows."""
+    from sklearn.linear_model import RidgeClassifier
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import StandardScaler
+
+    return make_pipeline(StandardScaler(), RidgeClassifier()).fit(features[::2], targets[::2])
+
+
 def probe_accuracy(features: np.ndarray, targets: np.ndarray) -> float:
     """Fit a linear classifier on the even rows, and score it on the odd ones, in percent."""
-    probe = make_pipeline(StandardScaler(), RidgeClassifier()).fit(features[::2], targets[::2])
-    return 100 * float(probe.score(features[1::2], targets[1::2]))
+    return 100 * float(_probe(features, targets).score(features[1::2], targets[1::2]))
 
 
 @torch.no_grad()
@@ -57,15 +63,16 @@ def label_in_encoders(run: Run) -> dict[str, float]:
     Both values are an AUROC, whose chance is 50: of a linear probe on the bias features, and of
     what the run's own head reads from them.
     """
+    from sklearn.metrics import roc_auc_score
+
     labels, features = run["labels"], run["bias_features"].astype(np.float32)
     if len(run.schema.classes) != 2 or len(np.unique(labels[::2])) != 2:
         return {}
     values = group_ids(run["biases"])[1::2]
     flat = features.reshape(len(labels), -1)
-    probe = make_pipeline(StandardScaler(), RidgeClassifier()).fit(flat[::2], labels[::2])
     head = run.weights()["classifier.head.weight"].numpy()
     scores = {
-        "probe": probe.decision_function(flat[1::2]),
+        "probe": _probe(flat, labels).decision_function(flat[1::2]),
         "head": features[1::2].mean(1) @ (head[1] - head[0]),
     }
     truth = labels[1::2]

@@ -155,8 +155,11 @@ def merge(folder: Path, entries: list[Entry]) -> None:
     with lock(folder / "results"):
         stored = Results(folder)
         records = dict(stored.records)
+        keys = {entry.key for entry in entries}
+        is_given = pd.Series([_key(row) in keys for row in stored.rows.itertuples()], dtype=bool)
+        others = [] if is_given.all() else [stored.rows[~is_given]]
         tables = {}
-        for _, table in stored.rows.groupby(["dataset", "q", "method", "seed"], dropna=False):
+        for _, table in stored.rows[is_given].groupby(list(Key._fields), dropna=False):
             tables[_key(table.iloc[0])] = table
         for entry in entries:
             old = tables.get(entry.key)
@@ -175,8 +178,8 @@ def merge(folder: Path, entries: list[Entry]) -> None:
                 )
             tables[entry.key] = table.assign(q=entry.key.q, format_version=FORMAT_VERSION)
             records[str(entry.key)] = entry.record
-        rows = pd.concat(table.astype({"q": float}) for table in tables.values())[COLUMNS]
-        rows = rows.sort_values(COLUMNS[:5])
+        rows = pd.concat(table.astype({"q": float}) for table in (*others, *tables.values()))
+        rows = rows[COLUMNS].sort_values(COLUMNS[:5])
         # One run a line, so that git can merge results made on different machines.
         lines = ",\n".join(
             f"{json.dumps(name)}: {json.dumps(records[name])}" for name in sorted(records)

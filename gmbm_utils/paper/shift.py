@@ -3,7 +3,6 @@
 from pathlib import Path
 
 import numpy as np
-from scipy import stats
 
 from gmbm_utils.core.dataset import group_ids
 from gmbm_utils.datasets import celeba
@@ -23,6 +22,8 @@ def rebalanced_rows(groups: np.ndarray, most: int) -> np.ndarray:
 
 
 def compare_counts(train: np.ndarray, test: np.ndarray) -> dict[str, float]:
+    from scipy import stats
+
     occurs = train + test > 0
     chi2 = stats.chi2_contingency([train[occurs], test[occurs]])
     return {

@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 import seaborn as sns
 import torch
-from sklearn.manifold import TSNE
 
 from gmbm_utils.core.dataset import Dataset
 from gmbm_utils.losses import attention
@@ -84,6 +83,8 @@ def accuracy_by_cell(runs: Mapping[str, Run], note: str = "") -> Plot:
 
 def embedding(runs: Mapping[str, Run], points: int = 1000, note: str = "") -> Plot:
     """t-SNE of test features: a row per run, coloured by label and then by each attribute."""
+    from sklearn.manifold import TSNE
+
     schema = next(iter(runs.values())).schema
     names = (schema.target, *schema.attributes)
     figure, axes = panels(len(runs), len(names), (7.5, 2.2 * len(runs) + 0.4), note)
