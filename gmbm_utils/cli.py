@@ -43,10 +43,10 @@ class _Model(argparse.Action):
 
 class _Methods(argparse.Action):
     def __call__(self, parser: Any, options: Any, value: Any, flag: str | None = None) -> None:
-        from gmbm_utils.framework import registry
         from gmbm_utils.methods import METHODS
+        from gmbm_utils.own_data.commands.fitting import fit_methods
 
-        print("\n".join(f"{name:18}{METHODS[name].title}" for name in registry.offered()))
+        print("\n".join(f"{name:18}{METHODS[name].title}" for name in fit_methods()))
         parser.exit()
 
 

@@ -14,6 +14,7 @@ from PIL import Image
 from pytest import approx
 
 from gmbm_utils import InputError, Results, Study, compare, fit
+from gmbm_utils.cli import main
 from gmbm_utils.core.dataset import Split
 from gmbm_utils.core.settings import DataSpec, Network
 from gmbm_utils.datasets import BENCHMARKS, load_dataset, multi_color_mnist, urbancars, waterbirds
@@ -136,9 +137,20 @@ def test_waterbirds_keeps_its_official_split(below, workspace):
     assert (len(development.images.files.paths), len(development.test)) == (16, 4)
 
 
+@pytest.mark.parametrize("separator", [",", ";", "\t"])
+def test_waterbirds_saved_again_by_a_spreadsheet_reads_the_same(separator, workspace):
+    rows = make_waterbirds(workspace.data / "waterbirds")
+    path = workspace.data / "waterbirds/metadata.csv"
+    rows.to_csv(path, index=False, sep=separator, encoding="utf-8-sig", lineterminator="\r\n")
+    test = load_dataset(DataSpec("waterbirds"), workspace).test
+    expected = rows.loc[rows["split"] == 2, ["y", "place"]]
+    assert np.column_stack([test.labels, test.biases]).tolist() == expected.to_numpy().tolist()
+
+
 @pytest.mark.parametrize(
     ("spoil", "message"),
     [
+        (lambda root: (root / "metadata.csv").write_text(""), "cannot be read"),
         (lambda root: (root / "001.Albatross/3.jpg").unlink(), "1 of the images.*3.jpg"),
         (lambda root: (root / "metadata.csv").write_text("<html>"), "web page"),
         (lambda root: (root / "metadata.csv").write_text("y,split\n1,0"), "img_filename"),
@@ -251,6 +263,20 @@ def test_gating_refuses_rows_sorted_by_class(tiny, dataset, workspace):
 def test_fit_refuses_gating_since_it_reorders_the_rows(pictures, tmp_path):
     with pytest.raises(InputError, match="order of time.*register_dataset"):
         fit(pictures(), "file", "y", "mark", tmp_path / "m", method="gating", backbone="small")
+
+
+def test_fit_lists_only_the_methods_that_it_takes(capsys):
+    with pytest.raises(SystemExit):
+        main(["fit", "--list-methods"])
+    listed = [line.split()[0] for line in capsys.readouterr().out.splitlines()]
+    assert "jtt" in listed and "gating" not in listed
+
+
+@pytest.mark.parametrize("name", ["plus-short-unsigned", "plus-short-no-prior"])
+def test_an_ablation_of_gmbm_plus_keeps_its_recipe_on_any_dataset(name):
+    study = Study("tiny")
+    whole, ablated = (study.spec(method, "biased-mnist") for method in ("plus-short", name))
+    assert ablated.recipe == whole.recipe and ablated.options != whole.options
 
 
 def test_no_method_names_a_dataset():

@@ -193,6 +193,16 @@ def test_damaged_celeba_is_named(tmp_path, make_celeba, layout, fault):
         load("celeba", tmp_path)
 
 
+def test_celeba_saved_again_with_semicolons_reads_the_same(tmp_path, make_celeba):
+    for path in make_celeba(tmp_path / "saved", "kaggle").glob("*.csv"):
+        path.write_text(path.read_text().replace(",", ";"), encoding="utf-8-sig")
+    clean, saved = (
+        load("celeba", root, official_partition=True).train
+        for root in (make_celeba(tmp_path / "clean", "kaggle"), tmp_path / "saved")
+    )
+    assert len(clean) and all(map(np.array_equal, clean.columns(), saved.columns()))
+
+
 @pytest.mark.parametrize("name", ["celeba", "coco"])
 def test_absent_photographs_say_what_to_download(tmp_path, name):
     with pytest.raises(MissingDataError, match="Download"):

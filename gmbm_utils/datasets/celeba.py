@@ -1,5 +1,7 @@
 """CelebA in its official, torchvision and Kaggle layouts."""
 
+import csv
+import re
 from collections.abc import Callable
 from functools import lru_cache
 from pathlib import Path
@@ -43,13 +45,13 @@ def attribute_table(data: Path) -> pd.DataFrame:
 def _parsed(path: Path, version: object) -> pd.DataFrame:
     try:
         if path.suffix == ".csv":
-            table = pd.read_csv(path, index_col=0, encoding="utf-8-sig")
+            table = photos.read_csv(path, index_col=0)
             expected = len(table)
         else:
             with path.open(encoding="utf-8-sig") as stream:
                 expected = int(stream.readline())
                 table = pd.read_csv(stream, sep=r"\s+")
-    except ValueError:
+    except (ValueError, csv.Error):
         raise photos.damaged(path, "is not CelebA's attribute table") from None
     if table.empty or len(table) != expected or not table.isin([-1, 0, 1]).all(axis=None):
         raise photos.damaged(path, "is cut short or damaged")
@@ -58,9 +60,8 @@ def _parsed(path: Path, version: object) -> pd.DataFrame:
 
 def _official_partition(data: Path, names: pd.Index) -> np.ndarray:
     path = _locate(data, _PARTITIONS)
-    lines = (
-        line.replace(",", " ").split() for line in path.read_text(errors="replace").splitlines()
-    )
+    text = re.sub("[,;]", " ", path.read_text(encoding="utf-8-sig", errors="replace"))
+    lines = (line.split() for line in text.splitlines())
     parts = names.map({line[0]: line[-1] for line in lines if line})
     if not parts.isin(["0", "1", "2"]).all():
         raise photos.damaged(path, "does not cover every image of the attribute table")

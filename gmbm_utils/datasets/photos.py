@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from gmbm_utils.core.dataset import Dataset, Schema, Split
 from gmbm_utils.core.errors import InputError
@@ -98,6 +100,11 @@ def search_roots(data: Path, name: str) -> list[Path]:
     """The folders that may be the dataset: `data/name` in any letter case, or `data` itself."""
     named = [child for child in sorted(data.glob("*/")) if child.name.lower() == name]
     return [*named, data]
+
+
+def read_csv(path: Path, **options: Any) -> pd.DataFrame:
+    """A dataset's table, with whichever separator a spreadsheet saved it."""
+    return pd.read_csv(path, sep=None, engine="python", encoding="utf-8-sig", **options)
 
 
 def damaged(path: Path, fault: str) -> InputError:

@@ -1,7 +1,8 @@
 """Waterbirds (Sagawa et al., ICLR 2020): the kind of bird, with the background as the shortcut."""
 
+import csv
+
 import numpy as np
-import pandas as pd
 
 from gmbm_utils.core.dataset import Dataset, Schema, Split
 from gmbm_utils.core.errors import MissingDataError
@@ -44,8 +45,8 @@ def load(spec: DataSpec, workspace: Workspace) -> Dataset:
             "https://github.com/kohpangwei/group_DRO links to it."
         )
     try:
-        table = pd.read_csv(path, usecols=["img_filename", *_CODES], dtype={"img_filename": str})
-    except ValueError as error:
+        table = photos.read_csv(path, usecols=["img_filename", *_CODES])
+    except (ValueError, csv.Error) as error:
         raise photos.damaged(path, f"cannot be read ({error})") from None
     for column, codes in _CODES.items():
         if not table[column].isin(codes).all():

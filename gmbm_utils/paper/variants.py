@@ -80,19 +80,19 @@ RECIPE_STUDY = {
 }
 CONTROLS = ABIL_READINGS | GSFT_READINGS | GSFT_ON_ERM | RECIPE_STUDY
 
+
+def _plus_short(title: str, **options: Option) -> Variant:
+    return Variant(
+        title, lambda s: s.build("gmbm-plus", **options).with_recipe(epochs=s.base.recipe.epochs)
+    )
+
+
 PLUS_STUDY = {
-    "plus-short": Variant(
-        "GMBM+ at GMBM's epochs",
-        lambda s: s.build("gmbm-plus").with_recipe(epochs=s.base.recipe.epochs),
-    ),
-    "plus-short-unsigned": Variant(
-        "GMBM+ short, unsigned swap", lambda s: s.base.using("gmbm-plus", statistics="unsigned")
-    ),
+    "plus-short": _plus_short("GMBM+ at GMBM's epochs"),
+    "plus-short-unsigned": _plus_short("GMBM+ short, unsigned swap", statistics="unsigned"),
     # With nothing swapped, every image gets the whole prior, which is logit adjustment.
     "plus-short-no-swap": Variant("GMBM+ short, no swap", lambda s: s.build("logit-adjustment")),
-    "plus-short-no-prior": Variant(
-        "GMBM+ short, no prior", lambda s: s.base.using("gmbm-plus", adjust=False)
-    ),
+    "plus-short-no-prior": _plus_short("GMBM+ short, no prior", adjust=False),
     "erm-jitter": Variant(
         "ERM with colour jitter", lambda s: s.with_recipe(augment="warp-jitter").base
     ),

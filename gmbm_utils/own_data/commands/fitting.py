@@ -209,6 +209,10 @@ def fit(
     return Fitted(folder, checks, report.audit, held_out, decision)
 
 
+def fit_methods() -> list[str]:
+    return [name for name in registry.offered() if name != Gating.name]
+
+
 def chosen_method(method: str | None, biases: Sequence[str], is_described: bool = False) -> str:
     if is_described:
         if method not in (None, "auto", "unlabelled", Words.name, Described.name):
@@ -227,7 +231,7 @@ def chosen_method(method: str | None, biases: Sequence[str], is_described: bool 
         )
     if method is None:
         method = "gmbm" if biases else "unlabelled"
-    check_choice("method", method, registry.offered())
+    check_choice("method", method, fit_methods())
     if not biases and METHODS[method].reads_biases and not is_plain(method):
         raise InputError(
             f"{option('method', method)} needs a column for {option('bias')}. With none, use "
