@@ -141,7 +141,8 @@ def test_waterbirds_keeps_its_official_split(below, workspace):
 def test_waterbirds_saved_again_by_a_spreadsheet_reads_the_same(separator, workspace):
     rows = make_waterbirds(workspace.data / "waterbirds")
     path = workspace.data / "waterbirds/metadata.csv"
-    rows.to_csv(path, index=False, sep=separator, encoding="utf-8-sig", lineterminator="\r\n")
+    saved = rows.reindex(range(len(rows) + 2)).rename(columns=lambda name: f"{name.title()} ")
+    saved.to_csv(path, index=False, sep=separator, encoding="utf-8-sig", lineterminator="\r\n")
     test = load_dataset(DataSpec("waterbirds"), workspace).test
     expected = rows.loc[rows["split"] == 2, ["y", "place"]]
     assert np.column_stack([test.labels, test.biases]).tolist() == expected.to_numpy().tolist()

@@ -103,8 +103,11 @@ def search_roots(data: Path, name: str) -> list[Path]:
 
 
 def read_csv(path: Path, **options: Any) -> pd.DataFrame:
-    """A dataset's table, with whichever separator a spreadsheet saved it."""
-    return pd.read_csv(path, sep=None, engine="python", encoding="utf-8-sig", **options)
+    """A dataset's table, whatever separator, spaces and empty rows it was saved with."""
+    table = pd.read_csv(
+        path, sep=None, engine="python", encoding="utf-8-sig", skipinitialspace=True, **options
+    )
+    return table.dropna(how="all").rename(columns=str.strip)
 
 
 def damaged(path: Path, fault: str) -> InputError:

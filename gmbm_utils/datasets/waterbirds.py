@@ -45,13 +45,16 @@ def load(spec: DataSpec, workspace: Workspace) -> Dataset:
             "https://github.com/kohpangwei/group_DRO links to it."
         )
     try:
-        table = photos.read_csv(path, usecols=["img_filename", *_CODES])
+        table = photos.read_csv(path).rename(columns=str.lower)
     except (ValueError, csv.Error) as error:
         raise photos.damaged(path, f"cannot be read ({error})") from None
+    for column in ("img_filename", *_CODES):
+        if list(table).count(column) != 1:
+            raise photos.damaged(path, f"needs one column named {column} in its first row")
     for column, codes in _CODES.items():
         if not table[column].isin(codes).all():
             raise photos.damaged(path, f"has a value other than {codes} in its column {column}")
     schema = Schema("bird", ("landbird", "waterbird"), ("place",), (("land", "water"),))
     paths = [path.parent / str(name) for name in table["img_filename"]]
-    annotations, parts = table[["y", "place"]].to_numpy(), table["split"].to_numpy()
+    annotations, parts = table[["y", "place"]].to_numpy(int), table["split"].to_numpy(int)
     return photos.official_dataset(spec, workspace, schema, paths, annotations, parts)
