@@ -1,5 +1,6 @@
 """What the photograph datasets share: from lists of files to a `Dataset`."""
 
+import csv
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -104,9 +105,9 @@ def search_roots(data: Path, name: str) -> list[Path]:
 
 def read_csv(path: Path, **options: Any) -> pd.DataFrame:
     """A dataset's table, whatever separator, spaces and empty rows it was saved with."""
-    table = pd.read_csv(
-        path, sep=None, engine="python", encoding="utf-8-sig", skipinitialspace=True, **options
-    )
+    with path.open(encoding="utf-8-sig") as stream:  # pandas' own sep=None is 20 times as slow
+        separator = csv.Sniffer().sniff(stream.readline()).delimiter
+    table = pd.read_csv(path, sep=separator, encoding="utf-8-sig", skipinitialspace=True, **options)
     return table.dropna(how="all").rename(columns=str.strip)
 
 
