@@ -25,6 +25,7 @@ dependencies:
   - timm>=1.0.15
   - pytorch>=2.5
   - torchvision>=0.20
+  - tqdm>=4.66
   - ipykernel>=6.29
   - jupyterlab>=4.2
   - markdown-it-py>=3

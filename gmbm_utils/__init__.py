@@ -6,8 +6,6 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from gmbm_utils import _moved
-
 if TYPE_CHECKING:
     from gmbm_utils import losses, nn
     from gmbm_utils.core.dataset import Dataset
@@ -19,58 +17,60 @@ if TYPE_CHECKING:
     from gmbm_utils.metrics import maba, sba
     from gmbm_utils.models import Preprocessing, register_backbone
     from gmbm_utils.models.feed import Batch
-    from gmbm_utils.own_data.commands.auditing import audit
-    from gmbm_utils.own_data.commands.discovering import Discovery, discover
-    from gmbm_utils.own_data.commands.embedding import embed
-    from gmbm_utils.own_data.commands.fitting import Fitted, fit
-    from gmbm_utils.own_data.commands.predicting import predict
-    from gmbm_utils.own_data.commands.repairing import Repaired, repair
-    from gmbm_utils.own_data.commands.tagging import Tagged, tag
-    from gmbm_utils.own_data.export.plain_model import export_onnx, load_model
-    from gmbm_utils.own_data.pages.audit_report import Audit
+    from gmbm_utils.paper.report.compare import compare
+    from gmbm_utils.paper.report.our_tables import comparison
     from gmbm_utils.paper.results import Results
     from gmbm_utils.paper.study import Study
-    from gmbm_utils.report.compare import compare
-    from gmbm_utils.report.our_tables import comparison
+    from gmbm_utils.tools.audit.command import audit
+    from gmbm_utils.tools.audit.report import Audit
+    from gmbm_utils.tools.discover.command import Discovery, discover
+    from gmbm_utils.tools.embed import embed
+    from gmbm_utils.tools.export import export_onnx
+    from gmbm_utils.tools.fit.command import Fitted, fit
+    from gmbm_utils.tools.model.folder import load_model
+    from gmbm_utils.tools.predict import predict
+    from gmbm_utils.tools.repair.command import repair
+    from gmbm_utils.tools.repair.repaired import Repaired
+    from gmbm_utils.tools.tag.command import Tagged, tag
     from gmbm_utils.training.runs import Run
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 # Imported on first use, so that an audit never pays for PyTorch.
 _HOMES = {
-    "Audit": "own_data.pages.audit_report",
+    "Audit": "tools.audit.report",
     "Batch": "models.feed",
     "Dataset": "core.dataset",
-    "Discovery": "own_data.commands.discovering",
-    "Fitted": "own_data.commands.fitting",
+    "Discovery": "tools.discover.command",
+    "Fitted": "tools.fit.command",
     "InputError": "core.errors",
     "Method": "methods",
     "Preprocessing": "models",
     "Published": "datasets",
     "Range": "core.settings",
-    "Repaired": "own_data.commands.repairing",
+    "Repaired": "tools.repair.repaired",
     "Results": "paper.results",
     "Run": "training.runs",
     "Study": "paper.study",
     "Table": "core.table",
-    "Tagged": "own_data.commands.tagging",
+    "Tagged": "tools.tag.command",
     "TrainingError": "core.errors",
-    "audit": "own_data.commands.auditing",
-    "compare": "report.compare",
-    "comparison": "report.our_tables",
-    "discover": "own_data.commands.discovering",
-    "embed": "own_data.commands.embedding",
-    "export_onnx": "own_data.export.plain_model",
-    "fit": "own_data.commands.fitting",
-    "load_model": "own_data.export.plain_model",
+    "audit": "tools.audit.command",
+    "compare": "paper.report.compare",
+    "comparison": "paper.report.our_tables",
+    "discover": "tools.discover.command",
+    "embed": "tools.embed",
+    "export_onnx": "tools.export",
+    "fit": "tools.fit.command",
+    "load_model": "tools.model.folder",
     "maba": "metrics",
-    "predict": "own_data.commands.predicting",
+    "predict": "tools.predict",
     "register_backbone": "models",
     "register_dataset": "datasets",
     "register_method": "methods",
-    "repair": "own_data.commands.repairing",
+    "repair": "tools.repair.command",
     "sba": "metrics",
-    "tag": "own_data.commands.tagging",
+    "tag": "tools.tag.command",
 }
 __all__ = [
     "Audit", "Batch", "Dataset", "Discovery", "Fitted", "InputError", "Method", "Preprocessing",
@@ -80,10 +80,10 @@ __all__ = [
     "repair", "sba", "tag",
 ]  # fmt: skip
 
-_moved.install()
-
 
 def __getattr__(name: str) -> Any:
     if name in _HOMES:
         return getattr(import_module(f"gmbm_utils.{_HOMES[name]}"), name)
-    return _moved.forwarder(__name__)(name)
+    if name in ("losses", "nn"):
+        return import_module(f"gmbm_utils.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -13,7 +13,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from gmbm_utils.cli import Parser, add_study_options, guarded
+from gmbm_utils.cli.paper import add_study_options
+from gmbm_utils.cli.parsing import Parser, guarded
 from gmbm_utils.core.console import PREFIX, duration
 from gmbm_utils.core.errors import InputError, TrainingError
 from gmbm_utils.core.workspace import Workspace
@@ -88,9 +89,9 @@ def _run(options: argparse.Namespace) -> None:
         raise InputError("--store-outputs keeps the default run. Drop --profile and --seeds.")
     if options.check:
         return
+    from gmbm_utils.paper.report import notebook_outputs, site
+    from gmbm_utils.paper.report.render import closing_words
     from gmbm_utils.paper.study import Study
-    from gmbm_utils.report import notebook_outputs, site
-    from gmbm_utils.report.render import closing_words
 
     # The kernels start in another folder, so they need absolute paths.
     os.environ["GMBM_HOME"] = str(workspace.figures.parent)
@@ -107,8 +108,6 @@ def _run(options: argparse.Namespace) -> None:
     parts = list(dict.fromkeys(part for notebook in notebooks for part in _parts(notebook)))
     if not options.yes:
         study.confirm(parts)
-    if options.search:
-        study.search()
 
     report = study.folder / "report"
     report.mkdir(parents=True, exist_ok=True)

@@ -17,6 +17,12 @@ _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
 
 
+def two_or_more(logits: Tensor) -> Tensor:
+    """A single logit, as [n] or [n, 1], stands for the second of two classes."""
+    logits = logits[:, None] if logits.ndim == 1 else logits
+    return F.pad(logits, (1, 0)) if logits.shape[-1] == 1 else logits
+
+
 def in_float32(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
     """Widen half-precision arguments, and turn autocast off for the call."""
 

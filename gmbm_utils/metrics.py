@@ -65,6 +65,12 @@ def attribute_subsets(k: int, max_order: int | None = None) -> list[tuple[int, .
     return [subset for order in orders for subset in itertools.combinations(range(k), order)]
 
 
+def affordable_order(attributes: int, rows: int) -> int | None:
+    """The `max_order` for a caller that cannot choose one: none, or else each attribute alone."""
+    is_small = attributes <= MOST_ATTRIBUTES and (2**attributes - 1) * rows <= MOST_WORK
+    return None if is_small else 1
+
+
 def sba(labels: ArrayLike, predictions: ArrayLike, biases: ArrayLike) -> float:
     """Scaled Bias Amplification, in points: the mean of |predicted - actual| / sqrt(N + 1).
 
@@ -160,7 +166,7 @@ class Outcomes:
         `n` and `n_train` are the member's totals, and `leads` marks one pair of each member.
         """
         rows = self._rows[0]
-        if len(self.subsets) * len(rows) > MOST_WORK:
+        if self.max_order != 1 and len(self.subsets) * len(rows) > MOST_WORK:
             raise InputError(
                 f"{len(self.subsets):,} subsets of attributes over {len(rows):,} distinct rows "
                 f"pass the limit of {MOST_WORK:,}. Name fewer attributes or set a lower "

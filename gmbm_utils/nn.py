@@ -64,6 +64,27 @@ def _columns(biases: Tensor, count: int) -> Tensor:
     return biases.reshape(len(biases), count).long()
 
 
+def _refuse_unseen(is_known: Tensor, labels: Tensor, biases: Tensor) -> None:
+    if not is_known.all():
+        row = int(is_known.logical_not().nonzero()[0, 0])
+        raise InputError(
+            f"A row has the class {labels[row].item()} and the attributes {biases[row].tolist()}, a "
+            "group that this loss was not made with. Give its constructor those of the whole "
+            "training set."
+        )
+
+
+def _are_among(biases: Tensor, values: Tensor) -> Tensor:
+    """`values` [k, most] marks those of each attribute that occur."""
+    inside = biases.clamp(0, values.shape[1] - 1)
+    return ((inside == biases) & values.T.gather(0, inside)).all(1)
+
+
+def _values_of(biases: np.ndarray) -> Tensor:
+    found = torch.tensor([np.bincount(x, minlength=biases.max() + 1).tolist() for x in biases.T])
+    return nn.Buffer(found > 0, persistent=False)
+
+
 class LogitAdjustedLoss(nn.Module):
     """Cross-entropy with log P(class | attributes) added, so the logits need not explain those.
 
@@ -79,11 +100,15 @@ class LogitAdjustedLoss(nn.Module):
         self.log_shares = nn.Buffer(torch.tensor(sizes.clip(min=0.5) / len(rows)).log().float())
         likelihoods = torch.tensor(counts.clip(min=0.5) / sizes.clip(min=1))
         self.log_likelihoods = nn.Buffer(likelihoods.log().float())
+        self.values = _values_of(rows.biases)
 
     def forward(self, logits: Tensor, labels: Tensor, biases: Tensor) -> Tensor:
         attributes = torch.arange(len(self.log_likelihoods), device=logits.device)
-        evidence = self.log_likelihoods[attributes, _columns(biases, len(attributes))].sum(1)
-        return losses.adjusted_cross_entropy(logits, self.log_shares + evidence, labels)
+        labels, biases = labels.flatten().long(), _columns(biases, len(attributes))
+        is_class = (labels >= 0) & (labels < len(self.log_shares))
+        _refuse_unseen(is_class & _are_among(biases, self.values), labels, biases)
+        prior = self.log_shares + self.log_likelihoods[attributes, biases].sum(1)
+        return losses.adjusted_cross_entropy(losses.two_or_more(logits), prior, labels)
 
 
 class GroupDROLoss(nn.Module):
@@ -104,9 +129,12 @@ class GroupDROLoss(nn.Module):
 
     @losses.in_float32
     def forward(self, logits: Tensor, labels: Tensor, biases: Tensor) -> Tensor:
-        codes = torch.column_stack([labels, _columns(biases, self.groups.shape[1] - 1)])
-        members = (self.groups[:, None] == codes).all(2).to(logits.dtype)
-        each = F.cross_entropy(logits, labels, reduction="none")
+        labels, biases = labels.flatten().long(), _columns(biases, self.groups.shape[1] - 1)
+        members = (self.groups[:, None] == torch.column_stack([labels, biases])).all(2)
+        _refuse_unseen(members.any(0), labels, biases)
+        each = F.cross_entropy(losses.two_or_more(logits), labels, reduction="none")
+        members = members.to(self.weights.dtype)
+        each = each.to(members.dtype)
         if not self.training:
             return self.weights @ (members @ each / members.sum(1).clamp(min=1))
         shares = members @ each / devices.summed(members.sum(1)).clamp(min=1)
@@ -143,21 +171,26 @@ class ABILLoss(nn.Module):
         if len(self.encoders) != len(sizes):
             raise InputError(f"Give one encoder for each of the {len(sizes)} attributes.")
         self.bias_heads = nn.ModuleList(nn.Linear(width, int(size)) for size in sizes)
+        self.values = _values_of(_codes("biases", biases))
         self.beta = beta
         self.fusion = fusion
 
     def forward(
         self, features: Tensor, head: _Head, inputs: Tensor, labels: Tensor, biases: Tensor
     ) -> Tensor:
-        added = torch.stack([encoder(inputs) for encoder in self.encoders], dim=1)
+        labels, biases = labels.flatten().long(), _columns(biases, len(self.encoders))
+        _refuse_unseen(_are_among(biases, self.values), labels, biases)
+        added = _encoded(self.encoders, inputs)
         with torch.autocast(features.device.type, enabled=False):
-            features, added = features.to(head.weight.dtype), added.to(head.weight.dtype)
-            fused = losses.fuse(features, added, losses.attention(features, added, self.fusion))
-            each = zip(
-                self.bias_heads, added.unbind(1), _columns(biases, added.shape[1]).T, strict=True
+            each = zip(self.bias_heads, added.unbind(1), biases.T, strict=True)
+            bias_loss = sum(
+                F.cross_entropy(read(_like(x, read)), values) for read, x, values in each
             )
-            bias_loss = sum(F.cross_entropy(read(x), values) for read, x, values in each)
-            return F.cross_entropy(head(fused), labels) + self.beta * bias_loss
+            wide = torch.promote_types(head.weight.dtype, torch.float32)
+            features, added = features.to(wide), added.to(wide)
+            fused = losses.fuse(features, added, losses.attention(features, added, self.fusion))
+            logits = losses.two_or_more(head(fused.to(head.weight.dtype))).to(wide)
+            return F.cross_entropy(logits, labels) + self.beta * bias_loss
 
 
 class GSFTLoss(nn.Module):
@@ -172,11 +205,22 @@ class GSFTLoss(nn.Module):
         self.weight = weight
 
     def forward(self, features: Tensor, head: _Head, inputs: Tensor, labels: Tensor) -> Tensor:
-        added = torch.stack([encoder(inputs) for encoder in self.encoders.eval()], dim=1)
+        labels, added = labels.flatten().long(), _encoded(self.encoders.eval(), inputs)
         # Squared gradients underflow in half precision.
         with torch.autocast(features.device.type, enabled=False):
-            features, added = features.to(head.weight.dtype), added.to(head.weight.dtype)
-            logits = head(features)
-            gradient = losses.feature_gradient(logits, labels, head.weight)
-            penalty = losses.penalties("gradient", features, added, gradient).sum()
-            return F.cross_entropy(logits, labels) + self.weight * penalty
+            wide = torch.promote_types(head.weight.dtype, torch.float32)
+            logits = losses.two_or_more(head(features.to(head.weight.dtype))).to(wide)
+            weight = losses.two_or_more(head.weight.T).T.to(wide)
+            gradient = losses.feature_gradient(logits, labels, weight)
+            penalty = losses.penalties("gradient", features.to(wide), added.to(wide), gradient)
+            return F.cross_entropy(logits, labels) + self.weight * penalty.sum()
+
+
+def _like(inputs: Tensor, module: nn.Module) -> Tensor:
+    """In the module's own type, which need not be the model's."""
+    weight = next(module.parameters(), inputs)
+    return inputs.to(weight.dtype) if inputs.is_floating_point() else inputs
+
+
+def _encoded(encoders: nn.ModuleList, inputs: Tensor) -> Tensor:
+    return torch.stack([encoder(_like(inputs, encoder)) for encoder in encoders], dim=1)

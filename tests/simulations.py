@@ -8,10 +8,10 @@ from scipy.special import ndtr, ndtri
 
 from gmbm_utils.core.dataset import Schema
 from gmbm_utils.metrics import Outcomes
-from gmbm_utils.own_data.auditing import uncertainty
-from gmbm_utils.own_data.auditing.comparison import Comparison
-from gmbm_utils.own_data.auditing.model_scores import ModelScores
-from gmbm_utils.own_data.auditing.uncertainty import Groups
+from gmbm_utils.tools.audit import uncertainty
+from gmbm_utils.tools.audit.comparison import Comparison
+from gmbm_utils.tools.audit.model_scores import ModelScores
+from gmbm_utils.tools.audit.uncertainty import Groups
 
 
 @dataclass(frozen=True)

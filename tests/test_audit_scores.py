@@ -12,8 +12,8 @@ from sklearn.metrics import precision_score, recall_score, roc_auc_score
 from gmbm_utils import audit
 from gmbm_utils.cli import main
 from gmbm_utils.core.errors import InputError
-from gmbm_utils.own_data.auditing import uncertainty
-from gmbm_utils.own_data.auditing.uncertainty import Groups
+from gmbm_utils.tools.audit import uncertainty
+from gmbm_utils.tools.audit.uncertainty import Groups
 
 
 @pytest.fixture

@@ -23,7 +23,7 @@ from gmbm_utils.framework.regions import colour_regions
 from gmbm_utils.losses import swap_statistics
 from gmbm_utils.methods.gating import alignment
 from gmbm_utils.models import Classifier
-from gmbm_utils.report.tables import table
+from gmbm_utils.paper.report.tables import table
 from gmbm_utils.training.cache import train
 from gmbm_utils.training.loop import Trainer
 

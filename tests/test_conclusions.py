@@ -17,7 +17,8 @@ from gmbm_utils import audit
 from gmbm_utils.cli import main
 from gmbm_utils.core.errors import InputError
 from gmbm_utils.core.words import Level
-from gmbm_utils.own_data.auditing import evidence, uncertainty
+from gmbm_utils.tools.audit import evidence
+from gmbm_utils.tools.audit import uncertainty
 
 
 def rows(*groups, **columns):

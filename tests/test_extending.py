@@ -23,9 +23,9 @@ from gmbm_utils.core.files import file_digest
 from gmbm_utils.datasets import load_dataset
 from gmbm_utils.framework import registry
 from gmbm_utils.models import normalise
-from gmbm_utils.own_data.export.model_folder import load_model
-from gmbm_utils.report.tables import comparison, table
-from gmbm_utils.training.keys import code_digest
+from gmbm_utils.tools.model.folder import load_model
+from gmbm_utils.paper.report.tables import comparison, table
+from gmbm_utils.training.keys import code_name
 from gmbm_utils.training.runs import Run
 
 DOCS = Path(__file__).parents[1] / "docs"
@@ -91,7 +91,7 @@ def test_a_method_gets_validation_rows_if_it_asks(import_text, skewed, reads):
 def test_an_edit_changes_the_key_but_a_comment_or_a_move_does_not(import_text):
     def key(name, text):
         import_text(name, text)
-        return code_digest("spectral")
+        return code_name("spectral")
 
     first = key("first", SPECTRAL)
     assert (
@@ -106,7 +106,7 @@ def test_a_method_in_a_notebook_trains_in_workers_and_again_when_edited(tmp_path
     monkeypatch.setenv("JUPYTER_PATH", "")
     _run_all._use_this_python(tmp_path)
     train = """
-from gmbm_utils.report.tables import table
+from gmbm_utils.paper.report.tables import table
 from gmbm_utils.training import costs
 costs.training_seconds = lambda *_: 100  # worth starting workers for
 study = Study("tiny", seeds=2)
@@ -142,16 +142,16 @@ USES_CRITERION = SPECTRAL.replace(
 def test_editing_a_value_that_a_method_reads_changes_its_key(edit, import_text):
     def key(name, value):
         import_text(name, f"{IMPORTS}{USES_CRITERION}\n{EDITS[edit].replace('0.1', value)}\n")
-        return code_digest("spectral")
+        return code_name("spectral")
 
     assert key("first", "0.1") == key("again", "0.1") != key("edited", "0.9")
 
 
 def test_a_global_that_shares_a_locals_name_changes_nothing(import_text):
     import_text("first", SPECTRAL)
-    before = code_digest("spectral")
+    before = code_name("spectral")
     import_text("second", SPECTRAL + "\nlogits, batch, labels = 1, (x for x in ''), 3\n")
-    assert code_digest("spectral") == before
+    assert code_name("spectral") == before
 
 
 def test_what_cannot_be_digested_trains_afresh_with_a_note(import_text, caplog):

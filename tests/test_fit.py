@@ -11,7 +11,7 @@ from gmbm_utils.cli import main
 from gmbm_utils.core.errors import InputError
 from gmbm_utils.core.settings import DataSpec
 from gmbm_utils.datasets import load_dataset
-from gmbm_utils.own_data.commands import examples
+from gmbm_utils.tools import examples
 
 BIASES = ["background", "foreground"]
 COLUMNS = ["--image", "file", "--label", "digit", "--bias", "background", "--bias", "foreground"]

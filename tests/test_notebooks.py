@@ -12,7 +12,7 @@ import pytest
 from gmbm_utils import audit
 from gmbm_utils.cli import main
 from gmbm_utils.core.errors import InputError
-from gmbm_utils.report import notebook_outputs
+from gmbm_utils.paper.report import notebook_outputs
 from gmbm_utils.training.cache import train
 
 ROOT = Path(__file__).parents[1]

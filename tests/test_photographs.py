@@ -21,7 +21,7 @@ from gmbm_utils.datasets import load_dataset
 from gmbm_utils.framework.heads import Objective, solve_heads
 from gmbm_utils.framework.selection import GroupScorer
 from gmbm_utils.models import backbones, devices, embeddings
-from gmbm_utils.own_data.discovery import shortcuts
+from gmbm_utils.tools.discover import candidates as shortcuts
 
 
 def module():

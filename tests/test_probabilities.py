@@ -9,7 +9,7 @@ from pytest import approx
 from scipy.special import expit
 
 from gmbm_utils import InputError, fit, predict
-from gmbm_utils.own_data.fitting.calibration import calibrated
+from gmbm_utils.tools.fit.calibration import calibrated
 
 
 def clinic(n, seed=0):

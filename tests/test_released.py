@@ -19,7 +19,7 @@ from gmbm_utils.core.errors import InputError
 from gmbm_utils.core.workspace import Workspace
 from gmbm_utils.framework.spec import RunSpec
 from gmbm_utils.paper.results import Results
-from gmbm_utils.report.grid import cell
+from gmbm_utils.paper.report.grid import cell
 from gmbm_utils.training.cache import train
 from gmbm_utils.training.runs import Run
 

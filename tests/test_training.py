@@ -22,7 +22,7 @@ from gmbm_utils.models.feed import Feed
 from gmbm_utils.paper import variants
 from gmbm_utils.training import checkpoints, pool
 from gmbm_utils.training.cache import find, train
-from gmbm_utils.training.keys import code_digest, run_key
+from gmbm_utils.training.keys import code_name, run_key
 from gmbm_utils.training.loop import Trainer
 
 # Trains a run. With a method's name as its second argument, it dies in that stage's second epoch.
@@ -167,9 +167,9 @@ def test_keys_follow_the_settings_and_the_data_but_not_the_device(tiny):
 
 def test_a_loss_is_in_the_keys_of_the_methods_that_use_it(monkeypatch):
     methods = ("erm", "gsft", "flac")
-    before = [code_digest(method) for method in methods]
+    before = [code_name(method) for method in methods]
     monkeypatch.setattr("gmbm_utils.methods.flac.flac", lambda *tensors: tensors[0].sum())
-    assert [m for m, old in zip(methods, before, strict=True) if code_digest(m) != old] == ["flac"]
+    assert [m for m, old in zip(methods, before, strict=True) if code_name(m) != old] == ["flac"]
 
 
 def test_killed_in_either_stage_a_run_resumes_to_the_same_predictions(

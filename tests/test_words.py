@@ -253,7 +253,7 @@ def test_words_name_a_mark_and_set_the_class_itself_aside(reader, photos, backbo
 
 
 def test_the_vocabulary_names_no_race_religion_or_illness():
-    from gmbm_utils.own_data.discovery.naming import read_vocabulary
+    from gmbm_utils.tools.discover.naming import read_vocabulary
 
     words = set(" ".join(read_vocabulary(None)).lower().split())
     barred = """asian african caucasian indian skin ethnic muslim jewish christian hijab turban

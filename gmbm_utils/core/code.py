@@ -5,12 +5,12 @@ import copyreg
 import dis
 import inspect
 import sys
-import sysconfig
 import textwrap
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache, cached_property
 from importlib import import_module
 from importlib.util import find_spec
+from pathlib import Path
 from types import CodeType, FunctionType, MappingProxyType, MethodType, ModuleType
 from typing import Any
 
@@ -18,7 +18,7 @@ import numpy as np
 
 from gmbm_utils.core.files import digest
 
-_LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
+_OURS = __name__.partition(".")[0]
 
 
 class _Essentials(ast.NodeTransformer):
@@ -76,14 +76,24 @@ def _globals_and_imports(code: CodeType) -> tuple[set[str], set[str]]:
     return loaded, {step.argval for step in steps if step.opname == "IMPORT_NAME"}
 
 
+@cache
+def _holds_installed_packages(folder: Path) -> bool:
+    """Wherever pip put them: an environment, the user's own site, or a cluster's module."""
+    return any(folder.glob("*.dist-info")) or folder.name in ("site-packages", "dist-packages")
+
+
 def _is_library(module: str) -> bool:
     package = module.partition(".")[0]
+    if package in sys.stdlib_module_names or package == "__main__":
+        return package != "__main__"
     if package in sys.modules:
         file = getattr(sys.modules[package], "__file__", None)
     else:
         file = getattr(find_spec(package) if package else None, "origin", None)
-    is_installed = package in sys.stdlib_module_names or (file or "").startswith(_LIBRARIES)
-    return package != "__main__" and is_installed
+    if not file:
+        return False
+    path = Path(file)
+    return _holds_installed_packages(path.parents[1 if path.stem == "__init__" else 0])
 
 
 def _is_generated(name: str, member: Any) -> bool:
@@ -98,35 +108,28 @@ def _is_generated(name: str, member: Any) -> bool:
 
 
 class Code:
-    """`lines` has one for each function and value that `roots` use, directly or not.
+    """`lines` has one for each function and value that `root` uses, directly or not.
 
-    Installed libraries are only named, except the packages that the roots themselves are in.
-    `opaque` names the values whose content cannot be read. `skipped_members` are those of the
-    root classes and their bases.
+    Installed libraries are only named, except the one that the root is in. So is this package,
+    beyond the root's own module. `opaque` names the values whose content cannot be read.
+    `skipped_members` are those of the root class and its bases.
     """
 
-    def __init__(
-        self,
-        roots: Iterable[Any],
-        skips_module: Callable[[str], bool] = lambda module: False,
-        skipped_members: Iterable[str] = (),
-        skipped_values: Iterable[Any] = (),
-    ) -> None:
-        roots = list(roots)
+    def __init__(self, root: Any, skipped_members: Iterable[str] = ()) -> None:
         self.lines: set[str] = set()
         self.opaque: list[str] = []
-        self._skips_module = skips_module
         self._skipped = set(skipped_members)
-        self._packages = {getattr(root, "__module__", "").partition(".")[0] for root in roots}
-        self._lineage = {base for root in roots for base in getattr(root, "__mro__", ())}
+        self._home = getattr(root, "__module__", "")
+        self._lineage = getattr(root, "__mro__", ())
         # Each value is kept beside its first name, so that no other can take its id.
-        self._seen = {id(value): ("", value) for value in skipped_values}
-        for root in roots:
-            self._visit("", root)
+        self._seen: dict[int, tuple[str, Any]] = {}
+        self._visit("", root)
 
     def _follows(self, module: str) -> bool:
-        inside = module.partition(".")[0] in self._packages or not _is_library(module)
-        return inside and not self._skips_module(module)
+        package = module.partition(".")[0]
+        if package == _OURS:
+            return module == self._home
+        return package == self._home.partition(".")[0] or not _is_library(module)
 
     def _visit(self, name: str, value: Any) -> None:
         if isinstance(value, bool | int | float | complex | str | bytes | None | np.generic):
@@ -192,8 +195,6 @@ class Code:
     def _visit_function(self, name: str, function: FunctionType) -> None:
         self.lines.add(f"{name} is {function.__qualname__}")
         home = function.__globals__.get("__name__", "__main__")
-        if self._skips_module(home):
-            return
         # A library's decorator holds the user's function, and perhaps their values.
         for free, cell in zip(
             function.__code__.co_freevars, function.__closure__ or (), strict=True
@@ -219,12 +220,3 @@ class Code:
         elif self._follows(value.__name__):
             for member in sorted(names & vars(value).keys()):
                 self._visit_global(member, vars(value)[member], names - {member})
-
-
-def code_behind(
-    roots: Iterable[Any],
-    skips_module: Callable[[str], bool] = lambda module: False,
-    skipped_members: Iterable[str] = (),
-    skipped_values: Iterable[Any] = (),
-) -> list[str]:
-    return sorted(Code(roots, skips_module, skipped_members, skipped_values).lines)

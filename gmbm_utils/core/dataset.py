@@ -84,6 +84,10 @@ class Files:
     window: tuple[float, float] | None = None  # black and white, in pictures of over 8 bits
     digests: Sequence[str] | None = None  # of the content that they must still have when read
 
+    def take(self, rows: np.ndarray) -> "Files":
+        digests = self.digests and [self.digests[row] for row in rows]
+        return replace(self, paths=[self.paths[row] for row in rows], digests=digests)
+
 
 @dataclass
 class Images:
@@ -107,6 +111,12 @@ class Dataset:
     test: Split
     note: str = ""  # how these data differ from the paper's; travels with every result
     validation: Split | None = None  # rows that a method may choose on, beside its own folds
+    # The rows that are embedded as `predict` would. A fold that stands in for the test set is not.
+    scored: np.ndarray | None = None
+
+    def __post_init__(self) -> None:
+        if self.scored is None:
+            object.__setattr__(self, "scored", self.test.rows)
 
     @classmethod
     def from_arrays(
@@ -164,6 +174,9 @@ class Dataset:
     def for_development(self) -> "Dataset":
         """Hold out a tenth of the training data, which takes the test split's place."""
         kept, held_out = development_rows(len(self.train))
+        if self.train.units is not None:
+            held_out = self.train.folds(10, 0) == 0
+            kept = ~held_out
         return replace(self, train=self.train.take(kept), test=self.train.take(held_out))
 
     def group_counts(self) -> pd.DataFrame:

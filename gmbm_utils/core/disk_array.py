@@ -10,8 +10,6 @@ import numpy as np
 
 from gmbm_utils.core.files import atomic, lock, partial_files, write_json
 
-_OUTSIDE_RUN_KEYS = True  # see training/keys.py
-
 
 @dataclass(frozen=True)
 class DiskArray:

@@ -1,6 +1,5 @@
 """The two failures that users see as a message, without a traceback."""
 
-_OUTSIDE_RUN_KEYS = True  # see training/keys.py
 _LONGEST = 3000  # characters
 
 

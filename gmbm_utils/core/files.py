@@ -5,7 +5,7 @@ import json
 import logging
 import os
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -16,9 +16,11 @@ from filelock import FileLock, Timeout
 from gmbm_utils.core.errors import InputError
 from gmbm_utils.core.words import option
 
-_OUTSIDE_RUN_KEYS = True  # see training/keys.py
 _log = logging.getLogger(__name__)
 _SILENT_WAIT = 2  # seconds
+_FORMATS = {
+    ".csv", ".tsv", ".xlsx", ".xls", ".ods", ".parquet", ".json", ".jsonl", ".gz", ".zip", ".html",
+}  # fmt: skip
 
 
 @contextmanager
@@ -62,6 +64,25 @@ def write_text(path: Path, text: str) -> None:
 
 def write_json(path: Path, content: Any) -> None:
     write_text(path, json.dumps(content, indent=1, allow_nan=False) + "\n")
+
+
+def output_file(
+    name: str | Path, overwrite: bool, inputs: Iterable[object] = (), suffix: str = ""
+) -> Path:
+    """The path of a file that may be written. With a `suffix`, it names no other format."""
+    path = Path(name).expanduser()
+    if suffix and path.suffix.lower() in _FORMATS - {suffix}:
+        raise InputError(f"{path} would hold {suffix[1:].upper()}. End its name in {suffix}.")
+    refuse_existing(path, overwrite)
+    refuse_input(path, inputs)
+    return path
+
+
+def refuse_input(output: Path, inputs: Iterable[object]) -> None:
+    for source in inputs if output.exists() else ():
+        path = Path(source).expanduser() if isinstance(source, str | Path) else None
+        if path and path.exists() and output.samefile(path):
+            raise InputError(f"{output} is an input, so it is never replaced. Choose another name.")
 
 
 def refuse_existing(path: Path, overwrite: bool, folder: bool = False) -> None:

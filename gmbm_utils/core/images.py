@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import BinaryIO, TypeAlias, TypeVar
 
 import numpy as np
-from PIL import ExifTags, Image, PngImagePlugin, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageSequence, PngImagePlugin, UnidentifiedImageError
 
 from gmbm_utils.core.dataset import Files, Images
 from gmbm_utils.core.disk_array import cached_array
@@ -21,7 +21,6 @@ from gmbm_utils.core.machine import cores
 from gmbm_utils.core.memo import open_memo
 from gmbm_utils.core.words import short
 
-_OUTSIDE_RUN_KEYS = True  # see training/keys.py
 MOST_PIXELS = 178_956_970  # where Pillow stops, too
 SIXTEEN_BITS = (0.0, 65535.0)
 _CHUNK = 256
@@ -64,11 +63,21 @@ def unchanged(path: Path, content: str | None) -> Path | BinaryIO:
 def open_upright(path: Path | BinaryIO, draft: int | None = None) -> Image.Image:
     """`draft` lets a large JPEG decode at a fraction of its size, but no less than twice this."""
     with Image.open(path) as image:
+        if image.format == "TIFF":
+            _seek_largest_page(image)
         if image.width * image.height > MOST_PIXELS:
             raise Image.DecompressionBombError
         if draft:
             image.draft(None, (2 * draft, 2 * draft))
         return upright(image)
+
+
+def _seek_largest_page(image: Image.Image) -> None:
+    """The others of a pyramid, or a thumbnail, show the same. Those of a stack do not."""
+    areas = [page.width * page.height for page in ImageSequence.Iterator(image)]
+    if (pages := areas.count(max(areas))) > 1:
+        raise _Unreadable(f"has {pages} pages of one size; save the one that you mean by itself")
+    image.seek(areas.index(max(areas)))
 
 
 def upright(image: Image.Image) -> Image.Image:

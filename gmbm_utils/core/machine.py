@@ -2,8 +2,6 @@
 
 import os
 
-_OUTSIDE_RUN_KEYS = True  # see training/keys.py
-
 
 def cores() -> int:
     """Within a scheduler's or a container's grant, and shared among `torchrun`'s processes."""

@@ -1,14 +1,14 @@
 """Settings: the data, the network and the recipe of a run."""
 
 import math
+import os
 from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from gmbm_utils.core.errors import InputError
-from gmbm_utils.core.words import short
+from gmbm_utils.core.words import option, short
 
-_OUTSIDE_RUN_KEYS = True  # see training/keys.py
 Option = str | int | float | bool
 
 RESNETS = ("resnet18", "resnet34", "resnet50")
@@ -22,6 +22,8 @@ _CHOICES = {
     "schedule": ("one-cycle", "steps", "constant"),
     "backbone": ("small", "release", *MLPS, *RESNETS, DINOV2, "timm/NAME"),
 }
+# Of embeddings. With auto, what is scored or predicted is float32, and the rest may be fast.
+PRECISIONS = ("auto", "float32", "fast")
 ALL_STAGES = 5  # a ResNet's stem and its four stages
 
 
@@ -40,6 +42,12 @@ def check_whole(name: str, value: object, least: int, most: int | None = None) -
     ):
         span = f"from {least} to {most}" if most else f"of at least {least}"
         raise InputError(f"{name} must be a whole number {span}, not {value!r}.")
+
+
+def chosen_precision(given: str | None) -> str:
+    precision = given or os.environ.get("GMBM_PRECISION") or "auto"
+    check_choice(option("precision") if given else "GMBM_PRECISION", precision, PRECISIONS)
+    return precision
 
 
 @dataclass(frozen=True)
@@ -90,6 +98,7 @@ class Network:
     weights: str = ""  # pretrained networks: a model hub name or a local file
     tuned_stages: int = 0  # ResNets: counted from the last
     width: int = 0  # of the embeddings, where the name does not tell it
+    precision: str = "auto"
 
     def __post_init__(self) -> None:
         if not self.embeds:
@@ -103,6 +112,10 @@ class Network:
             raise InputError(f"{self.name} stays frozen. To tune stages, use {RESNETS[0]}.")
         if self.name in RESNETS and not self.weights:
             object.__setattr__(self, "weights", f"timm/{self.name}.a1_in1k")
+
+    def is_exact(self, is_scored: bool) -> bool:
+        """Whether a row's embedding must be float32."""
+        return self.precision == "float32" or (is_scored and self.precision == "auto")
 
     @property
     def embeds(self) -> bool:

@@ -127,11 +127,11 @@ class Table:
 
     def save(self, stem: str | Path) -> None:
         """Write .csv, .md and .tex. In the CSV, the notes fill a last column's first row."""
-        stem = Path(stem)
+        stem = re.sub(r"\.(csv|md|tex)$", "", str(Path(stem).expanduser()))
         notes = pd.Series([" ".join(self.notes)], self.frame.index[:1])
-        write_text(stem.with_suffix(".csv"), to_csv(self.frame.assign(Notes=notes)))
-        write_text(stem.with_suffix(".md"), self.to_markdown())
-        write_text(stem.with_suffix(".tex"), self.to_latex())
+        write_text(Path(f"{stem}.csv"), to_csv(self.frame.assign(Notes=notes)))
+        write_text(Path(f"{stem}.md"), self.to_markdown())
+        write_text(Path(f"{stem}.tex"), self.to_latex())
 
     def __str__(self) -> str:
         lines = self._lines()

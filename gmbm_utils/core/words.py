@@ -8,7 +8,6 @@ from enum import Enum
 from functools import wraps
 from typing import Any, ParamSpec
 
-_OUTSIDE_RUN_KEYS = True  # see training/keys.py
 _Facts = ParamSpec("_Facts")
 Spelling = Callable[[str, object], str]
 _FLAGS = {"bins": "bin", "options": "option"}
@@ -34,22 +33,46 @@ def level_of(note: str) -> Level:
     return note.level if isinstance(note, Note) else Level.NOTE
 
 
+def note(kind: str, text: str, level: Level = Level.NOTE, /, **facts: Any) -> Note:
+    made = Note(("Warning: " if level in (Level.WARNING, Level.CAUTION) else "") + text)
+    made.kind = kind
+    made.level = level
+    made.facts = facts
+    return made
+
+
+def warning(kind: str, text: str, /, **facts: Any) -> Note:
+    return note(kind, text, Level.WARNING, **facts)
+
+
+def unused_option(name: str, why: str, value: object = None) -> Note:
+    text = f"{option(name, value)} has no effect {why}."
+    return warning("unused_option", text, name=name, why=why, value=value)
+
+
 def worded(level: Level = Level.NOTE) -> Callable[[Callable[_Facts, str]], Callable[_Facts, Note]]:
     """Make a function from facts to a sentence into one kind of note."""
 
     def decorate(sentence: Callable[_Facts, str]) -> Callable[_Facts, Note]:
         @wraps(sentence)
         def make(*facts: Any, **named: Any) -> Note:
-            start = "Warning: " if level in (Level.WARNING, Level.CAUTION) else ""
-            note = Note(start + sentence(*facts, **named))
-            note.kind = sentence.__name__
-            note.level = level
-            note.facts = inspect.signature(sentence).bind(*facts, **named).arguments
-            return note
+            bound = inspect.signature(sentence).bind(*facts, **named).arguments
+            return note(sentence.__name__, sentence(*facts, **named), level, **bound)
 
         return make
 
     return decorate
+
+
+def described(value: object) -> str:
+    """What kind of thing was given, for a message that refuses it."""
+    if hasattr(value, "shape"):
+        return f"{type(value).__name__} of shape {tuple(value.shape)}"
+    if isinstance(value, Mapping):
+        return f"a dictionary of {some(map(quoted, value))}"
+    if isinstance(value, tuple | list):
+        return f"({some(type(part).__name__ for part in value)})"
+    return f"{type(value).__name__} ({short(repr(value), 40)})"
 
 
 def short(value: object, most: int = 80) -> str:

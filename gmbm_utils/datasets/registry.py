@@ -56,12 +56,13 @@ class Benchmark:
     scores: Scorer | None = None  # its own, beside those that every dataset gets
     published: Published | None = None
     fixed_test: bool = False  # if it is seeded: whether every seed is tested on the same images
+    tuned_stages: int | None = None  # None leaves it to the profile, and the backbone to the method
 
     def version(self) -> object:
         """It changes with a user's loader, and with any value that the loader reads."""
         if _is_built_in(self.load):
             return self
-        code = Code([self.load], lambda module: module.startswith("gmbm_utils."))
+        code = Code(self.load)
         return object() if code.opaque else (self, digest(sorted(code.lines)))
 
 
@@ -84,6 +85,7 @@ def register_dataset(
     scores: Scorer | None = None,
     published: Published | None = None,
     fixed_test: bool = False,
+    tuned_stages: int | None = None,
 ) -> Callable[[Loader], Loader]:
     """Make a function of (spec, workspace) that returns a `Dataset` known by `name`."""
     if not isinstance(name, str) or not re.fullmatch(r"[\w+-]+", name):
@@ -96,6 +98,7 @@ def register_dataset(
         BENCHMARKS[name] = Benchmark(
             *(title or name, load, backbone, size, has_q, seeded, recipe),
             *(columns or {}, develops, phrases or {}, metric, scores, published, fixed_test),
+            tuned_stages,
         )
         return load
 

@@ -14,11 +14,8 @@ from gmbm_utils.core.settings import Option, Range
 from gmbm_utils.framework.pipelines import Setup
 from gmbm_utils.framework.priors import sampler_weights
 from gmbm_utils.framework.spec import RunSpec
-from gmbm_utils.losses import cosines, masked_mean, same
 from gmbm_utils.models.classifier import BiasEncoders, Classifier, Readout
 from gmbm_utils.models.feed import Batch, Feed
-
-__all__ = ["Context", "Method", "Solved", "cosines", "masked_mean", "same"]
 
 
 @dataclass(frozen=True)
@@ -41,29 +38,20 @@ class Method(nn.Module):
     class Options:
         """Typed settings with their defaults. They are part of a run's key."""
 
-        def __getitem__(self, name: str) -> Any:
-            return vars(self)[name]
-
-        def get(self, name: str, default: Any = None) -> Any:
-            return vars(self).get(name, default)
-
     name: ClassVar[str]  # these three are set by `register_method`
     title: ClassVar[str]
     offered: ClassVar[bool]
+
+    # Of a built-in method: raise it whenever its runs would come out otherwise. The pins tell.
+    version: ClassVar[int]
     # What a search tries for each option: a range of numbers, or a list of choices.
     ranges: ClassVar[dict[str, Range | list[Option]]] = {}
-    grid: ClassVar[tuple[float, ...]] = ()  # the values of `weight` behind the paper's tables
     pretrained_defaults: ClassVar[dict[str, Option]] = {}  # where a pretrained network needs others
-    former_defaults: ClassVar[dict[str, Option]] = {}  # for runs stored before an option existed
     default_backbone: ClassVar[str | None] = None  # on photographs, if not the usual one
     relative_cost: ClassVar[float] = 1.3  # beside ERM's; only for guessing the time left
     reads_biases: ClassVar[bool] = True  # if not, it is never shown them
     reads_validation: ClassVar[bool] = False  # if not, `fit` gives it no validation rows
     splits_over_processes: ClassVar[bool] = True  # a batch's loss is the mean of its shares' losses
-    is_plain: ClassVar[bool] = False  # in `fit`, it needs no attribute and has no baseline
-    always_compared: ClassVar[bool] = False  # `fit` trains plain ERM beside it unasked
-    holds_out: ClassVar[bool] = False  # it sets `held_out`, so `fit` can calibrate it at no cost
-    measures: ClassVar[tuple[str, ...]] = ()  # what else `results.csv` records of its runs
     unit_features = False  # whether the head reads h / |h|
 
     @classmethod
@@ -90,7 +78,7 @@ class Method(nn.Module):
         self.classifier = Classifier(context.spec.network, self.classes, readout=self.readout())
         self.encoders: BiasEncoders | None = None
         self.findings: dict[str, Any] = {"notes": []}  # stored with the run, and shown by `fit`
-        # If it `holds_out`: some training rows' logits from models that never saw them, and labels.
+        # Some training rows' logits from models that never saw them, and their labels, if known.
         self.held_out: tuple[np.ndarray, np.ndarray] | None = None
         self._frozen: list[nn.Module] = []
 
@@ -149,8 +137,6 @@ class Method(nn.Module):
 
 class Solved(Method):
     """A method that is fitted in one go, with no steps."""
-
-    uses: ClassVar[tuple[type[Method], ...]] = ()  # what it may `fit`, whose code is in its key
 
     @classmethod
     def unused(cls, spec: RunSpec) -> tuple[str, ...]:

@@ -7,7 +7,6 @@ from gmbm_utils.core.settings import Option
 from gmbm_utils.framework.registry import METHODS, checked_options
 from gmbm_utils.framework.spec import RunSpec
 
-_OUTSIDE_RUN_KEYS = True  # see training/keys.py
 PLUS_EPOCH_FACTOR = 3
 
 
@@ -72,6 +71,3 @@ class Setup:
 
     def gmbm(self, **options: Option) -> RunSpec:
         return self.build("gmbm", **options)
-
-    def plus(self, **options: Option) -> RunSpec:
-        return self.build("gmbm-plus", **options)

@@ -9,18 +9,15 @@ from dataclasses import asdict, is_dataclass
 from functools import lru_cache
 from typing import Any, Literal, TypeVar
 
-from gmbm_utils.core.code import code_behind
+from gmbm_utils.core.code import Code
 from gmbm_utils.core.errors import InputError
 from gmbm_utils.core.settings import Option, check_choice
-from gmbm_utils.core.view import View
 
-_OUTSIDE_RUN_KEYS = True  # see training/keys.py
 _Class = TypeVar("_Class", bound=type[Any])
 _WORDS = {"true": True, "false": False, "yes": True, "no": False, "none": None}
 _KINDS = {float: "a number", int: "a whole number", bool: "True or False", str: "text"}
 
 METHODS: dict[str, Any] = {}  # subclasses of Method, which itself needs this module
-OPTIONS = View(lambda: {name: asdict(method.Options()) for name, method in METHODS.items()})
 
 
 def register_method(
@@ -37,7 +34,7 @@ def register_method(
             raise InputError(f"{name} is a built-in method. Choose another name.")
         if not is_built_in(method):
             # Read its source now, before the file can change.
-            code_behind([method], lambda module: module.startswith("gmbm_utils"))
+            Code(method)
         method.name = name
         method.title = title or name
         method.offered = offered

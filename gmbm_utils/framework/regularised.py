@@ -20,7 +20,7 @@ class Regularised(Method):
     splits_over_processes = False  # the regularisers compare the images of a batch
 
     def readout(self) -> Readout:
-        return Readout(self.unit_features, self.options.get("activation", "relu"))
+        return Readout(self.unit_features, getattr(self.options, "activation", "relu"))
 
     def regularisers(self, features: Tensor, batch: Batch) -> list[Tensor]:
         raise NotImplementedError

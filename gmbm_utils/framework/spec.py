@@ -6,7 +6,8 @@ from typing import Any
 from gmbm_utils.core.settings import DataSpec, Network, Option, Recipe, check_whole
 from gmbm_utils.framework.registry import METHODS, checked_options
 
-_OUTSIDE_RUN_KEYS = True  # see training/keys.py
+# For runs that were stored before these options existed.
+_FORMER_DEFAULTS = {"end": {"activation": "relu"}, "fairkl": {"activation": "relu"}}
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,8 @@ class RunSpec:
         )
         options = saved["options"]
         if method := METHODS.get(saved["method"]):
-            options = asdict(method.Options()) | method.former_defaults | options
+            former = _FORMER_DEFAULTS.get(saved["method"], {})
+            options = asdict(method.Options()) | former | options
         object.__setattr__(spec, "method", saved["method"])
         object.__setattr__(spec, "options", options)
         return spec

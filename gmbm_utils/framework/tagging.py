@@ -1,7 +1,6 @@
 """From phrases to a value for each image, by an image-text model that sees only a sample."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 import torch
@@ -24,7 +23,7 @@ def sample_of(files: Files, rows: np.ndarray, size: int) -> np.ndarray:
 
 
 def seen_by(model: ImageText, files: Files, rows: np.ndarray) -> np.ndarray:
-    return model.images(replace(files, paths=[files.paths[row] for row in rows], digests=None))
+    return model.images(files.take(rows))
 
 
 def scores(model: ImageText, vectors: np.ndarray, phrases: Sequence[str]) -> np.ndarray:

@@ -3,13 +3,11 @@
 import pkgutil
 from importlib import import_module
 
-from gmbm_utils import _moved
 from gmbm_utils.framework import registry
 from gmbm_utils.framework.base import Context, Method
 from gmbm_utils.framework.registry import register_method
 
 __all__ = ["METHODS", "Context", "Method", "register_method"]
-__getattr__ = _moved.forwarder(__name__)
 
 METHODS: dict[str, type[Method]] = registry.METHODS
 

@@ -1,7 +1,7 @@
 """Stage 1 of GMBM, Adaptive Bias-Integrated Learning."""
 
 from dataclasses import dataclass
-from typing import ClassVar, Literal
+from typing import Literal
 
 import torch
 import torch.nn.functional as F
@@ -13,10 +13,8 @@ from gmbm_utils.framework.pipelines import Setup
 from gmbm_utils.framework.registry import register_method
 from gmbm_utils.framework.spec import RunSpec
 from gmbm_utils.losses import attention, fuse, geometry, same, swap_some
-from gmbm_utils.methods.encoders import BiasHeads, PretrainEncoders
+from gmbm_utils.methods.encoders import BiasHeads
 from gmbm_utils.models.feed import Batch
-
-__all__ = ["ABIL", "PretrainEncoders", "attention", "fuse", "geometry"]
 
 
 @register_method("abil", "ABIL only")
@@ -35,9 +33,9 @@ class ABIL(Method):
         swap_share: float = 0.0  # GMBM+'s swap, as a control
 
     options: Options
+    version = 1
     ranges = {"beta": Range(0.02, 2, log=True)}
     relative_cost = 1.9
-    measures: ClassVar[tuple[str, ...]] = ("geometry", "label_in_encoders")
 
     @classmethod
     def unused(cls, spec: RunSpec) -> tuple[str, ...]:

@@ -20,7 +20,7 @@ class PerValueABIL(ABIL):
         features: Literal["per-image", "shuffled", "per-value"] = "per-value"
         scale: float = 3.0
 
-    measures = ("label_in_encoders",)
+    version = 1
     splits_over_processes = False  # the means are those of a process's own share
 
     @classmethod

@@ -18,14 +18,10 @@ from gmbm_utils.framework.priors import group_weights, joint_posterior
 from gmbm_utils.framework.registry import METHODS, register_method
 from gmbm_utils.framework.selection import GroupScorer, margins
 from gmbm_utils.framework.spec import RunSpec
-from gmbm_utils.methods.abil import ABIL
 from gmbm_utils.methods.dfr import DFR, reweighted_head
-from gmbm_utils.methods.encoders import PretrainEncoders
 from gmbm_utils.methods.erm import ERM
 from gmbm_utils.methods.group_weights import GroupWeights
-from gmbm_utils.methods.gsft import GSFT
 from gmbm_utils.methods.logit_adjustment import LogitAdjustment
-from gmbm_utils.methods.plus import GMBMPlus
 from gmbm_utils.models.classifier import Classifier
 from gmbm_utils.models.feed import Feed
 
@@ -88,11 +84,9 @@ class Auto(Solved):
         ] = "all"
 
     options: Options
-    uses = (ERM, GroupWeights, LogitAdjustment, PretrainEncoders, ABIL, GSFT, GMBMPlus)
+    version = 1
     default_backbone = DINOV2
     reads_validation = True
-    always_compared = True
-    holds_out = True
     relative_cost = 5.0
 
     @classmethod

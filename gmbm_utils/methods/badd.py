@@ -17,8 +17,8 @@ class BAdd(ABIL):
         fusion: Literal["mean"] = "mean"
         encoders: Literal["frozen"] = "frozen"
 
+    version = 1
     relative_cost = 1.3
-    measures = ()
 
     @classmethod
     def stages(cls, setup: Setup, **options: Option) -> RunSpec:

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from gmbm_utils.core.settings import Range
 from gmbm_utils.framework.base import Context, Method
 from gmbm_utils.framework.priors import SAMPLER_CAP
 from gmbm_utils.framework.registry import register_method
@@ -23,7 +24,8 @@ class BCBB(LogitAdjustment):
         weight: float = 100.0  # of BB, beside BC's 1
 
     options: Options
-    grid = (0.01, 0.1, 1.0, 10.0, 100.0, 1000.0)
+    version = 1
+    ranges = {"weight": Range(0.01, 1000, log=True)}
     pretrained_defaults = {"weight": 1.0}
     relative_cost = 2.0
     splits_over_processes = False

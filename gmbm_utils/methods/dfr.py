@@ -103,7 +103,7 @@ class DFR(Solved):
         repeats: int = 20
 
     options: Options
-    uses = (ERM,)
+    version = 1
     reads_validation = True
 
     @torch.no_grad()

@@ -31,6 +31,7 @@ class BiasHeads(nn.Module):
 class PretrainEncoders(Method):
     """Its own classifier stays untrained."""
 
+    version = 1
     relative_cost = 0.9
 
     def __init__(self, context: Context) -> None:

@@ -6,6 +6,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
+from gmbm_utils.core.settings import Range
 from gmbm_utils.framework.registry import register_method
 from gmbm_utils.framework.regularised import Regularised
 from gmbm_utils.losses import end_terms
@@ -19,9 +20,9 @@ class EnD(Regularised):
         weight: float = 1.0
         activation: Literal["tanh", "relu"] = "tanh"  # Tanh lets cosines be negative
 
-    grid = (0.1, 0.3, 1.0, 3.0, 10.0)
+    version = 1
+    ranges = {"weight": Range(0.1, 10, log=True)}
     pretrained_defaults = {"weight": 1.0}
-    former_defaults = {"activation": "relu"}
     unit_features = True
 
     def regularisers(self, features: Tensor, batch: Batch) -> list[Tensor]:

@@ -6,5 +6,5 @@ from gmbm_utils.framework.registry import register_method
 
 @register_method("erm", "ERM")
 class ERM(Method):
+    version = 1
     relative_cost = 1.0
-    is_plain = True

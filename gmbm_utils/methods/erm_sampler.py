@@ -9,6 +9,7 @@ from gmbm_utils.framework.spec import RunSpec
 
 @register_method("erm-sampler", "ERM with the sampler")
 class SampledERM(Method):
+    version = 1
     relative_cost = 1.0
 
     @classmethod

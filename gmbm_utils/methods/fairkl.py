@@ -5,6 +5,7 @@ from typing import Literal
 
 from torch import Tensor
 
+from gmbm_utils.core.settings import Range
 from gmbm_utils.framework.registry import register_method
 from gmbm_utils.framework.regularised import Regularised
 from gmbm_utils.losses import fairkl
@@ -18,9 +19,9 @@ class FairKL(Regularised):
         weight: float = 30.0
         activation: Literal["tanh", "relu"] = "tanh"  # Tanh lets cosines be negative
 
-    grid = (0.3, 1.0, 3.0, 10.0, 30.0, 300.0)
+    version = 1
+    ranges = {"weight": Range(0.3, 300, log=True)}
     pretrained_defaults = {"weight": 0.3}
-    former_defaults = {"activation": "relu"}
     unit_features = True
 
     def regularisers(self, features: Tensor, batch: Batch) -> list[Tensor]:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 from torch import Tensor
 
-from gmbm_utils.core.settings import Option
+from gmbm_utils.core.settings import Option, Range
 from gmbm_utils.framework.base import Context
 from gmbm_utils.framework.pipelines import Setup
 from gmbm_utils.framework.registry import register_method
@@ -20,7 +20,8 @@ class FLAC(Regularised):
     class Options(Regularised.Options):
         weight: float = 100.0
 
-    grid = (1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7)  # the authors' ratio on CelebA is 2e6
+    version = 1
+    ranges = {"weight": Range(10, 1e7, log=True)}  # the authors' ratio on CelebA is 2e6
     pretrained_defaults = {"weight": 1e5}
 
     @classmethod

@@ -35,6 +35,7 @@ class Deployed(Method):
         past: float = 0.2  # their share of all the rows
 
     options: Options
+    version = 1
     relative_cost = 1.0
     reads_biases = False
 
@@ -62,6 +63,7 @@ class Gating(Deployed):
         strength: float = 0.5  # 0 is plain fine-tuning
 
     options: Options
+    version = 1
     ranges = {"strength": Range(0.1, 2, log=True)}
     splits_over_processes = False  # every process reads the whole stream
 

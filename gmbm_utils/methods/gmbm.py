@@ -16,6 +16,7 @@ class GMBM(GSFT):
     class Options(GSFT.Options, ABIL.Options):
         """Those of both stages."""
 
+    version = 1
     ranges = ABIL.ranges | GSFT.ranges
 
     @classmethod

@@ -10,9 +10,8 @@ from torch import Tensor, nn
 from gmbm_utils.core.settings import Range
 from gmbm_utils.framework.base import Context, Method
 from gmbm_utils.framework.registry import register_method
-from gmbm_utils.losses import reweight
-from gmbm_utils.models import devices
 from gmbm_utils.models.feed import Batch
+from gmbm_utils.nn import GroupDROLoss
 
 
 @register_method("group-dro", "GroupDRO")
@@ -22,29 +21,23 @@ class GroupDRO(Method):
         step: float = 0.01
 
     options: Options
+    version = 1
     ranges = {"step": Range(0.001, 0.1, log=True)}
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self.use_groups(context.dataset.train.groups())
+        train = context.dataset.train
+        self.use_attributes(train.biases if train.biases.size else train.labels[:, None])
 
-    def use_groups(self, groups: np.ndarray) -> None:
-        device = self.classifier.head.weight.device
-        self._sampling_weights = 1 / np.bincount(groups)[groups]
-        self.groups = nn.Buffer(torch.from_numpy(groups).to(device), persistent=False)
-        self.weights = nn.Buffer(torch.ones(groups.max() + 1, device=device).softmax(0))
+    def use_attributes(self, biases: np.ndarray) -> None:
+        device, labels = self.classifier.head.weight.device, self.context.dataset.train.labels
+        self.loss = GroupDROLoss(labels, biases, self.options.step).to(device)
+        self.biases = nn.Buffer(torch.tensor(biases, device=device), persistent=False)
 
     def sampling_weights(self) -> np.ndarray:
-        return self._sampling_weights
+        return self.loss.sampling_weights.numpy()
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
-        losses = F.cross_entropy(self.classifier(batch.inputs), batch.labels, reduction="none")
-        groups = self.groups[batch.index]
-        zeros = torch.zeros_like(self.weights)
-        sizes = devices.summed(zeros.index_add(0, groups, torch.ones_like(losses)))
-        # This process's part of each group's loss over the whole batch.
-        shares = zeros.index_add(0, groups, losses) / sizes.clamp(min=1)
-        weights = reweight(self.weights, devices.summed(shares), self.options.step)
-        self.weights.copy_(weights)
-        # DDP averages the processes' gradients, and the shares must add up.
-        return {"loss": devices.processes() * (weights * shares).sum(), "main_loss": losses.mean()}
+        logits = self.classifier(batch.inputs)
+        loss = self.loss(logits, batch.labels, self.biases[batch.index])
+        return {"loss": loss, "main_loss": F.cross_entropy(logits, batch.labels)}

@@ -11,6 +11,8 @@ from gmbm_utils.models.feed import Batch
 
 @register_method("group-weights", "Group weights")
 class GroupWeights(Method):
+    version = 1
+
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self.weights = nn.Buffer(group_weights(context.dataset.train), persistent=False)

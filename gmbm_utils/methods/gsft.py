@@ -34,6 +34,7 @@ class GSFT(Method):
         scope: Literal["head", "last-norm", "all"] = "last-norm"
 
     options: Options
+    version = 1
     ranges = {"weight": Range(0.001, 100, log=True)}
 
     @classmethod

@@ -29,6 +29,7 @@ class JTT(Method):
         upweight: float = 50.0
 
     options: Options
+    version = 1
     ranges = {"first_epochs": Range(1, 3), "upweight": Range(2, 200, log=True)}
     relative_cost = 1.0
     reads_biases = False

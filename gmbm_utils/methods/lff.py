@@ -25,6 +25,7 @@ class LfF(Method):
         memory: float = 0.7  # of each image's running loss
 
     options: Options
+    version = 1
     ranges = {"gamma": Range(0.3, 0.95)}
     relative_cost = 2.0
     reads_biases = False

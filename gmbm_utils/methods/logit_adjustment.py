@@ -11,6 +11,8 @@ from gmbm_utils.models.feed import Batch
 
 @register_method("logit-adjustment", "Logit adjustment")
 class LogitAdjustment(Method):
+    version = 1
+
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         prior = log_prior(context.dataset.train, self.classes, context.spec.recipe.sampler)

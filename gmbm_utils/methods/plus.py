@@ -13,11 +13,9 @@ from gmbm_utils.framework.priors import single_shortcut_prior
 from gmbm_utils.framework.regions import swap_regions
 from gmbm_utils.framework.registry import register_method
 from gmbm_utils.framework.spec import RunSpec
-from gmbm_utils.losses import adjusted_cross_entropy, swap_some, swap_statistics
+from gmbm_utils.losses import adjusted_cross_entropy, swap_some
 from gmbm_utils.methods.logit_adjustment import LogitAdjustment
 from gmbm_utils.models.feed import Batch, Feed
-
-__all__ = ["GMBMPlus", "single_shortcut_prior", "swap_statistics"]
 
 
 @register_method("gmbm-plus", "GMBM+")
@@ -34,6 +32,7 @@ class GMBMPlus(LogitAdjustment):
         adjust: bool = True
 
     options: Options
+    version = 1
     ranges = {"swap_share": Range(0.25, 1)}
     relative_cost = 1.15
     splits_over_processes = False  # donors come from the process's own share

@@ -39,10 +39,10 @@ class Unlabelled(Method):
         swap_share: float = 0.75
 
     options: Options
+    version = 1
     ranges = {"swap_share": Range(0.25, 1)}
     default_backbone = DINOV2
     reads_biases = False
-    always_compared = True
     splits_over_processes = False  # donors come from the process's own share
 
     @classmethod

@@ -30,9 +30,9 @@ _EXPLAINED, _STRENGTH = (0.4, 0.7), (1.0, 0.4)
 
 @register_method("unlabelled-head", offered=False)
 class UnlabelledHead(Solved):
+    version = 1
     default_backbone = DINOV2
     reads_biases = False
-    uses = (Auto,)
 
     def solve(self, feed: Feed) -> float:
         spec = self.context.spec

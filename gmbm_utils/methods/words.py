@@ -45,10 +45,9 @@ class Words(Solved):
         text_weights: str = ""  # their digest, so that a changed folder trains again
 
     options: Options
+    version = 1
     default_backbone = DINOV2
     reads_biases = False
-    always_compared = True
-    measures = ("zero_shot",)
 
     @classmethod
     def stages(cls, setup: Setup, **options: Option) -> RunSpec:
@@ -64,7 +63,8 @@ class Words(Solved):
             raise InputError(
                 "words needs photographs, a frozen backbone and a phrase for each class."
             )
-        model = ImageText(feed.cache, self.options.text_model)
+        is_exact = self.context.spec.network.is_exact(is_scored=False)
+        model = ImageText(feed.cache, self.options.text_model, is_exact)
         sample = tagging.sample_of(files, train.rows, self.options.sample)
         seen = tagging.seen_by(model, files, train.rows[sample])
         vectors, labels = feed.vectors(train), torch.from_numpy(train.labels)
@@ -137,6 +137,7 @@ class Words(Solved):
 class Described(Words):
     """The same, where the attributes are given."""
 
+    version = 1
     reads_biases = True
 
     def _prior(self, vectors: Tensor, sample: np.ndarray, tags: list[Tensor]) -> Tensor | None:

@@ -1,11 +1,10 @@
 """Cross-risk minimisation (Pezeshki et al., 2023): GroupDRO on groups found with no bias labels."""
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from gmbm_utils.core.dataset import group_ids, leaders
+from gmbm_utils.core.dataset import leaders
 from gmbm_utils.core.settings import Option
 from gmbm_utils.framework.base import Context, Method
 from gmbm_utils.framework.pipelines import Setup
@@ -40,6 +39,7 @@ def environments(predictions: Tensor, labels: Tensor) -> Tensor:
 class Twins(Method):
     """Each twin learns from its half of the images, whose labels drift to the other's guesses."""
 
+    version = 1
     relative_cost = 2.0
     reads_biases = False
     splits_over_processes = False  # the classes' sizes are those of a process's own share
@@ -67,6 +67,7 @@ class Twins(Method):
 
 @register_method("xrm", "XRM")
 class XRM(GroupDRO):
+    version = 1
     reads_biases = False
 
     @classmethod
@@ -80,7 +81,7 @@ class XRM(GroupDRO):
         self.inherit("twins", twins)
         chunks = [torch.stack([twin(x).argmax(1) for twin in twins]) for x in feed.in_order(train)]
         found = environments(torch.cat(chunks, dim=1).cpu(), torch.from_numpy(train.labels)).numpy()
-        self.use_groups(group_ids(np.column_stack([train.labels, found])))
+        self.use_attributes(found[:, None])
         self.findings["notes"].append(
             f"XRM's twins get {found.mean():.1%} of the training images wrong."
         )

@@ -21,7 +21,6 @@ from gmbm_utils.models.weights import (
     wrong_weights,
 )
 
-_OUTSIDE_RUN_KEYS = True  # see training/keys.py
 _PATCH = 14  # DINOv2's
 
 

@@ -7,7 +7,7 @@ import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache
-from typing import TypeVar
+from typing import Any, TypeVar, cast
 
 import torch
 import torch.distributed as dist
@@ -16,7 +16,6 @@ from gmbm_utils.core.errors import InputError
 from gmbm_utils.core.machine import cores
 from gmbm_utils.core.settings import check_choice
 
-_OUTSIDE_RUN_KEYS = True  # see training/keys.py
 _log = logging.getLogger(__name__)
 _Answer = TypeVar("_Answer")
 
@@ -155,6 +154,24 @@ def isolated(device: torch.device, threads: int) -> Iterator[None]:
     finally:
         torch.set_flush_denormal(was_flushing)
         torch.set_num_threads(previous)
+
+
+@contextmanager
+def true_float32() -> Iterator[None]:
+    """GPUs otherwise round to TF32 inside convolutions, which moves a probability by 4e-3."""
+    backends: Any = torch.backends
+    switches = [backends.cudnn, backends.cuda.matmul]
+    name, off = "allow_tf32", cast(object, False)
+    if hasattr(backends.cudnn, "conv"):  # from PyTorch 2.9 on
+        switches, name, off = [backends.cudnn.conv, backends.cuda.matmul], "fp32_precision", "ieee"
+    before = [getattr(switch, name) for switch in switches]
+    try:
+        for switch in switches:
+            setattr(switch, name, off)
+        yield
+    finally:
+        for switch, value in zip(switches, before, strict=True):
+            setattr(switch, name, value)
 
 
 def mixed_precision(device: torch.device) -> torch.autocast:

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, replace
 from functools import cache as memoised
 from functools import partial
-from itertools import pairwise
+from itertools import chain, pairwise
 from pathlib import Path
 from typing import BinaryIO
 
@@ -17,8 +17,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_eval
 
-from gmbm_utils.core.console import Progress, duration
-from gmbm_utils.core.dataset import Files, Images
+from gmbm_utils.core.console import duration
+from gmbm_utils.core.dataset import Dataset, Files, Images
 from gmbm_utils.core.disk_array import DiskArray, cached_array
 from gmbm_utils.core.errors import InputError
 from gmbm_utils.core.files import digest, lock
@@ -31,13 +31,13 @@ from gmbm_utils.core.images import (
     without_faults,
 )
 from gmbm_utils.core.memo import open_memo
+from gmbm_utils.core.progress import Progress
 from gmbm_utils.core.settings import Network
 from gmbm_utils.core.words import counted
 from gmbm_utils.models import backbones, devices
 from gmbm_utils.models import precision as precisions
 from gmbm_utils.models.backbones import Preprocessing
 
-_OUTSIDE_RUN_KEYS = True  # see training/keys.py
 _log = logging.getLogger(__name__)
 _VERSION = 1  # raise it when an embedding is computed otherwise, to drop the cached ones
 _CHUNK = 256
@@ -55,8 +55,10 @@ class Embedder:
         preprocessing: Preprocessing,
         device: torch.device,
         precision: str | None = None,
+        is_exact: bool = False,
     ) -> None:
-        """With no `precision`, a probe chooses it."""
+        """With no `precision`, a probe chooses it. An exact one computes what `module` does."""
+        self.is_exact = is_exact
         self.preprocessing = preprocessing
         self.device = device
         self._mean = torch.tensor(preprocessing.mean, device=device) * 255
@@ -65,7 +67,12 @@ class Embedder:
         if device.type == "cuda":
             pixels = min(devices.free_memory(device) // (2 * _GPU_BYTES_PER_PIXEL), 512 * 224**2)
         self.batch_size = max(1, pixels // preprocessing.size**2)
-        module = self._folded(devices.to_device(copy.deepcopy(module).eval(), device))
+        module = copy.deepcopy(module).eval().to(device)
+        self._layout = torch.contiguous_format
+        if is_exact:
+            precision = precisions.FLOAT32
+        elif faster := self._rearranged(module):
+            module, self._layout = faster, torch.channels_last
         self.precision = precision or precisions.probed(
             module, self._normalised(precisions.probe_pixels(preprocessing.size))
         )
@@ -73,23 +80,22 @@ class Embedder:
         self._module = precisions.converted(module, self.precision)
 
     @torch.no_grad()
-    def _folded(self, module: nn.Module) -> nn.Module:
-        """Only if that leaves the output as it was: any module may come here."""
-        if not any(isinstance(layer, nn.BatchNorm2d) for layer in module.modules()):
-            return module
+    def _rearranged(self, module: nn.Module) -> nn.Module | None:
+        """Channels-last and with its batch norms folded, if that leaves the output as it was."""
         size = self.preprocessing.size
         noise = np.random.default_rng(0).integers(0, 256, (2, size, size, 3), np.uint8)
         probe = self._normalised(torch.from_numpy(noise))
         expected = module(probe)
-        folded = devices.to_device(fold_batch_norms(module), self.device)
+        faster = devices.to_device(fold_batch_norms(module), self.device)
         try:
-            is_same = (folded(probe) - expected).norm() <= 1e-3 * expected.norm()
-        except RuntimeError:
-            is_same = False
-        return folded if is_same else module
+            found = faster(probe.contiguous(memory_format=torch.channels_last))
+        except RuntimeError:  # any module may come here, and `view` fails on that layout
+            return None
+        return faster if (found - expected).norm() <= 1e-3 * expected.norm() else None
 
     def _normalised(self, pixels: Tensor) -> Tensor:
-        return ((pixels.to(self.device) - self._mean) / self._std).permute(0, 3, 1, 2)
+        images = ((pixels.to(self.device) - self._mean) / self._std).permute(0, 3, 1, 2)
+        return images.contiguous(memory_format=self._layout)
 
     @torch.no_grad()
     def _batch(self, pixels: Tensor) -> Tensor:
@@ -97,7 +103,8 @@ class Embedder:
 
     def __call__(self, pixels: Tensor) -> Tensor:
         if self.precision != precisions.INT8:
-            return torch.cat([self._batch(part) for part in pixels.split(self.batch_size)])
+            with devices.true_float32():
+                return torch.cat([self._batch(part) for part in pixels.split(self.batch_size)])
         # Many small steps divide badly among threads, so each core takes whole images.
         threads = torch.get_num_threads()
         size = max(1, min(self.batch_size // 4, len(pixels) // threads))
@@ -115,7 +122,7 @@ class Embedder:
 
     def read(self, path: Path | BinaryIO, window: Window = None) -> np.ndarray:
         steps = self.preprocessing
-        return read_image(path, steps.size, window, steps.resample, not precisions.is_exact())
+        return read_image(path, steps.size, window, steps.resample, not self.is_exact)
 
     def stream(
         self, paths: Sequence[Path], window: Window = None, digests: Sequence[str] = ()
@@ -132,7 +139,7 @@ class Embedder:
             whole = [item for item in decoded if not isinstance(item, str)]
             vectors = iter(self(torch.from_numpy(np.stack(whole))).cpu().numpy() if whole else ())
             yield [item if isinstance(item, str) else next(vectors) for item in decoded]
-            progress.advance(len(decoded))
+            progress.update(len(decoded))
 
 
 def fold_batch_norms(module: nn.Module) -> nn.Module:
@@ -164,13 +171,14 @@ class Frozen:
     identity: str  # it changes whenever the weights may have
     preprocessing: Preprocessing
     build: Callable[[], nn.Module]
+    is_exact: bool
 
     @classmethod
-    def of(cls, network: Network, size: int) -> "Frozen":
+    def of(cls, network: Network, size: int, is_scored: bool = False) -> "Frozen":
         build = memoised(partial(backbones.load, network, size))
-        return cls(
-            network.name, backbones.identity(network), preprocessing_at(network, size), build
-        )
+        steps = preprocessing_at(network, size)
+        is_exact = network.is_exact(is_scored)
+        return cls(network.name, backbones.identity(network), steps, build, is_exact)
 
     def described(self, cache: Path, device: torch.device) -> tuple[str, str]:
         """The name of its vectors in the cache, and their precision on this device.
@@ -178,22 +186,24 @@ class Frozen:
         The name follows the weights themselves, so a backbone and its exported copy share it.
         """
         steps = asdict(self.preprocessing)
-        machine = precisions.fastest(device), str(torch.__version__)
+        machine = self.is_exact or (precisions.fastest(device), str(torch.__version__))
         key = digest(_VERSION, self.name, self.identity, steps, machine)
         path = cache / "backbones.sqlite"
         with lock(path), open_memo(path) as memo:
             if not (known := memo.get(key)):
                 module = self.build()
-                precision = Embedder(module, self.preprocessing, device).precision
+                embedder = Embedder(module, self.preprocessing, device, is_exact=self.is_exact)
+                precision = embedder.precision
                 weights = (x.cpu().float().numpy() for x in module.state_dict().values())
                 name = digest(_VERSION, self.name, steps, precision, *weights)
                 known = f"{name} {precision}".encode()
                 memo.put([(key, known)])
         name, precision = known.decode().split()
-        return digest(name, precisions.is_exact()), precision
+        return digest(name, self.is_exact), precision
 
     def embedder(self, cache: Path, device: torch.device) -> Embedder:
-        return Embedder(self.build(), self.preprocessing, device, self.described(cache, device)[1])
+        _, precision = self.described(cache, device)
+        return Embedder(self.build(), self.preprocessing, device, precision, self.is_exact)
 
     def vectors(
         self, files: Files, cache: Path, device: torch.device
@@ -216,6 +226,7 @@ class Frozen:
                     else:
                         new.append((key, self._checked(item)))
                 memo.put(new)
+        with open_memo(path) as memo:
             for start in range(0, len(keys), _CHUNK):
                 yield [
                     faults.get(key) or np.frombuffer(memo.get(str(key)) or b"", np.float32)
@@ -248,32 +259,37 @@ class Frozen:
         return without_faults(self.vectors(files, cache, device), len(files.paths))
 
 
-def embed_files(
-    files: Files, network: Network, cache: Path, device: torch.device
-) -> Iterator[np.ndarray]:
-    return Frozen.of(network, files.size).arrays(files, cache, device)
-
-
-def frozen_for(images: Images, network: Network) -> Frozen:
-    return Frozen.of(network, images.files.size if images.files else images.array.shape[1])
+def frozen_for(images: Images, network: Network, is_scored: bool = False) -> Frozen:
+    """Images that are no files are few and small, so all of them count as scored."""
+    if images.files:
+        return Frozen.of(network, images.files.size, is_scored)
+    return Frozen.of(network, images.array.shape[1], is_scored=True)
 
 
 def embeddings_of(
-    images: Images, network: Network, cache: Path, device: torch.device
+    dataset: Dataset, network: Network, cache: Path, device: torch.device
 ) -> np.ndarray | DiskArray:
     """A dataset's vectors [N, width], on disk."""
+    images = dataset.images
     if images.embeddings is not None:
         return images.embeddings
-    frozen = frozen_for(images, network)
+    usual, exact = (frozen_for(images, network, is_scored) for is_scored in (False, True))
+    scored = np.asarray(dataset.scored)
 
-    def chunks() -> Iterator[np.ndarray]:
-        if images.files:
-            yield from frozen.arrays(images.files, cache, device)
-            return
-        embedder = frozen.embedder(cache, device)
+    def of_files(files: Files) -> Iterator[np.ndarray]:
+        is_exact = np.isin(np.arange(len(files.paths)), scored) & (exact.is_exact != usual.is_exact)
+        vectors = [
+            chain.from_iterable(frozen.arrays(files.take(np.flatnonzero(rows)), cache, device))
+            for frozen, rows in ((usual, ~is_exact), (exact, is_exact))
+        ]
+        return (next(vectors[kind])[None] for kind in is_exact.tolist())
+
+    def of_arrays() -> Iterator[np.ndarray]:
+        embedder = exact.embedder(cache, device)
         for start in range(0, len(images.array), _CHUNK):
             rows = np.arange(start, min(start + _CHUNK, len(images.array)))
             yield embedder(torch.from_numpy(images.array[rows])).cpu().numpy()
 
-    name = digest(images.fingerprint, frozen.described(cache, device))
-    return cached_array(cache / f"vectors-{name}.bin", chunks)
+    name = digest(images.fingerprint, usual.described(cache, device), exact.is_exact, scored)
+    path = cache / f"vectors-{name}.bin"
+    return cached_array(path, partial(of_files, images.files) if images.files else of_arrays)

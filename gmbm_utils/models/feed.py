@@ -92,7 +92,7 @@ class Rows:
     def __getitem__(self, rows: Tensor) -> Tensor:
         if not isinstance(self._source, Tensor):
             return torch.from_numpy(self._source[rows.cpu().numpy()]).to(self._device)
-        return self._source.index_select(0, rows.to(self._device))
+        return self._source.index_select(0, rows.to(self._source.device)).to(self._device)
 
 
 class Feed:
@@ -150,7 +150,7 @@ class Feed:
 
     def _source(self) -> np.ndarray | DiskArray:
         if self.network.embeds:
-            return embeddings_of(self.dataset.images, self.network, self.cache, self.device)
+            return embeddings_of(self.dataset, self.network, self.cache, self.device)
         return self._trunk_output() if self.network.has_frozen_trunk else self.dataset.images.array
 
     def _trunk_output(self) -> DiskArray:

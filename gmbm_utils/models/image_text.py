@@ -2,7 +2,8 @@
 
 import os
 from collections.abc import Sequence
-from functools import cached_property
+from contextlib import suppress
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -22,8 +23,6 @@ from gmbm_utils.models.backbones import Preprocessing
 from gmbm_utils.models.embeddings import Frozen
 from gmbm_utils.models.weights import weights_digest
 
-_OUTSIDE_RUN_KEYS = True  # see training/keys.py
-
 
 class _Pooled(nn.Module):
     def __init__(self, vision: nn.Module) -> None:
@@ -41,11 +40,12 @@ def _unit(vectors: np.ndarray) -> np.ndarray:
 class ImageText:
     """Images and phrases as unit vectors. Both are cached, so a new phrase takes seconds."""
 
-    def __init__(self, cache: Path, name: str | None = None) -> None:
+    def __init__(self, cache: Path, name: str | Path | None = None, is_exact: bool = False) -> None:
         name = str(name or os.environ.get("GMBM_TEXT_MODEL") or SIGLIP)
         folder = Path(name).expanduser()
         self.name = str(folder) if folder.is_dir() else name
         self._cache = cache
+        self._is_exact = is_exact
         settings = self._loaded("AutoImageProcessor")
         self._config = self._loaded("AutoConfig")
         if self._config.model_type != "siglip":
@@ -70,9 +70,13 @@ class ImageText:
             ) from None
         transformers.logging.set_verbosity_error()
         transformers.logging.disable_progress_bar()
+        load = partial(getattr(transformers, kind).from_pretrained, self.name, **options)
         try:
             with torch.random.fork_rng(devices=[]):
-                return getattr(transformers, kind).from_pretrained(self.name, **options)
+                # The cached copy first: with the hub down, asking it takes minutes.
+                with suppress(OSError, TypeError, ValueError):
+                    return load(local_files_only=True)
+                return load()
         except Exception as error:  # the hub client's errors share no base class
             cause = short(" ".join(str(error).split()), 120)
             raise InputError(
@@ -86,9 +90,10 @@ class ImageText:
         return self._loaded("AutoModel", use_safetensors=True).float().eval().requires_grad_(False)
 
     def images(self, files: Files) -> np.ndarray:
-        frozen = Frozen(
-            "SigLIP", self.identity, self._preprocessing, lambda: _Pooled(self._model.vision_model)
-        )
+        def tower() -> nn.Module:
+            return _Pooled(self._model.vision_model)
+
+        frozen = Frozen("SigLIP", self.identity, self._preprocessing, tower, self._is_exact)
         return _unit(np.concatenate(list(frozen.arrays(files, self._cache, devices.pick_device()))))
 
     @torch.no_grad()

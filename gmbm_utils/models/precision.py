@@ -1,12 +1,8 @@
 """Faster arithmetic for frozen backbones, kept only where a probe shows that it does no harm."""
 
 import copy
-import os
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from functools import wraps
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,50 +10,12 @@ import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor, nn
 
-from gmbm_utils.core.settings import check_choice
-from gmbm_utils.core.words import option
 from gmbm_utils.models import devices
 
-_OUTSIDE_RUN_KEYS = True  # see training/keys.py
-_Arguments = ParamSpec("_Arguments")
-_Result = TypeVar("_Result")
 FLOAT32, BFLOAT16, INT8 = "float32", "bfloat16", "int8"
-_VARIABLE = "GMBM_PRECISION"  # so that worker processes hear of it too
-_CHOICES = ("auto", FLOAT32)
 _LEAST_MEAN_COSINE, _LEAST_COSINE = 0.98, 0.96
 _SLOWEST = 1.1  # times float32's time
 _FEWEST_LINEAR_WEIGHTS = 10_000_000  # with fewer, rounding the inputs costs more than it saves
-
-
-@contextmanager
-def using(precision: str | None) -> Iterator[None]:
-    """Embed in `precision` within the block. None leaves the choice as it is."""
-    before = os.environ.get(_VARIABLE, "auto")
-    if precision is not None:
-        check_choice(option("precision"), precision, _CHOICES)
-    os.environ[_VARIABLE] = precision or before
-    try:
-        yield
-    finally:
-        os.environ[_VARIABLE] = before
-
-
-def as_option(command: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
-    """Run a command in the precision that its keyword argument names."""
-
-    @wraps(command)
-    def run(*arguments: Any, **named: Any) -> _Result:
-        with using(named.get("precision")):
-            return command(*arguments, **named)
-
-    return run
-
-
-def is_exact() -> bool:
-    """Whether the user asked for float32."""
-    wanted = os.environ.get(_VARIABLE) or "auto"
-    check_choice(_VARIABLE, wanted, _CHOICES)
-    return wanted == FLOAT32
 
 
 def has_int8() -> bool:
@@ -68,8 +26,6 @@ def has_int8() -> bool:
 
 def fastest(device: torch.device) -> str:
     """The precision that is worth probing on this device."""
-    if is_exact():
-        return FLOAT32
     if devices.has_bfloat16(device):
         return BFLOAT16
     is_able = has_int8() or torch.cpu._is_avx2_supported()

@@ -13,10 +13,12 @@ from gmbm_utils.core.errors import InputError
 from gmbm_utils.core.files import file_digest, stamp
 from gmbm_utils.core.words import option, short, some
 
-_OUTSIDE_RUN_KEYS = True  # see training/keys.py
 _PICKLES = (".pt", ".pth", ".bin", ".ckpt")
 _SAFE_UNPICKLER = "2.10"  # the release that closed the last known hole in `weights_only`
-_IN_A_FOLDER = ("model.safetensors", "pytorch_model.bin")
+_FILES = (
+    "model.safetensors", "open_clip_model.safetensors",
+    "pytorch_model.bin", "open_clip_pytorch_model.bin",
+)  # fmt: skip
 _WRAPPERS = re.compile(r"^((module|_orig_mod|dinov2|timm_model)\.)+")
 
 
@@ -26,22 +28,29 @@ def weights_file(weights: str) -> Path:
     if path.is_file():
         return path
     if path.is_dir():
-        for name in _IN_A_FOLDER:
+        for name in _FILES:
             if (path / name).is_file():
                 return path / name
         raise InputError(
-            f"The folder {weights} holds no {' or '.join(_IN_A_FOLDER)}. Name the file itself with "
+            f"The folder {weights} holds no model.safetensors or pytorch_model.bin. Name the file itself with "
             f"{option('weights')}."
         )
     if path.suffix in (".safetensors", *_PICKLES):
         raise InputError(f"The weights file {weights} does not exist. Check {option('weights')}.")
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
+    from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
 
     try:
-        cached = try_to_load_from_cache(weights, "model.safetensors")
-        return Path(
-            cached if isinstance(cached, str) else hf_hub_download(weights, "model.safetensors")
-        )
+        for name in _FILES:
+            if isinstance(cached := try_to_load_from_cache(weights, name), str):
+                return Path(cached)
+        for name in _FILES[:-1]:
+            try:
+                return Path(hf_hub_download(weights, name))
+            except EntryNotFoundError as error:
+                if isinstance(error, LocalEntryNotFoundError):  # the hub is out of reach
+                    raise
+        return Path(hf_hub_download(weights, _FILES[-1]))
     except Exception as error:  # the hub client's errors share no base class
         raise InputError(
             f"The pretrained weights {weights} could not be fetched ({type(error).__name__}). "
@@ -74,7 +83,11 @@ def read_weights(weights: str) -> dict[str, Tensor]:
         state = torch.load(path, "cpu", weights_only=True)
         for inner in ("state_dict", "model_state_dict", "model"):
             state = state.get(inner, state)
-    return {_WRAPPERS.sub("", name): tensor for name, tensor in state.items()}
+    state = {_WRAPPERS.sub("", name): tensor for name, tensor in state.items()}
+    # A training script's own module holds the network under a name, such as model or net.
+    while all("." in name for name in state) and len({x.split(".")[0] for x in state}) == 1:
+        state = {_WRAPPERS.sub("", name.split(".", 1)[1]): x for name, x in state.items()}
+    return state
 
 
 def load_whole(module: nn.Module, state: dict[str, Tensor], spare: Container[str] = ()) -> None:

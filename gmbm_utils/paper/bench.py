@@ -18,7 +18,7 @@ from torchvision import transforms
 
 from gmbm_utils.core import machine
 from gmbm_utils.core.dataset import Dataset
-from gmbm_utils.core.settings import DataSpec
+from gmbm_utils.core.settings import DataSpec, chosen_precision
 from gmbm_utils.core.workspace import Workspace
 from gmbm_utils.datasets import load_dataset
 from gmbm_utils.framework.priors import sampler_weights
@@ -160,7 +160,7 @@ def _against_dataloaders(b: _Bench) -> dict[str, float]:
     }
 
 
-def bench(scale: float = 1.0) -> dict[str, Any]:
+def bench(scale: float = 1.0, precision: str | None = None) -> dict[str, Any]:
     """`scale` multiplies the number of timed steps."""
     with tempfile.TemporaryDirectory() as scratch:
         b = _Bench(Path(scratch), scale)
@@ -194,6 +194,6 @@ def bench(scale: float = 1.0) -> dict[str, Any]:
         "gmbm_run_seconds_extrapolated": ours,
         "release_run_seconds_extrapolated": theirs,
         "speedup_over_release_extrapolated": theirs / ours,
-        **embedding_bench(scale),
+        **embedding_bench(scale, chosen_precision(precision) == "float32"),
         **audit_bench(scale),
     }

@@ -51,10 +51,10 @@ def _photographs(folder: Path) -> list[Path]:
 
 
 def _compare(
-    module: nn.Module, steps: Preprocessing, paths: list[Path], rounds: int
+    module: nn.Module, steps: Preprocessing, paths: list[Path], rounds: int, is_exact: bool
 ) -> dict[str, Any]:
     device = devices.pick_device()
-    embedder = Embedder(module, steps, device)
+    embedder = Embedder(module, steps, device, is_exact=is_exact)
     module.to(device)
     vectors: dict[str, Tensor] = {}
 
@@ -88,7 +88,7 @@ def _compare(
     }
 
 
-def embedding_bench(scale: float = 1.0) -> dict[str, Any]:
+def embedding_bench(scale: float = 1.0, is_exact: bool = False) -> dict[str, Any]:
     """Speed does not depend on the weights, so they are random and nothing is downloaded."""
     results: dict[str, Any] = {
         "has_bfloat16": devices.has_bfloat16(devices.pick_device()),
@@ -101,7 +101,7 @@ def embedding_bench(scale: float = 1.0) -> dict[str, Any]:
             paths = [files[i % len(files)] for i in range(max(2, round(images * scale)))]
             module = backbones.load(network, size, pretrained=False)
             found = _compare(
-                module, preprocessing_at(network, size), paths, max(1, round(3 * scale))
+                module, preprocessing_at(network, size), paths, max(1, round(3 * scale)), is_exact
             )
             results |= {f"embedding_{name}_{key}": value for key, value in found.items()}
     return results

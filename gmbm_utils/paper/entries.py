@@ -7,7 +7,6 @@ import numpy as np
 
 from gmbm_utils.core.dataset import Split
 from gmbm_utils.datasets import BENCHMARKS
-from gmbm_utils.methods import METHODS, Method
 from gmbm_utils.training.runs import Run
 from gmbm_utils.training.scores import outcomes
 
@@ -23,10 +22,6 @@ def time_used(run: Run) -> dict[str, float]:
         name, clock = ("gpu_seconds", "seconds") if on_gpu else ("core_seconds", "core_seconds")
         used[name] = used.get(name, 0) + stage.history[clock].sum() * stage.record["processes"]
     return used
-
-
-def measures_of(run: Run) -> tuple[str, ...]:
-    return METHODS.get(run.spec.method, Method).measures
 
 
 def own_scores(run: Run) -> Mapping[str, float]:
@@ -53,7 +48,7 @@ def measure(run: Run, brief: bool = False) -> dict[str, float]:
                 f"maba_{convention}_{name}": x for name, x in scored.maba(convention).items()
             }
         values |= time_used(run)
-    if "geometry" in measures_of(run):
+    if run.spec.method == "abil":
         # Table S5: the mean and variance, over epochs, of each epoch's training mean.
         for name, series in run.history.items():
             if name.startswith(_GEOMETRY):

@@ -6,7 +6,6 @@ from functools import cache
 from typing import Any
 
 from gmbm_utils.core.settings import DataSpec, Network, Option
-from gmbm_utils.core.view import View
 from gmbm_utils.datasets import BENCHMARKS, benchmark
 from gmbm_utils.framework.pipelines import Setup
 from gmbm_utils.framework.spec import RunSpec
@@ -14,6 +13,7 @@ from gmbm_utils.methods import METHODS
 from gmbm_utils.paper import variants
 from gmbm_utils.paper.profiles import PROFILES, Profile
 from gmbm_utils.paper.results import Key
+from gmbm_utils.paper.search import Weights
 
 HARDEST_Q = 0.99
 DIGITS = ("fb-cmnist", "tmp-mnist")
@@ -49,7 +49,6 @@ PARTS = (
     "abil", "gsft", "baselines", "ablations", "plus", "celeba", "coco", "latent",
     "photographs", "unlabelled", "words", "benchmarks", "gating",
 )  # fmt: skip
-SEARCH_GRID = View(lambda: {name: kind.grid for name, kind in METHODS.items() if kind.grid})
 _EMBEDDING_SIZE = 168
 _SEEDS_WHEN_CLOSE = 5
 # On FB-CMNIST at q = 0.99, each of these lies within a few points of one that it is judged against.
@@ -57,8 +56,6 @@ _CLOSE = (
     "erm", "abil", "gmbm", "badd", "bc-bb", "logit-adjustment", *variants.WEIGHTINGS,
     *variants.ABIL_READINGS, *variants.GSFT_READINGS, *variants.GSFT_ON_ERM, *variants.SWEEPS,
 )  # fmt: skip
-
-Weights = Mapping[tuple[str, str], float]  # loss weights, by dataset and method
 
 
 @dataclass(frozen=True)
@@ -91,13 +88,15 @@ def setup(
         recipe = profile.digit_recipe
     elif network.embeds and not profile.stand_in:
         data = replace(data, limit=profile.photo_limit, size=source.size or _EMBEDDING_SIZE)
+        network = replace(network, precision=profile.precision)
         recipe = profile.embedding_recipe
     else:
         size = profile.photo_size if network.embeds else source.size or profile.photo_size
         data = replace(data, limit=profile.photo_limit, size=size)
         is_usual = network.embeds or network.name == "resnet18"
         name, weights = ("resnet18", profile.photo_weights) if is_usual else (network.name, "")
-        network = Network(name, weights, profile.photo_stages)
+        stages = profile.photo_stages if source.tuned_stages is None else source.tuned_stages
+        network = Network(name, weights, stages)
         recipe = profile.photo_recipe
     if source.recipe:
         recipe = source.recipe(recipe, network)
@@ -122,7 +121,8 @@ def experiment(
 
     shared = setup(profile, dataset, q, seed)
     backbone = METHODS[build(shared, {}).method].default_backbone
-    if backbone and shared.base.network.pretrained and not shared.base.network.embeds:
+    is_open = benchmark(dataset).tuned_stages is None and not shared.base.network.embeds
+    if backbone and shared.base.network.pretrained and is_open:
         shared = setup(profile, dataset, q, seed, backbone)
     spec = build(shared, options or {})
     suffix = ""
@@ -211,20 +211,3 @@ def planned_datasets() -> frozenset[str]:
     return frozenset(
         run.key.dataset for part in plan(PROFILES["tiny"], {}).values() for run in part
     )
-
-
-def search_trial(profile: Profile, dataset: str, method: str, weight: float) -> RunSpec:
-    """A run on the development split. Digits have q = 0.99."""
-    trial = setup(profile, dataset, HARDEST_Q, 0).with_data(development=True)
-    if not trial.base.network.has_frozen_trunk:  # above one, a whole run takes seconds
-        trial = trial.longer(1 / 3)
-    return trial.build(method, weight=weight)
-
-
-def search_plan(profile: Profile, dataset: str) -> dict[tuple[str, float], RunSpec]:
-    """One trial per method and weight of its grid."""
-    return {
-        (method, weight): search_trial(profile, dataset, method, weight)
-        for method, weights in SEARCH_GRID.items()
-        for weight in weights
-    }

@@ -24,6 +24,7 @@ class Profile:
     photo_limit: int | None = None
     # Above a backbone that embeds, which stays frozen in every profile.
     embedding_recipe: Recipe = Recipe(12, 1e-3, weight_decay=1e-3, sampler=False, augment="none")
+    precision: str = "auto"
     stand_in: bool = False  # scikit-learn's digits, and the ResNet for every photograph
 
 

@@ -1,5 +1,6 @@
 """The paper's experiments under one profile: what the notebooks and `gmbm reproduce` drive."""
 
+import copy
 import logging
 import os
 from collections.abc import Iterable, Sequence
@@ -14,7 +15,7 @@ from gmbm_utils.core.console import duration, show_progress
 from gmbm_utils.core.dataset import Dataset
 from gmbm_utils.core.errors import InputError, MissingDataError
 from gmbm_utils.core.machine import cores
-from gmbm_utils.core.settings import Network, Option, check_choice, check_whole
+from gmbm_utils.core.settings import Network, Option, check_choice, check_whole, chosen_precision
 from gmbm_utils.core.workspace import Workspace
 from gmbm_utils.datasets import benchmark, load_dataset
 from gmbm_utils.framework.pipelines import Setup
@@ -23,8 +24,8 @@ from gmbm_utils.methods import METHODS
 from gmbm_utils.models import devices
 from gmbm_utils.models.image_text import ImageText
 from gmbm_utils.paper import latent, plan, search, shift, tuning, variants, zero_shot
-from gmbm_utils.paper.entries import measure, measures_of
-from gmbm_utils.paper.plan import HARDEST_Q, OUR_PHOTOS, PARTS, PHOTOS, Experiment
+from gmbm_utils.paper.entries import measure
+from gmbm_utils.paper.plan import HARDEST_Q, PARTS, Experiment
 from gmbm_utils.paper.profiles import PROFILES
 from gmbm_utils.paper.results import Entry, Results, merge
 from gmbm_utils.training import costs, pool
@@ -52,15 +53,29 @@ class Study:
         seeds: int | None = None,
         data: str | Path | None = None,
         weights: str | None = None,
+        precision: str | None = None,
     ) -> None:
         check_choice("profile", profile, PROFILES)
+        self._has_chosen_seeds = seeds is not None
         seeds = PROFILES[profile].seeds if seeds is None else seeds
         check_whole("seeds", seeds, 1, 100)
         weights = weights or os.environ.get("GMBM_WEIGHTS") or PROFILES[profile].photo_weights
-        self.profile = replace(PROFILES[profile], seeds=seeds, photo_weights=weights)
+        self.profile = replace(
+            PROFILES[profile],
+            seeds=seeds,
+            photo_weights=weights,
+            precision=chosen_precision(precision),
+        )
         self.workspace = Workspace.locate(data)
         self.folder = self.workspace.figures / profile
         show_progress()
+
+    def with_enough_seeds(self, fewest: int) -> "Study":
+        """With at least so many, unless the user has said how many."""
+        study = copy.copy(self)
+        if not self._has_chosen_seeds:
+            study.profile = replace(self.profile, seeds=max(fewest, self.profile.seeds))
+        return study
 
     @property
     def results(self) -> Results:
@@ -227,21 +242,14 @@ class Study:
     @one_request()
     def search(
         self,
-        methods: Iterable[str] | None = None,
+        methods: Iterable[str],
         dataset: str = "fb-cmnist",
         q: float = HARDEST_Q,
         *,
-        trials: int = 8,
+        trials: int = tuning.TRIALS,
         rule: str = tuning.DEFAULT_RULE,
-    ) -> pd.DataFrame | None:
-        """Train `trials` trials of each method, and return their settings and validation scores.
-
-        With no method, it searches the loss weights behind the paper's tables again.
-        """
-        if methods is None:
-            present = [name for name in ("fb-cmnist", *PHOTOS, *OUR_PHOTOS) if not self.lacks(name)]
-            search.search(self.profile, self.workspace, present)
-            return None
+    ) -> pd.DataFrame:
+        """Train `trials` trials of each method, and return their settings and validation scores."""
         searches = self._searches(listed("methods", methods), [(dataset, q)], trials, rule)
         self._train_trials(searches, _WHOLE)
         every = pd.concat(each.table() for each in searches)
@@ -264,20 +272,29 @@ class Study:
             if advice := self._lacks_photographs(dataset):
                 _log.warning("Not run: %s", advice)
                 places = [place for place in places if place[0] != dataset]
-        if trials:
-            searches = self._searches(methods, places, trials, rule)
+        runs = [
+            self._experiment(method, *place, seed, {})
+            for place, method, seed in product(places, methods, range(self.profile.seeds))
+        ]
+        searches = self._searches(methods, places, trials, rule) if trials else []
+        self._forecast([*runs, *(trial for each in searches for trial in each.trials)], shard)
+        if searches:
             if self._train_trials(searches, shard) and shard[1] > 1:
                 return
             runs = [each.final() for each in searches]
-        else:
-            runs = [
-                self._experiment(method, *place, seed, {})
-                for place, method, seed in product(places, methods, range(self.profile.seeds))
-            ]
         stored = self.results.records
         runs = [run for run in _share(runs, *shard) if not self._is_stored(run, stored)]
         pool.train_all({str(run.key): run.spec for run in runs}, self.workspace)
         self._merge([self._entry(run) for run in runs])
+
+    def _forecast(self, runs: list[Experiment], shard: tuple[int, int]) -> None:
+        work = pool.missing_work([run.spec for run in runs], self.workspace)
+        seconds = sum(work.values()) / shard[1] / min(cores(), pool.MOST_WORKERS)
+        if work and devices.rank() == 0:
+            _log.info(
+                "Training takes about %s on this CPU. Fewer seeds or trials are faster.",
+                duration(seconds),
+            )
 
     def _searches(
         self, methods: Sequence[str], places: Sequence[tuple[str, float]], trials: int, rule: str
@@ -327,9 +344,9 @@ class Study:
         key = experiment.key
         run = run or pool.locate(experiment.spec, self.workspace)
         values = measure(run, brief=key.method in variants.SWEEPS)
-        if "label_in_encoders" in measures_of(run) and run.spec.network.reads_vectors:
+        if run.spec.method in ("abil", "abil-per-value") and run.spec.network.reads_vectors:
             values |= latent.label_in_encoders(run)
-        if "zero_shot" in measures_of(run):
+        if run.spec.method == "words":
             values |= zero_shot.measure(run, self.workspace)
         if with_latent:
             values |= latent.measure(run, self.workspace)

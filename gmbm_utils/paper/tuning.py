@@ -21,10 +21,12 @@ from gmbm_utils.methods import METHODS
 from gmbm_utils.paper import plan, variants
 from gmbm_utils.paper.plan import Experiment
 from gmbm_utils.paper.profiles import Profile
+from gmbm_utils.paper.search import Weights
 from gmbm_utils.training import pool
 from gmbm_utils.training.runs import Run
 from gmbm_utils.training.scores import outcomes
 
+TRIALS = 8
 MOST_TRIALS = 1024
 _MOST_SETTINGS = 32
 _RECIPE = ("learning_rate", "weight_decay")
@@ -71,7 +73,7 @@ class Search:
 
     profile: Profile
     workspace: Workspace
-    weights: plan.Weights
+    weights: Weights
     method: str
     dataset: str
     q: float
@@ -193,9 +195,7 @@ def _ranges(method: str, usual: RunSpec) -> dict[str, Range | list[Option]]:
     if method not in variants.METHODS:  # a fixed variant takes no options
         return ranges
     kind = METHODS[method]
-    own = dict(kind.ranges)
-    if len(kind.grid) > 1:
-        own.setdefault("weight", Range(min(kind.grid), max(kind.grid), log=min(kind.grid) > 0))
+    own = kind.ranges
     for name, span in own.items():
         check_choice(f"A name in the ranges of {method}", name, vars(kind.Options()))
         if not (isinstance(span, Range) or (isinstance(span, list) and span)):

@@ -16,7 +16,9 @@ def measure(run: Run, workspace: Workspace) -> dict[str, float]:
     dataset, options = load_dataset(run.spec.data, workspace), run.spec.options
     assert dataset.images.files
     rows = dataset.test.take(tagging.sample_of(dataset.images.files, dataset.test.rows, IMAGES))
-    model = ImageText(workspace.cache, options["text_model"])
+    model = ImageText(
+        workspace.cache, options["text_model"], run.spec.network.is_exact(is_scored=True)
+    )
     vectors = tagging.seen_by(model, dataset.images.files, rows.rows)
     answers = tagging.scores(model, vectors, json.loads(options["classes"])).argmax(1)
     scores = Outcomes(rows.labels, answers, rows.biases, len(dataset.schema.classes)).summary()

@@ -8,7 +8,7 @@ from gmbm_utils.core.files import lock
 from gmbm_utils.core.workspace import Workspace
 from gmbm_utils.framework.spec import RunSpec
 from gmbm_utils.models import devices
-from gmbm_utils.training.keys import code_digest, one_request, run_key
+from gmbm_utils.training.keys import code_name, one_request, run_key
 from gmbm_utils.training.loop import OnEpoch, Trainer
 from gmbm_utils.training.runs import RECORD, Run
 
@@ -26,7 +26,7 @@ def train(
     run = find(spec, dataset.fingerprint, workspace)
     if not devices.first_rank_says(run.is_finished()):
         parent = train(spec.parent, dataset, workspace, on_epoch) if spec.parent else None
-        train_stage(spec, dataset, workspace, run, parent, code_digest(spec.method), on_epoch)
+        train_stage(spec, dataset, workspace, run, parent, code_name(spec.method), on_epoch)
     return run
 
 

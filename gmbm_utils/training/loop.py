@@ -210,6 +210,7 @@ class Trainer:
         devices.barrier()
 
     @torch.no_grad()
+    @devices.true_float32()
     def _outputs(self) -> dict[str, np.ndarray]:
         train, test = self.dataset.train, self.dataset.test
         method = self.method.eval()
@@ -249,7 +250,7 @@ class Trainer:
         }
 
     def _precision(self) -> str | None:
-        """Of the embeddings, if we made any."""
+        """Of the training rows' embeddings, if we made any."""
         images, network = self.dataset.images, self.spec.network
         if not network.embeds or images.embeddings is not None:
             return None

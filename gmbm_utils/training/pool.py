@@ -3,7 +3,6 @@
 import graphlib
 import logging
 import os
-import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from functools import lru_cache
@@ -14,10 +13,10 @@ import loky
 import torch
 from loky.backend import get_context
 
-from gmbm_utils.core.console import duration
 from gmbm_utils.core.errors import DivergedError, InputError, TrainingError
 from gmbm_utils.core.files import write_text
 from gmbm_utils.core.machine import cores
+from gmbm_utils.core.progress import Progress
 from gmbm_utils.core.settings import DataSpec
 from gmbm_utils.core.workspace import Workspace
 from gmbm_utils.datasets import BENCHMARKS, benchmark, load_dataset
@@ -26,7 +25,8 @@ from gmbm_utils.methods import METHODS
 from gmbm_utils.models import backbones, devices
 from gmbm_utils.training import costs
 from gmbm_utils.training.cache import find, train_stage
-from gmbm_utils.training.keys import code_digest, one_request, was_read
+from gmbm_utils.training.keys import code_name, one_request, was_read
+from gmbm_utils.training.loop import OnEpoch
 from gmbm_utils.training.runs import DIVERGED, Run
 
 _log = logging.getLogger(__name__)
@@ -63,38 +63,6 @@ def missing_work(specs: list[RunSpec], workspace: Workspace) -> dict[RunSpec, fl
             _, images = _summary(stage.data, workspace, benchmark(stage.data.name).version())
             work[stage] = costs.training_seconds(stage, images)
     return work
-
-
-class _Progress:
-    def __init__(
-        self, work: dict[RunSpec, float], titles: dict[RunSpec, str], workers: int
-    ) -> None:
-        self._work = work
-        self._titles = titles
-        self._workers = workers
-        self._done = dict.fromkeys(work, 0.0)
-        self._expected = self._spent = 0.0
-        self._shown = 0.0
-
-    def finished(self, spec: RunSpec) -> None:
-        self._done[spec] = 1.0
-
-    def __call__(self, spec: RunSpec, epoch: dict[str, float]) -> None:
-        epochs = spec.recipe.epochs
-        self._done[spec] = epoch["epoch"] / epochs
-        # Scale the guesses by how this machine has compared with them so far.
-        self._expected += self._work[spec] / epochs
-        self._spent += epoch["seconds"]
-        if time.monotonic() - self._shown < 5:
-            return
-        self._shown = time.monotonic()
-        left = [seconds * (1 - self._done[stage]) for stage, seconds in self._work.items()]
-        wall = max(sum(left) / self._workers, *left) * self._spent / self._expected
-        _log.info(
-            "%s: epoch %d/%d, loss %.3f | %d of %d stages done, about %s left",
-            *(self._titles[spec], epoch["epoch"], epochs, epoch["loss"]),
-            *(sum(share == 1 for share in self._done.values()), len(left), duration(wall)),
-        )
 
 
 def _count(variable: str, default: int) -> int:
@@ -146,7 +114,7 @@ def train_all(
             workspace,
             locate(spec, workspace).folder,
             locate(spec.parent, workspace).folder if spec.parent else None,
-            code_digest(spec.method),
+            code_name(spec.method),
             may_diverge,
         )
         for spec in work
@@ -155,23 +123,27 @@ def train_all(
     # A worker takes seconds to start, and under torchrun the processes exist already.
     here = len(environments) < 2 or sum(work.values()) < 30 or devices.processes() > 1
     # What cannot be digested cannot be sent to a worker either.
-    here = here or not all(was_read(code_digest(spec.method)) for spec in work)
-    progress = _Progress(work, titles, 1 if here else len(environments))
+    here = here or not all(was_read(code_name(spec.method)) for spec in work)
     processes = devices.processes() if here else len(environments)
     if devices.rank() == 0:
         device = devices.name(devices.pick_device())
         _log.info("Training on %s. Stages: %d. Processes: %d.", device, len(work), processes)
 
-    def finished(spec: RunSpec) -> None:
-        progress.finished(spec)
-        on_finish(spec)
+    progress = Progress(
+        "", sum(work.values()), "{desc} | {percentage:.0f}%, about {remaining} left"
+    )
+
+    def on_epoch(spec: RunSpec, epoch: dict[str, float]) -> None:
+        epochs = spec.recipe.epochs
+        progress.desc = f"{titles[spec]}: epoch {epoch['epoch']}/{epochs}, loss {epoch['loss']:.3f}"
+        progress.update(work[spec] / epochs)
 
     if here:
         for spec, job in jobs.items():
-            _train(*job, progress)
-            finished(spec)
+            _train(*job, on_epoch)
+            on_finish(spec)
     else:
-        _in_parallel(jobs, environments, progress, finished)
+        _in_parallel(jobs, environments, on_epoch, on_finish)
 
 
 def _train(
@@ -181,7 +153,7 @@ def _train(
     parent: Path | None,
     code: str,
     may_diverge: bool,
-    on_epoch: Callable[[RunSpec, dict[str, float]], None],
+    on_epoch: OnEpoch,
 ) -> None:
     dataset = load_dataset(spec.data, workspace)
     before = Run(parent) if parent else None
@@ -198,7 +170,7 @@ def _train(
 def _in_parallel(
     jobs: Mapping[RunSpec, tuple[Any, ...]],
     environments: list[dict[str, str]],
-    progress: _Progress,
+    on_epoch: OnEpoch,
     on_finish: Callable[[RunSpec], None],
 ) -> None:
     order = graphlib.TopologicalSorter({spec: {spec.parent} & jobs.keys() for spec in jobs})
@@ -222,7 +194,7 @@ def _in_parallel(
                 running[future] = spec, worker
             done, _ = wait(running, 0.5, FIRST_COMPLETED)
             while not epochs.empty():
-                progress(*epochs.get())
+                on_epoch(*epochs.get())
             for future in done:
                 spec, worker = running.pop(future)
                 future.result()

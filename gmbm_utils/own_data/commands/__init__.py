@@ -1,1 +1,0 @@
-"""What users call. Each reads its input, runs the layers below and writes its output."""

@@ -1,1 +1,0 @@
-"""The folders that we write, and the model inside one."""

@@ -1,1 +1,0 @@
-"""From users' tables and folders to checked rows, codes and splits."""

@@ -1,0 +1,48 @@
+"""One method's lead over another, in words that say no more than its interval allows."""
+
+from dataclasses import dataclass
+
+from gmbm_utils.paper import variants
+from gmbm_utils.paper.plan import HARDEST_Q, stored_q
+from gmbm_utils.paper.report.verdicts import Difference, difference
+from gmbm_utils.paper.results import Results
+
+
+@dataclass(frozen=True)
+class Pair:
+    """`method` less `rival`. The digits are taken at q = 0.99 unless another is given."""
+
+    method: str
+    rival: str
+    dataset: str = "fb-cmnist"
+    metric: str = "unbiased"
+    q: float = HARDEST_Q
+
+    def difference(self, results: Results) -> Difference | None:
+        q = stored_q(self.dataset, self.q)
+        one, other = (
+            results.values(self.dataset, q, m, self.metric) for m in (self.method, self.rival)
+        )
+        return difference(one, other)
+
+    def shown(self, results: Results, digits: int = 1) -> str:
+        """Such as "+2.1 [-0.3, +4.5], unresolved"."""
+        if (found := self.difference(results)) is None:
+            return "not run on three seeds"
+        return found.show(digits) + ("" if found.is_resolved else ", unresolved")
+
+    def sentence(self, results: Results, digits: int = 1) -> str:
+        """Empty without enough seeds."""
+        if (found := self.difference(results)) is None:
+            return ""
+        one, other = variants.title(self.method), variants.title(self.rival)
+        interval = f"{found.show(digits)} over {found.seeds} seeds"
+        if found.is_resolved:
+            return f"{one} is {'above' if found.gain > 0 else 'below'} {other}: {interval}."
+        return f"{one} against {other} is unresolved: {interval}."
+
+
+def conclusion(results: Results, lead_in: str, *pairs: Pair, digits: int = 1) -> str:
+    """The end of a caption."""
+    sentences = " ".join(filter(None, (pair.sentence(results, digits) for pair in pairs)))
+    return f" {lead_in} {sentences}".replace("  ", " ") if sentences else ""

@@ -1,0 +1,131 @@
+"""The report as a small site that works offline. Equations become MathML, which needs no script."""
+
+import re
+from collections.abc import Iterator
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from gmbm_utils.core.errors import InputError
+from gmbm_utils.core.files import write_bytes
+from gmbm_utils.paper.report.claims import claims_page
+from gmbm_utils.paper.report.findings import TERMS, findings, in_plain_words
+from gmbm_utils.paper.report.gallery import gallery
+from gmbm_utils.paper.report.our_tables import beside_committed
+from gmbm_utils.paper.study import Study
+from gmbm_utils.tools.output import folder as output_folder
+
+_SHOWN = ("erm", "bc-bb", "badd", "gmbm", "gmbm-plus", "unlabelled")
+
+
+@cache
+def _markdown() -> Any:
+    from latex2mathml.converter import convert
+    from markdown_it import MarkdownIt
+    from mdit_py_plugins.anchors import anchors_plugin
+    from mdit_py_plugins.dollarmath import dollarmath_plugin
+
+    def typeset(tex: str, options: dict[str, Any]) -> str:
+        return convert(tex, display="block" if options["display_mode"] else "inline")
+
+    parser = MarkdownIt("commonmark").enable("table").use(anchors_plugin, max_level=3)
+    return parser.use(dollarmath_plugin, renderer=typeset)
+
+
+def _notebook_body(path: Path) -> tuple[str, str]:
+    """An executed notebook's title, and its cells as HTML."""
+    import nbformat
+    from nbconvert import HTMLExporter
+
+    notebook = nbformat.read(path, 4)
+    title = notebook.cells[0].source.splitlines()[0].lstrip("# ")
+    exporter = HTMLExporter(
+        template_name="basic", exclude_input_prompt=True, exclude_output_prompt=True
+    )
+    parts = []
+    for cell in notebook.cells:
+        if cell.cell_type == "markdown":
+            parts.append(_markdown().render(cell.source))
+        else:
+            parts.append(
+                exporter.from_notebook_node(
+                    nbformat.v4.new_notebook(cells=[cell], metadata=notebook.metadata)
+                )[0]
+            )
+    return title, "\n".join(parts)
+
+
+def _front_page(study: Study, has_run: bool) -> str:
+    parts = [
+        "# The GMBM compendium",
+        "An image classifier can lean on a shortcut, such as a colour, in place of what it should "
+        "recognise. The paper *Multi-Attribute Bias Mitigation via Representation Learning* offers "
+        "a cure, called GMBM. We ran it again, independently.",
+        "![Colour gives the digit away in training, but not in testing](full/shortcut.png)",
+        in_plain_words(study.committed),
+        "[The gallery](gallery.html) has the evidence, [the verdicts](verdicts.html) quote each "
+        "claim, and the notebooks explain one question each.",
+        *("## Terms", TERMS, "## The findings in detail", findings(study.committed)),
+    ]
+    if has_run:
+        ours = beside_committed(study.results, study.committed, _SHOWN)
+        parts += ["## This run", "The notebooks here show this machine's run.", ours.to_markdown()]
+    return "\n\n".join(parts)
+
+
+def _files(study: Study, notebooks: Path, has_run: bool) -> Iterator[tuple[str, bytes]]:
+    from jinja2 import Environment, PackageLoader
+    from pygments.formatters import HtmlFormatter
+
+    committed = study.committed.folder
+    texts = {
+        "index": ("Findings", _front_page(study, has_run)),
+        "gallery": ("Gallery", gallery(study.committed).replace("full/claims.md", "verdicts.html")),
+        "verdicts": ("Verdicts", claims_page(study.committed)),
+    }
+    pages = {}
+    for name, (title, text) in texts.items():
+        for file in re.findall(r"\]\(full/([^)]+)\)", text):
+            if (committed / file).exists():
+                yield file, (committed / file).read_bytes()
+        pages[name] = title, _markdown().render(text.replace("](full/", "]("))
+    pages |= {x.stem: _notebook_body(x) for x in sorted(notebooks.glob("[0-9][0-9]_*.ipynb"))}
+
+    environment = Environment(loader=PackageLoader("gmbm_utils.paper.report"), autoescape=True)
+    template = environment.get_template("site.html.jinja")
+    contents = [(name, title) for name, (title, _) in pages.items()]
+    code_style = HtmlFormatter().get_style_defs(".highlight")
+    for place, (name, (title, body)) in enumerate(pages.items()):
+        page = template.render(
+            title=title, body=body, contents=contents, place=place, code_style=code_style
+        )
+        yield f"{name}.html", page.encode()
+
+
+def build(study: Study) -> Path:
+    """Write the pages around whichever notebooks have been executed, and return the first."""
+    report = study.folder / "report"
+    for name, content in _files(study, report, has_run=True):
+        write_bytes(report / name, content)
+    return report / "index.html"
+
+
+def build_committed(out: str | Path | None = None) -> Path:
+    """The same from the committed notebooks and results. Nothing is trained or drawn."""
+    study = Study("full")
+    notebooks = study.committed.folder.parents[1] / "notebooks"
+    if not notebooks.is_dir():
+        raise InputError(
+            "The site is made from the notebooks. In your clone, run: python -m gmbm_utils site"
+        )
+    if not all(map(find_spec, ("nbconvert", "latex2mathml", "mdit_py_plugins"))):
+        raise InputError(
+            'The site needs more packages. In your clone, run: pip install ".[notebooks]"'
+        )
+    folder = Path(out).expanduser() if out else study.workspace.figures / "site"
+    output_folder.check(folder, ["index.html"], overwrite=True)
+    with output_folder.writing(folder, overwrite=True) as incoming:
+        for name, content in _files(study, notebooks, has_run=False):
+            write_bytes(incoming / name, content)
+    return folder / "index.html"

@@ -1,0 +1,67 @@
+"""What every command does first: hold its arguments to its signature."""
+
+import inspect
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import wraps
+from numbers import Integral, Real
+from pathlib import Path
+from types import NoneType, UnionType
+from typing import Any, ParamSpec, TypeVar, Union, get_args, get_origin
+
+from gmbm_utils.core.console import show_progress
+from gmbm_utils.core.errors import InputError
+from gmbm_utils.core.words import described, option, some
+
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
+
+# For an annotation: what passes for it, and what a message calls it.
+_KINDS: dict[Any, tuple[Any, str]] = {
+    str: (str, "text"),
+    Path: (os.PathLike, "a path"),
+    int: (Integral, "a whole number"),
+    float: (Real, "a number"),
+    Mapping: (Mapping, "a dictionary"),
+    Sequence: (Iterable, "a list"),
+    NoneType: (NoneType, ""),
+}
+
+
+def command(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
+    """Refuse a mistyped name or a wrong type before it fails somewhere deeper, and log progress."""
+    signature = inspect.signature(function)
+
+    @wraps(function)
+    def checked(*arguments: Any, **named: Any) -> _Result:
+        if strays := [name for name in named if name not in signature.parameters]:
+            raise InputError(
+                f"`{function.__name__}` has no option {option(strays[0])}. Choose from: "
+                f"{some(signature.parameters, 50)}."
+            )
+        for name, value in signature.bind(*arguments, **named).arguments.items():
+            _check_type(name, value, signature.parameters[name].annotation)
+        show_progress()
+        return function(*arguments, **named)
+
+    return checked
+
+
+def _check_type(name: str, value: object, annotation: Any) -> None:
+    choices = get_args(annotation) if get_origin(annotation) in (Union, UnionType) else [annotation]
+    kinds = [_kind(get_origin(choice) or choice) for choice in choices]
+    if not any(isinstance(value, kind) for kind, _ in kinds):
+        wanted = " or ".join(words for _, words in kinds if words)
+        raise InputError(f"{option(name)} takes {wanted}, not {described(value)}.")
+
+
+def _kind(annotation: Any) -> tuple[Any, str]:
+    if annotation in _KINDS:
+        return _KINDS[annotation]
+    is_class = isinstance(annotation, type) and annotation not in (Any, bool)
+    return (annotation, f"a {annotation.__name__}") if is_class else (object, "")
+
+
+def check_share(name: str, value: float | None, may_be_all: bool = True) -> None:
+    if value is not None and not (0 < value < 1 or (value == 1 and may_be_all)):
+        raise InputError(f"{option(name)} is a share between 0 and 1, such as 0.9, not {value:g}.")

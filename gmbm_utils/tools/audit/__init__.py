@@ -1,0 +1,1 @@
+"""`audit`: where any model's predictions fail. Nothing here imports PyTorch."""

@@ -1,0 +1,177 @@
+"""`gmbm audit`: where any model's predictions fail."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from gmbm_utils.core.errors import InputError
+from gmbm_utils.core.settings import check_whole
+from gmbm_utils.core.words import option, quoted, some, unused_option
+from gmbm_utils.metrics import Outcomes, attribute_subsets
+from gmbm_utils.tools.arguments import command
+from gmbm_utils.tools.audit import scores
+from gmbm_utils.tools.audit.report import Audit
+from gmbm_utils.tools.audit.thresholds import Target
+from gmbm_utils.tools.data.classes import positive_class
+from gmbm_utils.tools.data.read import Answers, read_data
+from gmbm_utils.tools.data.request import (
+    Bins,
+    Folders,
+    Missing,
+    Names,
+    Reading,
+    Roles,
+    column_names,
+)
+from gmbm_utils.tools.data.tables import NoSuchColumn
+
+
+@command
+def audit(
+    table: Any,
+    label: Any,
+    prediction: Names = None,
+    bias: Any = (),
+    *,
+    score: Names = None,
+    positive: object = None,
+    threshold: float | None = None,
+    sensitivity: float | None = None,
+    specificity: float | None = None,
+    separator: str | None = None,
+    baseline: str | None = None,
+    split: Any = None,
+    subject: Any = None,
+    image: str | None = None,
+    predictions: str | Path | pd.DataFrame | None = None,
+    on: str | None = None,
+    train: str | Path | pd.DataFrame | None = None,
+    max_order: int | None = None,
+    encoding: str | None = None,
+    images: Folders = (),
+    as_written: Names = (),
+    drop_blank: bool = False,
+    missing: Missing = (),
+    fill: Mapping[str, object] | None = None,
+    keep_blank: bool = False,
+    bins: Bins | None = None,
+    categorical: Names = (),
+) -> Audit:
+    """Score columns of predicted classes or of scores. Others are compared with the `baseline`.
+
+    That is the first by default. docs/own-data.md and docs/inputs.md describe every option.
+    """
+    reading = Reading(
+        encoding=encoding,
+        images=images,
+        as_written=as_written,
+        drop_blank=drop_blank,
+        missing=missing,
+        fill=fill,
+        keep_blank=keep_blank,
+        bins=bins,
+        categorical=categorical,
+        separator=separator,
+    )
+    roles = Roles.of(table, image, label, bias, split, subject)
+    guessed, scored = column_names(prediction, "prediction"), column_names(score, "score")
+    if not (roles.biases and guessed + scored):
+        raise InputError(
+            f"Name a column with {option('bias')}, and one with {option('prediction')} or "
+            f"{option('score')}."
+        )
+    names = _model_names(guessed + scored, baseline, roles.columns if on else ())
+    roles = replace(
+        roles, predictions=[names[x] for x in guessed], scores=[names[x] for x in scored]
+    )
+    target = Target.of(sensitivity, specificity)
+    _check_rule(threshold, target, bool(scored), separator, train is not None)
+    if max_order is not None:
+        check_whole(option("max_order"), max_order, 1)
+    attribute_subsets(len(roles.biases), max_order)  # refuse before reading anything
+    answers = _second_table(predictions, on, names)
+    try:
+        data = read_data(table, roles, reading, only_scored=True, answers=answers, train=train)
+    except NoSuchColumn as error:
+        if answers or error.column not in names:
+            raise
+        raise InputError(
+            f"{error} To take predictions from a second table, pass {option('predictions')} and "
+            f"{option('on')}."
+        ) from None
+    if images and not image:
+        data.notes.append(unused_option("images", f"without {option('image')}"))
+
+    chosen = positive_class(data.schema.classes, positive, is_needed=bool(scored))
+    if scored and chosen is not None:
+        if threshold is None:
+            scores.refuse_confidences(data)
+        data, chosen = scores.against_the_rest(data, chosen)
+        data = scores.decided(data, chosen, threshold, target)
+    training = data.training
+    models = {
+        name: Outcomes(
+            data.labels,
+            data.predicted[name],
+            data.biases,
+            len(data.schema.classes),
+            None if training is None else training.labels,
+            None if training is None else training.biases,
+            max_order,
+        )
+        for name in names.values()
+    }
+    return Audit(
+        data.schema,
+        models,
+        tuple(data.notes),
+        subjects=data.subjects,
+        positive=chosen,
+        scores=dict(data.scores),
+        pictures=data if image else None,
+        multi_label=bool(separator),
+    )
+
+
+def _model_names(models: list[str], baseline: str | None, taken: Sequence[str]) -> dict[str, str]:
+    """Each model's name by its column, the baseline first. A second table may reuse a title."""
+    if baseline not in (None, *models):
+        raise InputError(f"The baseline {quoted(baseline)} is not one of {some(models)}.")
+    ordered = sorted(models, key=lambda name: name != baseline)
+    return {name: f"predicted {name}" if name in taken else name for name in ordered}
+
+
+def _second_table(table: Any, on: str | None, names: dict[str, str]) -> Answers | None:
+    if (table is None) != (on is None):
+        raise InputError(f"{option('predictions')} and {option('on')} go together. Give both.")
+    if on is None:
+        return None
+    left, _, right = on.partition("=")
+    return Answers(table, left, right or left, names)
+
+
+def _check_rule(
+    threshold: float | None,
+    target: Target | None,
+    has_scores: bool,
+    separator: str | None,
+    has_train: bool,
+) -> None:
+    if threshold is not None and not (has_scores and math.isfinite(threshold)):
+        raise InputError(
+            f"{option('threshold')} takes a finite number, and needs {option('score')}."
+        )
+    if target and (threshold is not None or not has_scores):
+        raise InputError(
+            f"{option(target.rate)} needs {option('score')}, and takes the place of "
+            f"{option('threshold')}."
+        )
+    if separator is not None and (has_scores or has_train or not separator):
+        raise InputError(
+            f"{option('separator')} takes a character, and goes with neither {option('score')} nor "
+            f"{option('train')}."
+        )

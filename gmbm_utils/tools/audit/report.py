@@ -1,0 +1,269 @@
+"""An audit: the scores of one or more models, as a dictionary, as text and as a web page."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from gmbm_utils.core.dataset import Schema
+from gmbm_utils.core.table import Table
+from gmbm_utils.core.words import Level, Note, level_of, quoted
+from gmbm_utils.metrics import Outcomes
+from gmbm_utils.tools.audit import cautions, tables, words
+from gmbm_utils.tools.audit.chart import group_chart
+from gmbm_utils.tools.audit.comparison import Comparison
+from gmbm_utils.tools.audit.model_scores import ModelScores
+from gmbm_utils.tools.audit.tables import ATTRIBUTE_METRICS, MOST_ROWS
+from gmbm_utils.tools.data.data import Data
+from gmbm_utils.tools.output import web
+
+_MOST_PICTURES = 16
+
+
+@dataclass(frozen=True)
+class Audit:
+    """The scores of one or more models on the same rows. `print` it, or call `to_dict`."""
+
+    schema: Schema
+    models: dict[str, Outcomes]
+    remarks: tuple[str, ...] = ()
+    subjects: np.ndarray | None = None
+    positive: int | None = None
+    scores: dict[str, np.ndarray] = field(default_factory=dict)
+    pictures: Data | None = None  # the audited rows, if their images are to be shown
+    headline: str | None = None  # the model that is spoken of, if it is ours
+    opening: tuple[str, ...] = ()  # for a model of ours: its verdict, and what follows that
+    closing: str = ""  # and its next step
+    beside: tuple[Table, ...] = ()  # on how the model was trained
+    multi_label: bool = False
+    unspoken: tuple[str, ...] = ()  # models that only the JSON report holds
+
+    @cached_property
+    def _scored(self) -> dict[str, ModelScores]:
+        return {
+            name: ModelScores(
+                *(self.schema, x, self.subjects, self.positive, self.scores.get(name)),
+                multi_label=self.multi_label,
+            )
+            for name, x in self.models.items()
+        }
+
+    @property
+    def _models(self) -> dict[str, ModelScores]:
+        return {name: model for name, model in self._scored.items() if name not in self.unspoken}
+
+    @property
+    def _first(self) -> str:
+        return next(iter(self.models))
+
+    @property
+    def name(self) -> str:
+        """The model that the words are about: in a comparison, the newest."""
+        return self.headline or list(self.models)[-1]
+
+    @property
+    def main(self) -> ModelScores:
+        return self._scored[self.name]
+
+    @cached_property
+    def comparisons(self) -> dict[str, dict[str, Any]]:
+        """Per later model: its paired changes from the first."""
+        first, *later = self._scored.values()
+        return {
+            name: Comparison(first, model, len(later)).summary
+            for name, model in zip(list(self.models)[1:], later, strict=True)
+        }
+
+    @property
+    def _compared(self) -> dict[str, dict[str, Any]]:
+        return {} if self._first in self.unspoken else self.comparisons
+
+    def changes(self) -> dict[str, dict[str, dict[str, float]]]:
+        """Per later model and attribute: its scores less the first model's."""
+        (_, first), *later = ((n, m.summary["attributes"]) for n, m in self._scored.items())
+        return {
+            name: {a: {m: x[m] - first[a][m] for m in ATTRIBUTE_METRICS} for a, x in other.items()}
+            for name, other in later
+        }
+
+    @cached_property
+    def _story(self) -> tuple[list[str], str]:
+        """The findings, with the verdict first, and the next step."""
+        main, is_ours = self.main, self.headline is not None
+        faults, rest = words.verdicts(main, quoted(self.name))
+        told = {
+            x: words.compared(x, self._first, self._scored[x], found)
+            for x, found in self._compared.items()
+        }
+        change = told.pop(self.name, [])
+        has_fallen = bool(change and self._compared[self.name]["leading"])
+        # Debiasing is meant to trade the easy groups for the hard, so there a fall never leads.
+        if is_ours:
+            lines = [*faults, *rest, *change]
+        elif has_fallen or not faults:
+            lines = [*change, *faults, *rest]
+        else:
+            lines = [*faults, *change, *rest]
+        lead = lines[0] if has_fallen and not is_ours else [*faults, *rest][0]
+        step = words.next_step(lead, main.summary["hidden"], self.schema, is_ours)
+        lines += words.details(main, f" of {quoted(self.name)}" if self._compared else "")
+        others = [line for each in told.values() for line in each] if not is_ours else []
+        return [*self.opening, *lines, *others], self.closing or step
+
+    def findings(self) -> list[str]:
+        """The answer in a few sentences. The first is the verdict."""
+        return list(self._story[0])
+
+    def next_step(self) -> str:
+        return self._story[1]
+
+    @cached_property
+    def _cautions(self) -> list[Note]:
+        return cautions.cautions(self._models, self.changes(), self.main, self._compared)
+
+    def notes(self) -> list[str]:
+        return [*self.remarks, *self._cautions]
+
+    def _at(self, level: Level) -> list[str]:
+        return [note for note in self.notes() if level_of(note) is level]
+
+    def warnings(self) -> list[str]:
+        """Those that bear on the findings."""
+        return self._at(Level.WARNING)
+
+    def _readings(self) -> list[str]:
+        return [*cautions.readings(self.main), *self._at(Level.CAUTION)]
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `--json` prints. The top level describes one model; undefined is None."""
+        top = self._scored[self.headline or self._first]
+        report = {"format_version": 1, **top.summary, "notes": self.notes()}
+        report |= {"findings": self.findings(), "next_step": self.next_step()}
+        if self.comparisons:
+            report["models"] = {name: model.summary for name, model in self._scored.items()}
+            report |= {"changes": self.changes(), "comparisons": self.comparisons}
+        return plain(report)
+
+    def summary(self, brief: bool = False) -> Table:
+        """Every metric of every model or, if `brief`, the accuracies alone."""
+        changes = {} if brief else {name: self.changes()[name] for name in self._compared}
+        return tables.summary(self._models, changes, brief)
+
+    def groups(
+        self, model: str, attributes: Sequence[int] | None = None, most: int = MOST_ROWS
+    ) -> Table:
+        """Accuracy by cell, worst first: of the joint cells, or of some attributes' by number."""
+        scores = self._scored[model]
+        return tables.groups(
+            model, scores, scores.joint if attributes is None else attributes, most
+        )
+
+    def drivers(self, model: str, most: int = 10) -> Table:
+        """The cells that add most to SBA."""
+        return tables.drivers(model, self._scored[model], most)
+
+    def __str__(self) -> str:
+        models = {self.name: self.main} | self._models
+        parts: list[object] = ["\n".join(self.findings() + self.warnings())]
+        parts += [tables.worst_groups(name, model) for name, model in models.items()]
+        if self.multi_label:
+            parts.append(self.groups(self.name, ()))
+        if self.positive is not None and self.schema.attributes:
+            parts += [tables.rates(name, model, 12) for name, model in models.items()]
+        parts += self._calibration_tables(12)
+        parts += [self.summary(), "\n".join(self._readings() + self._at(Level.NOTE))]
+        return "\n\n".join(filter(None, map(str, [*parts, self.next_step()])))
+
+    def __repr__(self) -> str:
+        return str(self)
+
+    def _calibration_tables(self, most: int = MOST_ROWS) -> list[Table]:
+        return [
+            tables.calibration(name, model, most)
+            for name, model in self._models.items()
+            if "calibration" in model.summary
+        ]
+
+    @property
+    def _title(self) -> str:
+        return f"Bias audit: {quoted(self.name)} on {quoted(self.schema.target)}"
+
+    def to_html(self) -> str:
+        """A page that needs no other file."""
+        return web.page(self._title, self._repr_html_())
+
+    def _repr_html_(self) -> str:
+        return web.render(
+            "audit",
+            title=self._title,
+            name=self.name,
+            findings=self.findings(),
+            next_step=self.next_step(),
+            notes=self.notes(),
+            warnings=self.warnings(),
+            readings=self._readings(),
+            models=list(self._models),
+            chart=group_chart(self.main, list(self._models.values())),
+            calibration=self.main.summary.get("calibration"),
+            gallery=self._gallery(),
+            sections=self._sections(),
+        )
+
+    def _gallery(self) -> dict[str, Any] | None:
+        if self.pictures is None:
+            return None
+        main = self.main
+        rows = main.worst_rows()
+        errors = rows[~main.correct[rows]]
+        if main.scores is not None:  # the most confident first
+            sign = np.where(main.outcomes.labels[errors] == self.positive, 1, -1)
+            errors = errors[np.argsort(sign * main.scores[errors], kind="stable")]
+        shown = errors[:_MOST_PICTURES]
+        worst = self.pictures.take(shown)
+        names, paths = worst.image_names, worst.paths
+        pictures = [
+            {"name": name, "predicted": self.schema.classes[code], **thumbnail}
+            for name, code, thumbnail in zip(
+                names, main.outcomes.predictions[shown], web.thumbnails(paths), strict=True
+            )
+        ]
+        return {"errors": len(errors), "pictures": pictures}
+
+    def _sections(self) -> dict[str, list[Table]]:
+        models, joint = self._models, self.main.joint
+        sections = {"Every metric": [self.summary()]}
+        if self.beside:
+            sections["How it was trained"] = list(self.beside)
+        if self._compared:
+            sections["Change in each group"] = [
+                tables.changes(name, self._first, self.schema, comparison)
+                for name, comparison in self._compared.items()
+            ]
+        sections["Accuracy of every group"] = [self.groups(name) for name in models]
+        if tables := self._calibration_tables():
+            sections["Calibration by attribute value"] = tables
+        if joint:
+            sections["Accuracy by class"] = [self.groups(name, ()) for name in models]
+            sections["Rates by attribute value"] = [
+                tables.rates(name, model) for name, model in models.items()
+            ]
+            sections["Accuracy by class and one attribute"] = [
+                self.groups(name, [j]) for j in joint for name in models
+            ]
+            sections["The cells that drive SBA"] = [self.drivers(name) for name in models]
+        return sections
+
+
+def plain(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: plain(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(plain, value))
+    if isinstance(value, str):
+        return str(value)
+    if isinstance(value, float):
+        return float(value) if math.isfinite(value) else None
+    return value.item() if isinstance(value, np.generic) else value

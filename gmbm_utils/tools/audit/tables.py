@@ -1,0 +1,195 @@
+"""An audit's tables."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import pandas as pd
+
+from gmbm_utils.core.dataset import Schema
+from gmbm_utils.core.table import Table
+from gmbm_utils.core.words import short
+from gmbm_utils.tools.audit.figures import TITLES, change, group_name, metric, shown
+from gmbm_utils.tools.audit.model_scores import RATES, ModelScores
+
+MOST_ROWS = 200  # of a table; the worst groups come first
+ATTRIBUTE_METRICS = ("unbiased", "conflicting", "worst_group")
+_TOO_SMALL = "too small to judge"
+_EACH_ALONE = "Each interval is for that group alone. The lowest of many looks worse than it is."
+
+
+def _heading(rate: str) -> str:
+    return TITLES[rate][0].upper() + TITLES[rate][1:]
+
+
+def summary(
+    models: dict[str, ModelScores], changes: dict[str, dict[str, dict[str, float]]], brief: bool
+) -> Table:
+    columns = {name: _summary_column(model.summary, brief) for name, model in models.items()}
+    order = list(dict.fromkeys(row for column in columns.values() for row in column))
+    for name, attributes in changes.items():
+        if attributes:
+            columns[f"change with {name}"] = {
+                f"{a}: {m.replace('_', ' ')}": shown(x, "+.1f")
+                for a, found in attributes.items()
+                for m, x in found.items()
+            }
+    frame = pd.DataFrame(columns, order).fillna("")
+    first = next(iter(models.values()))
+    caption = (
+        f"'{first.schema.target}' on N = {first.summary['n']:,} rows, in percent or points, with "
+        "95% intervals"
+    )
+    return Table(caption, frame.rename_axis("Metric").reset_index(allow_duplicates=True))
+
+
+def _summary_column(scores: dict[str, Any], brief: bool) -> dict[str, str]:
+    column = {"Accuracy": metric(scores, "accuracy")}
+    column |= {_heading(name): metric(scores, name) for name in RATES if name in scores}
+    column["Mean over joint groups"] = shown(scores["group_mean"])
+    column["Worst joint group"] = shown(scores["worst_group"])
+    if "train_weighted" in scores:
+        column["Train-weighted average (as on Waterbirds)"] = shown(scores["train_weighted"])
+    if not scores["attributes"]:
+        return column
+    for attribute, values in scores["attributes"].items():
+        column |= {
+            f"{attribute}: {m.replace('_', ' ')}": metric(values, m) for m in ATTRIBUTE_METRICS
+        }
+    if brief:
+        return column
+    titles = {
+        "sba": "SBA (shrinks with N)",
+        "sba_variance": "SBA variance",
+        "mean_gap": "Mean gap (size-free)",
+    }
+    column |= {title: shown(scores[name], ".4g") for name, title in titles.items()}
+    for convention, variants in scores.get("maba", {}).items():
+        column |= {
+            f"MABA ({convention}), {n.replace('_', ' ')}": shown(x, ".4g")
+            for n, x in variants.items()
+        }
+    return column
+
+
+def _accuracy_cells(cell: dict[Any, Any]) -> list[str]:
+    return [f"{cell['n']:,}", f"{cell['accuracy']:.1f}", f"[{cell['low']:.1f}, {cell['high']:.1f}]"]
+
+
+def groups(name: str, model: ModelScores, attributes: Sequence[int], most: int) -> Table:
+    schema = model.schema
+    every = model.cells(attributes)
+    rows = [
+        [
+            schema.classes[cell["label"]],
+            *(schema.values[j][cell[f"value_{j}"]] for j in attributes),
+            *_accuracy_cells(cell),
+            "yes" if cell["conflicting"] and attributes else "no",
+            _TOO_SMALL if cell["too_small"] else "",
+        ]
+        for cell in every.nsmallest(most, "accuracy").to_dict("records")
+    ]
+    names = [schema.attributes[j] for j in attributes]
+    header = [schema.target, *names, "n", "Accuracy", "95% interval", "Conflicting", "Note"]
+    part = f" (the worst {most} of {len(every):,} cells)" if len(every) > most else ""
+    caption = f"{name}: accuracy by {' and '.join(names) or 'class'}{part}"
+    return Table(caption, pd.DataFrame(rows, columns=header))
+
+
+def worst_groups(name: str, model: ModelScores, most: int = 8) -> Table:
+    rows = [
+        [
+            group_name(model.schema, model.named(cell)),
+            *_accuracy_cells(cell),
+            _TOO_SMALL if cell["too_small"] else "",
+        ]
+        for cell in model.ranked.head(most).to_dict("records")
+    ]
+    frame = pd.DataFrame(rows, columns=["Group", "n", "Accuracy", "95% interval", ""])
+    return Table(
+        f"{name}: the lowest {len(rows)} of {len(model.ranked):,} groups", frame, (_EACH_ALONE,)
+    )
+
+
+def rates(name: str, model: ModelScores, most: int = MOST_ROWS) -> Table:
+    names = [rate for rate in RATES if rate in model.summary]
+    found = [
+        (attribute, value, scores)
+        for attribute, each in model.summary["attributes"].items()
+        for value, scores in each["values"].items()
+    ]
+    part = f" (the least accurate {most} of {len(found):,})" if len(found) > most else ""
+    if part:
+        found = sorted(found, key=lambda row: (row[2]["too_small"], row[2]["accuracy"]))[:most]
+    rows = [
+        [
+            *(attribute, value, f"{scores['n']:,}"),
+            *(metric(scores, rate) for rate in ("accuracy", *names)),
+            _TOO_SMALL if scores["too_small"] else "",
+        ]
+        for attribute, value, scores in found
+    ]
+    header = ["Attribute", "Value", "n", "Accuracy", *map(_heading, names), "Note"]
+    return Table(f"{name}: by attribute value{part}", pd.DataFrame(rows, columns=header))
+
+
+def calibration(name: str, model: ModelScores, most: int = MOST_ROWS) -> Table:
+    found = model.summary["calibration"]
+    places = [("All rows", found)] + [
+        (f"{short(attribute)} = {short(value)}", each)
+        for attribute, values in found["attributes"].items()
+        for value, each in values.items()
+    ]
+    rows = [
+        [
+            where,
+            f"{x['n']:,}",
+            shown(x["mean_score"]),
+            metric(x, "share"),
+            shown(x["brier"]),
+            "off" if x["is_off"] else "",
+        ]
+        for where, x in sorted(places, key=lambda place: not place[1]["is_off"])[:most]
+    ]
+    frame = pd.DataFrame(
+        rows, columns=["Among", "n", "Mean score", "True share", "Brier score", "Note"]
+    )
+    return Table(f"{name}: calibration, in percent", frame)
+
+
+def changes(name: str, first: str, schema: Schema, comparison: dict[str, Any]) -> Table:
+    fallen = [(group["label"], group["values"]) for group in comparison["surely_worse"]]
+
+    def note(group: dict[str, Any]) -> str:
+        if (group["label"], group["values"]) in fallen:
+            return "fell beyond chance"
+        return _TOO_SMALL if group["too_small"] else ""
+
+    rows = [
+        [
+            *(group_name(schema, group), f"{group['n']:,}"),
+            *(shown(group["before"]), shown(group["accuracy"]), change(group), note(group)),
+        ]
+        for group in comparison["groups"][:MOST_ROWS]
+    ]
+    frame = pd.DataFrame(rows, columns=["Group", "n", "Before", "After", "Change", "Note"])
+    return Table(f"From {first} to {name}: accuracy, with the paired 95% interval", frame)
+
+
+def drivers(name: str, model: ModelScores, most: int) -> Table:
+    outcomes, schema = model.outcomes, model.schema
+    pairs = outcomes.pairs.assign(size=outcomes.pairs["scaled_gap"].abs())
+    rows = [
+        [
+            ", ".join(
+                f"{schema.attributes[j]} = {schema.values[j][v]}"
+                for j, v in outcomes.member(p.subset, p.row).items()
+            ),
+            schema.classes[p.label],
+            *(f"{count:,.0f}" for count in (p.n, p.actual, p.predicted)),
+            f"{p.gap:+.1f}",
+            f"{p.size / pairs['size'].sum():.0%}",
+        ]
+        for p in pairs[pairs["size"] > 0].nlargest(most, "size").itertuples()
+    ]
+    header = ["Among", "Class", "Rows", "Actual", "Predicted", "Gap (points)", "Share of SBA"]
+    return Table(f"{name}: the cells that drive SBA", pd.DataFrame(rows, columns=header))

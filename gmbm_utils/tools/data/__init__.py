@@ -1,0 +1,1 @@
+"""The one way in: tables, folders and datasets become one `Data`."""

@@ -1,0 +1,82 @@
+"""Rows of text, which every kind of source gives. A column keeps each distinct text once."""
+
+import unicodedata
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gmbm_utils.core.errors import InputError
+from gmbm_utils.core.words import quoted
+
+
+@dataclass(frozen=True)
+class Cells:
+    """The frame's columns are categorical, and its index is the row's number as users count."""
+
+    name: str
+    frame: pd.DataFrame
+    notes: list[str] = field(default_factory=list)
+    home: Path = Path()  # where relative paths start
+    holds_pictures: bool = False  # its images came as pixels, so their files have no names
+    stated: Mapping[str, Sequence[str]] = field(default_factory=dict)  # names of numbered values
+
+    def take(self, rows: np.ndarray) -> "Cells":
+        is_all = rows.dtype == bool and rows.all()
+        return self if is_all else replace(self, frame=self.frame.iloc[rows])
+
+    def renamed(self, column: str, texts: Mapping[str, str]) -> "Cells":
+        values = self.frame[column].array
+        if not values.categories.isin(texts).any():
+            return self
+        changed = from_codes(values.codes, [texts.get(text, text) for text in values.categories])
+        return replace(self, frame=self.frame.assign(**{column: changed}))
+
+    def parsed(self, column: str, parse: Callable[[str], Any], remedy: str) -> np.ndarray:
+        """The column through `parse`. The first cell for which that gives None is an error."""
+        texts = self.frame[column].array
+        values = np.array([parse(text) for text in texts.categories], float)[texts.codes]
+        if np.isnan(values).any():
+            row = np.isnan(values).argmax()
+            raise InputError(
+                f"{self.name}: {quoted(column)} in row {self.frame.index[row]} is "
+                f"{quoted(texts[row])}. {remedy}"
+            )
+        return values
+
+
+def from_codes(codes: np.ndarray, texts: Sequence[str]) -> pd.Categorical:
+    """Equal texts become one."""
+    merged, distinct = pd.factorize(np.array(texts, object))
+    codes = codes if len(distinct) == len(texts) else merged[codes]
+    return pd.Categorical.from_codes(codes, pd.Index(distinct, dtype=object), validate=False)
+
+
+def as_text(values: Iterable[Any]) -> pd.Categorical:
+    """Any values, with a blank for a missing one."""
+    column = values if isinstance(values, pd.Series) else pd.Series(list(values), dtype=object)
+    if column.dtype == object:  # which may hold lists, or 1 beside True
+        column = column.map(str).where(column.notna())
+    codes, distinct = pd.factorize(column)
+    return from_codes(np.where(codes < 0, len(distinct), codes), [*map(str, distinct), ""])
+
+
+def counts(column: pd.Series) -> dict[str, int]:
+    """Of the texts that occur."""
+    texts = column.array.categories
+    rows = np.bincount(column.array.codes, minlength=len(texts))
+    return dict(zip(texts[rows > 0], rows[rows > 0].tolist(), strict=True))
+
+
+def tidy(text: str) -> str:
+    """Without stray or invisible spaces, and with accents stored one way."""
+    return " ".join(
+        unicodedata.normalize("NFC", text).translate({0x200B: None, 0xFEFF: None}).split()
+    )
+
+
+def fold(text: str) -> str:
+    return unicodedata.normalize("NFKC", tidy(text)).casefold()

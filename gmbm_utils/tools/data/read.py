@@ -1,0 +1,190 @@
+"""`read_data`: the one way from any source to `Data`."""
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from gmbm_utils.core.dataset import Schema, Split
+from gmbm_utils.core.errors import InputError
+from gmbm_utils.core.words import note, option, quoted
+from gmbm_utils.tools.data import blanks, classes, sources, splitting, subjects
+from gmbm_utils.tools.data.attributes import encode_attribute
+from gmbm_utils.tools.data.categories import Coded
+from gmbm_utils.tools.data.cells import Cells, counts
+from gmbm_utils.tools.data.data import Data
+from gmbm_utils.tools.data.joining import join
+from gmbm_utils.tools.data.request import NONE, Reading, Roles
+from gmbm_utils.tools.data.splitting import TEST, TRAIN
+from gmbm_utils.tools.data.tables import read_table
+
+if TYPE_CHECKING:
+    from gmbm_utils.tools.data.held import Watch
+
+
+@dataclass(frozen=True)
+class Answers:
+    """A second table with models' predictions. `columns` gives the name of each among the roles."""
+
+    table: Any
+    left: str
+    right: str
+    columns: dict[str, str]
+
+
+def read_data(
+    source: Any,
+    roles: Roles,
+    reading: Reading,
+    *,
+    every_column: bool = False,
+    watch: "Watch | None" = None,
+    keeps_pictures: bool = True,
+    only_scored: bool = False,
+    answers: Answers | None = None,
+    train: Any = None,
+) -> Data:
+    """A table, a folder, paths or a dataset. No image file is opened yet.
+
+    A dataset is read once: `watch` sees its pictures, which go to the cache if it `keeps_pictures`.
+    `only_scored` leaves the test rows of a split. `train` is a second table, of training rows.
+    """
+    reading.check(roles)
+    own = replace(roles, predictions=(), scores=(), id=answers.left) if answers else roles
+    if held := sources.hold(source, own):
+        cells = held.cells(reading.normalised, watch, keeps_pictures and bool(roles.image))
+    else:
+        cells = sources.stored_cells(source, own, reading, every_column)
+    numbers = cells.frame.index.to_numpy()
+    roles = _with_found_columns(cells, roles)
+    if only_scored:
+        cells = _part(cells, roles, reading, TEST)
+    if answers:
+        cells = _joined(cells, answers, reading)
+    cells = _named(cells, roles)
+    tables = [cells, *([] if train is None else [_training_table(train, roles, reading)])]
+    cells.notes.extend(blanks.idle_entries(tables, roles, reading))
+    if reading.separator:  # a blank cell then lists no label
+        for column in roles.classes:
+            cells = cells.renamed(column, {"": reading.separator})
+    tables[0] = cells = blanks.settled(cells, roles, reading)
+    if train is not None:
+        tables[1] = blanks.settled(tables[1], Roles(None, roles.label, roles.biases), reading)
+        cells.notes.extend(tables[1].notes)
+    parts = (
+        None if only_scored or roles.split == NONE else splitting.parts_of(cells, str(roles.split))
+    )
+    links = [subjects.subject_numbers(cells.frame[name]) for name in roles.subjects or ()]
+    people = subjects.units(links) if links else None
+    if reading.separator:
+        tables[0] = classes.by_label(cells, roles.classes, reading.separator)
+        rows = cells.frame.index.get_indexer(tables[0].frame.index)
+        people = rows if people is None else people[rows]
+    places = np.searchsorted(numbers, tables[0].frame.index)
+    data = _coded(tables, roles, reading, parts, len(numbers), places)
+    return replace(data, subjects=people, held=held)
+
+
+def read_images(given: Any, image: str, reading: Reading) -> Data:
+    """Images alone, every one of them: files, folders, or any source's column `image`."""
+    return read_data(sources.images_source(given), Roles(image, split=NONE, subjects=()), reading)
+
+
+def _with_found_columns(cells: Cells, roles: Roles) -> Roles:
+    free = [name for name in cells.frame if name not in roles.columns]
+    if roles.split is None:
+        roles = replace(roles, split=splitting.found_split(cells, free))
+    if roles.subjects is None:
+        roles = replace(roles, subjects=subjects.found_subjects(cells, free))
+    return roles
+
+
+def _part(cells: Cells, roles: Roles, reading: Reading, part: int) -> Cells:
+    """The rows of one part of the split, or all if there is none."""
+    if roles.split in (None, NONE):
+        return cells
+    cells = blanks.settled(cells, Roles(split=roles.split), reading)
+    is_in = splitting.parts_of(cells, str(roles.split)) == part
+    name = "test" if part == TEST else "training"
+    if not is_in.any():
+        raise InputError(
+            f"{cells.name} has no {name} row. To use all, pass {option('split', NONE)}."
+        )
+    text = (
+        f"Of the {len(is_in):,} rows of {cells.name}, only the {is_in.sum():,} {name} rows count."
+    )
+    cells.notes.append(note("part_taken", text, part=name, rows=int(is_in.sum())))
+    return cells.take(is_in)
+
+
+def _joined(cells: Cells, answers: Answers, reading: Reading) -> Cells:
+    guesses = read_table(
+        answers.table, [answers.right, *answers.columns], encoding=reading.encoding
+    )
+    guesses = replace(guesses, frame=guesses.frame.rename(columns=answers.columns))
+    return join(cells, guesses, answers.left, answers.right, reading.drop_blank)
+
+
+def _training_table(train: Any, roles: Roles, reading: Reading) -> Cells:
+    roles = Roles(None, roles.label, roles.biases, NONE if roles.split == NONE else None, ())
+    cells = sources.stored_cells(train, roles, reading, every_column=False)
+    return _named(_part(cells, _with_found_columns(cells, roles), reading, TRAIN), roles)
+
+
+def _named(cells: Cells, roles: Roles) -> Cells:
+    """With the names that the source gives its numbers. There, -1 stands for a blank."""
+    stated = dict(cells.stated)
+    if roles.label in stated:  # a model's answers are numbered as the labels are
+        numbers = set(map(str, range(len(stated[roles.label])))) - set(stated[roles.label])
+        for column in roles.predictions:
+            if counts(cells.frame[column]).keys() - {""} <= numbers:
+                stated.setdefault(column, stated[roles.label])
+    for column in stated.keys() & set(cells.frame):
+        names = {str(code): str(name) for code, name in enumerate(stated[column])}
+        cells = cells.renamed(column, {"-1": ""} | names)
+    return cells
+
+
+def _coded(
+    tables: list[Cells],
+    roles: Roles,
+    reading: Reading,
+    parts: np.ndarray | None,
+    source_rows: int,
+    places: np.ndarray,
+) -> Data:
+    cells = tables[0]
+    labels = Coded([np.zeros(len(places), np.int64)], ("",))
+    if roles.label:
+        labels = classes.encode_classes(tables, roles, reading)
+    # A bin's edge may depend on training rows alone.
+    binned_on = parts == TRAIN if parts is not None and TRAIN in parts else None
+    attributes = [encode_attribute(tables, name, reading, binned_on) for name in roles.biases]
+    rows = []
+    for i, table in enumerate(tables):
+        biases = np.array([each.codes[i] for each in attributes], np.int64)
+        n = len(table.frame)
+        rows.append(Split(np.arange(n), labels.codes[i], biases.reshape(-1, n).T))
+    if len(tables) > 1:
+        for name, coded in zip([roles.label, *roles.biases], [labels, *attributes], strict=True):
+            if not np.isin(coded.codes[0], pd.unique(coded.codes[1])).any():
+                raise InputError(
+                    f"{tables[1].name}: {quoted(name)} shares no value with {cells.name}. Write "
+                    "both alike."
+                )
+    values = tuple(each.names for each in attributes)
+    return Data(
+        cells,
+        roles,
+        reading,
+        source_rows,
+        places,
+        Schema(roles.label or "", labels.names, tuple(roles.biases), values),
+        rows[0].labels,
+        rows[0].biases,
+        parts=parts,
+        predicted=dict(zip(roles.predictions, labels.codes[len(tables) :], strict=True)),
+        scores={name: classes.scores_in(cells, name) for name in roles.scores},
+        training=rows[1] if len(tables) > 1 else None,
+    )

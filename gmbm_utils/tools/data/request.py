@@ -1,0 +1,195 @@
+"""What a command asks of its input: where to find each thing, and how to read it."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gmbm_utils.core.errors import InputError
+from gmbm_utils.core.words import described, option, quoted, some
+
+NONE = "none"  # as the split or the subject: there is none, whatever the columns are called
+
+Bins = Mapping[str, int | Sequence[float]]
+Names = str | Sequence[str] | None
+Folders = str | Path | Sequence[str | Path]
+Missing = str | float | Sequence[object]
+
+
+def is_table(source: object) -> bool:
+    return isinstance(source, str | os.PathLike | pd.DataFrame)
+
+
+def listed(given: object) -> list[Any]:
+    """None, one thing or several, as a list."""
+    if given is None:
+        return []
+    return list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+
+
+def column_names(given: object, role: str) -> list[str]:
+    names = list(map(str, listed(given)))
+    if len(set(names)) < len(names):
+        raise InputError(f"Name each {role} column only once.")
+    return names
+
+
+def as_array(values: Any) -> np.ndarray:
+    """A tensor may be on any device, and of a type that NumPy lacks."""
+    if hasattr(values, "detach"):
+        values = values.detach().cpu()
+        values = values.float() if values.is_floating_point() else values
+    return np.array(values, object) if isinstance(values, list | tuple) else np.asarray(values)
+
+
+def one_hot_class(value: np.ndarray) -> int | None:
+    is_one_hot = value.ndim == 1 and np.isin(value, (0, 1)).all() and value.sum() == 1
+    return int(value.argmax()) if is_one_hot else None
+
+
+@dataclass(frozen=True)
+class Roles:
+    """The columns' names. A split or subjects of None are looked for."""
+
+    image: str | None = None
+    label: str | None = None
+    biases: Sequence[str] = ()
+    split: str | None = None
+    subjects: Sequence[str] | None = None
+    hold_out: str | None = None
+    predictions: Sequence[str] = ()
+    scores: Sequence[str] = ()
+    id: str | None = None  # by which a second table is joined
+    given: Mapping[str, np.ndarray] = field(default_factory=dict)  # columns that came as values
+
+    @classmethod
+    def of(
+        cls,
+        source: object,
+        image: object = None,
+        label: Any = None,
+        bias: Any = None,
+        split: Any = None,
+        subject: Any = None,
+        hold_out: Any = None,
+    ) -> "Roles":
+        """From a command's arguments. Beside a dataset, each may also be one value a row."""
+        given: dict[str, np.ndarray] = {}
+
+        def name_of(value: Any, role: str) -> str | None:
+            if value is None or isinstance(value, str | int):
+                return None if value is None else str(value)
+            if is_table(source):
+                hint = " Join one-hot columns into one of class names." * (role == "label")
+                raise InputError(
+                    f"{option(role)} takes one column's name, not {described(value)}.{hint}"
+                )
+            name = getattr(value, "name", None) if role != "label" else None
+            if not isinstance(name, str) or name in (*given, image, "label"):
+                name = role if role not in given else f"{role}_{len(given) + 1}"
+            given[name] = _one_value_a_row(value, role)
+            return name
+
+        label = name_of(label, "label")
+        if is_table(source):
+            biases = column_names(bias, "bias")
+        else:
+            biases = [str(name_of(each, "bias")) for each in _attributes(bias)]
+        subject = name_of(subject, "subject")
+        return cls(
+            image=None if image is None else str(image),
+            label=label,
+            biases=biases,
+            split=name_of(split, "split"),
+            subjects=None if subject is None else [] if subject == NONE else [subject],
+            hold_out=name_of(hold_out, "hold_out"),
+            given=given,
+        )
+
+    def __post_init__(self) -> None:
+        if self.label in self.answers:
+            raise InputError(
+                f"{quoted(self.label)} is named as the labels and as a model's column, so it "
+                "would be scored against itself."
+            )
+        column_names(self.answers, "prediction or score")
+        main = [name for name in (self.image, self.label, *self.biases) if name]
+        if len(set(main)) < len(main):
+            raise InputError("The image, label and bias columns must all differ.")
+
+    @property
+    def answers(self) -> list[str]:
+        return [*self.predictions, *self.scores]
+
+    @property
+    def classes(self) -> list[str]:
+        """The columns that share the classes' names."""
+        return [self.label, *self.predictions] if self.label else []
+
+    @property
+    def columns(self) -> list[str]:
+        split = None if self.split == NONE else self.split
+        names = [self.image, self.label, *self.answers, *self.biases, split, self.hold_out, self.id]
+        return list(dict.fromkeys(filter(None, [*names, *(self.subjects or ())])))
+
+
+def _attributes(bias: Any) -> list[Any]:
+    """Each attribute's name or values."""
+    if isinstance(bias, Mapping | pd.DataFrame):
+        return [pd.Series(as_array(values), name=str(name)) for name, values in bias.items()]
+    if bias is None or isinstance(bias, str):
+        return [bias] if bias else []
+    values = as_array(bias)
+    if values.ndim == 2:
+        return [pd.Series(column, name=f"bias_{j}") for j, column in enumerate(values.T, 1)]
+    are_names = isinstance(bias, list | tuple) and all(isinstance(name, str) for name in bias)
+    return list(bias) if are_names and len(set(bias)) == len(bias) else [bias]
+
+
+def _one_value_a_row(given: Any, role: str) -> np.ndarray:
+    values = as_array(given)
+    if role == "label" and values.ndim == 2 and values.shape[1] > 1:
+        classes = list(map(one_hot_class, values))
+        values = values if None in classes else np.array(classes)
+    if values.ndim == 0 or values.size != len(values):
+        raise InputError(f"{option(role)} is {described(given)}. It needs one value a row.")
+    return values.ravel()
+
+
+@dataclass(frozen=True)
+class Reading:
+    """docs/inputs.md describes each."""
+
+    encoding: str | None = None
+    images: Folders = ()
+    skip_unreadable: bool = False
+    normalised: Sequence[Any] | None = None
+    as_written: Names = ()
+    drop_blank: bool = False
+    missing: Missing = ()
+    fill: Mapping[str, object] | None = None
+    keep_blank: bool = False
+    bins: Bins | None = None
+    categorical: Names = ()
+    separator: str | None = None
+
+    def check(self, roles: Roles) -> None:
+        """Each column that an option names must be one that it can act on."""
+        for name, allowed in {
+            "fill": roles.columns,
+            "as_written": [*roles.classes, *roles.scores, *roles.biases],
+            "bins": roles.biases,
+            "categorical": roles.biases,
+        }.items():
+            if strays := [x for x in map(str, listed(getattr(self, name))) if x not in allowed]:
+                raise InputError(
+                    f"{option(name)} names {quoted(strays[0])}. Choose from: "
+                    f"{some(allowed, 20) or 'the columns of ' + option('bias')}."
+                )
+
+    def is_as_written(self, *columns: str) -> bool:
+        return any(str(name) in columns for name in listed(self.as_written))

@@ -1,0 +1,211 @@
+"""From `Data` to the rows that train and those that test, and what to know before training."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from gmbm_utils.core.dataset import (
+    UNKNOWN,
+    Dataset,
+    Images,
+    Split,
+    cross_counts,
+    stratified_folds,
+)
+from gmbm_utils.core.errors import InputError
+from gmbm_utils.core.files import digest
+from gmbm_utils.core.images import cached_images
+from gmbm_utils.core.words import counted, note, option, quoted, short, some, warning
+from gmbm_utils.core.workspace import Workspace
+from gmbm_utils.metrics import TINY_GROUP, conditional_entropy
+from gmbm_utils.tools.data.data import Data
+from gmbm_utils.tools.data.request import NONE
+from gmbm_utils.tools.data.splitting import TEST, TRAIN, VALIDATION
+from gmbm_utils.tools.data.subjects import units
+
+MOST_CATEGORIES = 1000
+MOST_ATTRIBUTES = 32
+FEWEST_IN_A_CLASS = 5
+QUARTERS = 4
+TEST_QUARTER = 2
+
+
+def trainable(data: Data) -> Data:
+    """Without the attributes that never vary. A column that cannot be learnt from is refused."""
+    schema = data.schema
+    if len(schema.attributes) > MOST_ATTRIBUTES:
+        raise InputError(
+            f"That is over the limit of {MOST_ATTRIBUTES} attributes. Give {option('bias')} fewer."
+        )
+    for name, values in [
+        (schema.target, schema.classes),
+        *zip(schema.attributes, schema.values, strict=True),
+    ]:
+        if len(values) > MOST_CATEGORIES or (name == schema.target and len(values) < 2):
+            raise InputError(
+                f"{data.cells.name}: {quoted(name)} has {len(values):,} distinct values, but needs "
+                f"from 2 to {MOST_CATEGORIES:,}. Check that it is the right column."
+            )
+    if strays := [schema.classes[y] for y in stray_classes(data.labels)]:
+        text = (
+            f"{quoted(schema.target)} has classes with hardly any rows: "
+            f"{some(map(quoted, strays))}. If they are strays, name them with {option('missing')}."
+        )
+        data.notes.append(warning("stray_classes", text, column=schema.target, classes=strays))
+    kept = [j for j, values in enumerate(schema.values) if len(values) > 1]
+    for name in [name for j, name in enumerate(schema.attributes) if j not in kept]:
+        text = f"{quoted(name)} is the same on every row, so it was left out."
+        data.notes.append(note("constant_attribute", text, attribute=name))
+    names, values = (tuple(each[j] for j in kept) for each in (schema.attributes, schema.values))
+    schema = replace(schema, attributes=names, values=values)
+    return replace(data, schema=schema, biases=data.biases[:, kept])
+
+
+def stray_classes(labels: np.ndarray) -> np.ndarray:
+    sizes = np.bincount(labels, minlength=1)
+    return np.flatnonzero(sizes < min(FEWEST_IN_A_CLASS, sizes.max() / 10))
+
+
+def without_leaks(data: Data) -> Data:
+    """In content order. A row that shares its subject or its picture with a test row is gone."""
+    data = data.in_content_order()
+    _note_two_labels(data)
+    if data.parts is None:
+        return data
+    is_test = data.parts == TEST
+    is_kept = np.ones(len(data), bool)
+    for link, ids in data.links.items():
+        leaks = is_kept & ~is_test & np.isin(ids, ids[is_test])
+        if rows := sorted(data.cells.frame.index[leaks]):
+            text = (
+                f"Left {counted(len(rows), 'row')} out of training for having {link} as a test row "
+                f"(rows {some(rows)}). The test set stays whole."
+            )
+            data.notes.append(note("leak", text, link=link, rows=rows))
+            is_kept &= ~leaks
+    if TRAIN in data.parts and TRAIN not in data.parts[is_kept]:
+        raise InputError(
+            f"{data.cells.name}: every training row has {' or '.join(data.links)} as a test row, "
+            f"so none is left to train on. Pass {option('split', NONE)} for a split that keeps "
+            f"them together, or {option('subject', NONE)} if those are no subjects."
+        )
+    return data.take(is_kept)
+
+
+def _note_two_labels(data: Data) -> None:
+    copies = next(iter(data.links.values()))
+    frame = pd.DataFrame(
+        {"copy": copies, "label": data.labels}, data.cells.frame.index
+    ).sort_index()
+    torn = frame[frame.groupby("copy")["label"].transform("nunique") > 1]
+    if rows := [" = ".join(map(str, x.index[:4])) for _, x in torn.groupby("copy", sort=False)]:
+        text = (
+            f"the same picture stands under different labels, {counted(len(rows), 'time')}: rows "
+            f"{some(rows, 10)}. Correct or remove them."
+        )
+        data.notes.append(warning("picture_with_two_labels", text, pictures=len(rows), rows=rows))
+
+
+def annotations(data: Data, rows: np.ndarray | None = None) -> Split:
+    """Rows are linked among themselves alone, so that no other can shape their folds."""
+    rows = np.arange(len(data)) if rows is None else np.flatnonzero(rows)
+    linked = units([ids[rows] for ids in data.links.values()])
+    return Split(rows, data.labels[rows], data.biases[rows], linked)
+
+
+def quarters(data: Data, seed: int, is_blind: bool) -> np.ndarray:
+    """Four folds of each group or, if it `is_blind` to the attributes, of each class."""
+    every = annotations(data)
+    groups = every.labels if is_blind else every.groups()
+    return stratified_folds(groups, QUARTERS, seed, every.units)
+
+
+def split_up(data: Data, seed: int, is_blind: bool) -> Data:
+    """With a part for each row: the user's, or else a quarter is held out."""
+    data = without_leaks(data)
+    parts = data.parts
+    if parts is None:
+        parts = np.where(quarters(data, seed, is_blind) == TEST_QUARTER, TEST, TRAIN)
+        by = "class" if is_blind else "group"
+        text = (
+            f"Held out a quarter of each {by} with seed {seed}, keeping together rows with "
+            f"{' or '.join(data.links)}."
+        )
+        data.notes.append(note("held_out", text, by=by, seed=seed, links=list(data.links)))
+    data = replace(data, parts=parts)
+    learnt = np.unique(data.labels[parts == TRAIN])
+    is_learnt = np.isin(data.labels, learnt)
+    if len(learnt) < 2 or TEST not in parts[is_learnt]:
+        raise InputError(
+            f"{data.cells.name} gives {(parts == TRAIN).sum()} training and {(parts == TEST).sum()} "
+            "test images. Training needs two classes and testing one image: add rows, or change "
+            f"{option('split')} or {option('subject')}."
+        )
+    if absent := [data.schema.classes[y] for y in np.unique(data.labels[~is_learnt])]:
+        rows = (~is_learnt).sum()
+        text = (
+            f"left out {counted(rows, 'row')} of {some(map(quoted, absent))}: a class with no "
+            "training row cannot be learnt."
+        )
+        data.notes.append(warning("classes_without_training", text, classes=absent, rows=rows))
+    return with_classes(data.take(is_learnt), learnt)
+
+
+def with_classes(data: Data, kept: np.ndarray) -> Data:
+    """Numbered among the `kept` classes, which are all that its rows have."""
+    schema = replace(data.schema, classes=tuple(data.schema.classes[y] for y in kept))
+    return replace(data, schema=schema, labels=np.searchsorted(kept, data.labels))
+
+
+def as_dataset(data: Data, size: int | None = None) -> Dataset:
+    """Its rows are those of `data`, which was split up. Only images need a `size`."""
+    assert data.parts is not None and data.contents is not None
+    if (vectors := data.vectors) is not None:
+        images = Images(digest(vectors), lambda: vectors, embeddings=vectors)
+    else:
+        assert size is not None
+        images = cached_images(data.paths, size, Workspace.locate().cache, data.window)
+    seen = annotations(data, data.parts != TEST)
+    test = np.flatnonzero(data.parts == TEST)
+    return Dataset(
+        data.schema,
+        images,
+        seen.take(data.parts[seen.rows] == TRAIN),
+        Split(test, data.labels[test], data.biases[test]),
+        validation=seen.take(data.parts[seen.rows] == VALIDATION) or None,
+    )
+
+
+def described(dataset: Dataset) -> list[str]:
+    """Its sizes, each shortcut's strength, and the groups that are small."""
+    schema, train, test = dataset.schema, len(dataset.train), len(dataset.test)
+    text = f"{train:,} training and {test:,} test images, in {len(schema.classes)} classes."
+    notes: list[str] = [note("sizes", text, train=train, test=test, classes=len(schema.classes))]
+    for j, attribute in enumerate(schema.attributes):
+        known = {
+            name: split.take(split.biases[:, j] != UNKNOWN)
+            for name, split in (("training", dataset.train), ("test", dataset.test))
+        }
+        labels, values = known["training"].labels, known["training"].biases[:, j]
+        if len(np.unique(labels)) > 1:
+            entropy = conditional_entropy(labels, np.zeros_like(labels))
+            left = conditional_entropy(labels, values)
+            text = f"{quoted(attribute)} gives away {1 - left / entropy:.0%} of the label."
+            notes.append(note("gives_away", text, attribute=attribute, left=left, entropy=entropy))
+        for part, split in known.items():
+            shape = (len(schema.classes), len(schema.values[j]))
+            counts = cross_counts(split.labels, split.biases[:, j], shape)
+            tiny = [
+                (schema.classes[y], schema.values[j][b], counts[y, b])
+                for y, b in np.argwhere(counts < TINY_GROUP)
+            ]
+            if tiny:
+                examples = ", ".join(f"{short(y)} with {short(b)}: {n}" for y, b, n in tiny[:4])
+                text = (
+                    f"{len(tiny)} of {counts.size} groups of {quoted(attribute)} have under "
+                    f"{TINY_GROUP} {part} images, and {(counts == 0).sum()} have none ({examples})."
+                )
+                facts = {"attribute": attribute, "part": part, "tiny": tiny, "groups": counts.size}
+                notes.append(warning("tiny_groups", text, **facts))
+    return notes

@@ -1,0 +1,1 @@
+"""`discover`: propose shortcuts, for a person to judge."""

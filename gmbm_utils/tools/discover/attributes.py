@@ -1,0 +1,69 @@
+"""The user's table with a column for each candidate, and the command that trains on it."""
+
+import shlex
+from collections.abc import Mapping
+from pathlib import Path
+
+import pandas as pd
+
+from gmbm_utils.core.settings import DINOV2
+from gmbm_utils.core.words import note, quoted
+from gmbm_utils.models import backbones
+from gmbm_utils.tools.data.cells import fold
+from gmbm_utils.tools.data.data import Data
+from gmbm_utils.tools.data.request import NONE, Roles
+from gmbm_utils.tools.data.tables import FOUND
+from gmbm_utils.tools.data.written import free_name
+from gmbm_utils.tools.discover.views import Viewer
+from gmbm_utils.tools.networks import image_size
+
+ATTRIBUTES = "attributes.csv"
+
+
+def table(
+    frame: pd.DataFrame, added: Mapping[str, pd.Series], notes: list[str]
+) -> tuple[pd.DataFrame, dict[str, str]]:
+    """The user's rows in order, with every column that they had; and those that were renamed."""
+    renamed = {}
+    for old in [name for name in frame if FOUND.fullmatch(fold(name))]:
+        new = renamed[old] = free_name(frame, f"earlier_{old}")
+        frame = frame.rename(columns=renamed)
+        text = f"Your column {quoted(old)} is kept as {quoted(new)}."
+        notes.append(note("column_renamed", text, old=old, new=new))
+    for name, values in added.items():
+        frame = frame.assign(**{free_name(frame, name): values.reindex(frame.index, fill_value="")})
+    return frame.reset_index(drop=True), renamed
+
+
+def fit_command(
+    folder: Path,
+    data: Data,
+    asked: Roles,
+    renamed: Mapping[str, str],
+    viewer: Viewer,
+    has_blanks: bool,
+) -> str:
+    """It works from any folder, and a second time. What was not `asked` for, `fit` finds too."""
+    network, label = viewer.portable().network, str(asked.label)
+    is_named = network.name != DINOV2 and network.name not in backbones.CUSTOM
+    columns = {
+        "image": asked.image,
+        "label": label,
+        "split": asked.split,
+        "subject": None if asked.subjects is None else [*asked.subjects, NONE][0],
+        "as-written": label if data.reading.is_as_written(label) else None,
+    }
+    flags = {
+        **{flag: renamed.get(name, name) for flag, name in columns.items() if name},
+        "out": folder.absolute() / "model",
+        "backbone": is_named and network.name,
+        "size": viewer.size != image_size(network, None) and viewer.size,
+        "weights": network.weights,
+    }
+    parts = ["gmbm", "fit", str(folder.absolute() / ATTRIBUTES), "--overwrite"]
+    parts += ["--keep-blank"] if has_blanks else []
+    for flag, value in flags.items():
+        if value:
+            is_dashed = str(value).startswith("-")
+            parts += [f"--{flag}={value}"] if is_dashed else [f"--{flag}", str(value)]
+    return shlex.join(parts)

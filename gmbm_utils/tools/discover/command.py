@@ -1,0 +1,262 @@
+"""`gmbm discover`: propose shortcuts from images and classes alone, for a person to judge."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from torch import nn
+
+from gmbm_utils.core.dataset import Schema
+from gmbm_utils.core.errors import InputError
+from gmbm_utils.core.files import write_text
+from gmbm_utils.core.settings import DINOV2, check_whole
+from gmbm_utils.core.table import to_csv
+from gmbm_utils.core.words import note, option, quoted, short
+from gmbm_utils.core.workspace import Workspace
+from gmbm_utils.models.image_text import ImageText
+from gmbm_utils.tools.arguments import command
+from gmbm_utils.tools.data import categories, training_rows
+from gmbm_utils.tools.data.cells import fold
+from gmbm_utils.tools.data.data import Data
+from gmbm_utils.tools.data.pixels import is_array
+from gmbm_utils.tools.data.read import read_data
+from gmbm_utils.tools.data.request import (
+    Folders,
+    Missing,
+    Names,
+    Reading,
+    Roles,
+    column_names,
+)
+from gmbm_utils.tools.data.vectors import given_embeddings
+from gmbm_utils.tools.data.written import as_table
+from gmbm_utils.tools.discover import answers, attributes, naming, rows
+from gmbm_utils.tools.discover.attributes import ATTRIBUTES
+from gmbm_utils.tools.discover.report import DiscoveryReport
+from gmbm_utils.tools.discover.shortcut import Shortcut
+from gmbm_utils.tools.discover.views import RULES, Rules, Viewer, side_names
+from gmbm_utils.tools.discover.words import next_step
+from gmbm_utils.tools.networks import check_weights, image_size, named_network
+from gmbm_utils.tools.output import folder as output_folder
+from gmbm_utils.tools.output import web
+from gmbm_utils.tools.phrases import descriptions
+from gmbm_utils.tools.user_model.classes import if_nearly_perfect, output_names
+from gmbm_utils.tools.user_model.module import Preprocess, UserModel
+
+_log = logging.getLogger(__name__)
+REPORT = "report.html"
+_LEAST_SIZE = 112
+
+
+@dataclass(frozen=True)
+class Discovery:
+    """`attributes` is the table, with a column for each of `shortcuts`."""
+
+    folder: Path | None
+    shortcuts: list[Shortcut]
+    attributes: pd.DataFrame
+    html: str
+    paths: Sequence[Path]  # in the order of each candidate's `position`
+    verdict: str = ""
+    has_module: bool = False
+
+    def __str__(self) -> str:
+        parts = [self.verdict, *("\n".join(found.sentences()) for found in self.shortcuts)]
+        page = str(self.folder / REPORT) if self.folder else None
+        step = next_step(bool(self.shortcuts), page, self.has_module)
+        return "\n\n".join([*parts, step])
+
+    def __repr__(self) -> str:
+        return str(self)
+
+    def _repr_html_(self) -> str:
+        return self.html
+
+
+@command
+def discover(
+    table: Any,
+    image: str = "image",
+    label: Any = "label",
+    out: str | Path | None = None,
+    *,
+    model: nn.Module | None = None,
+    preprocess: Preprocess | None = None,
+    classes: Sequence[object] | None = None,
+    prediction: str | None = None,
+    score: str | None = None,
+    positive: object = None,
+    threshold: float | None = None,
+    embeddings: Any = None,
+    words: bool = False,
+    vocabulary: str | Path | Sequence[str] | None = None,
+    describe: Mapping[object, str] | None = None,
+    text_model: str | Path | None = None,
+    sample: int | None = None,
+    backbone: str | nn.Module = DINOV2,
+    weights: str | Path = "",
+    size: int | None = None,
+    precision: str | None = None,
+    seed: int = 0,
+    split: Any = None,
+    subject: Any = None,
+    overwrite: bool = False,
+    encoding: str | None = None,
+    images: Folders = (),
+    as_written: Names = (),
+    drop_blank: bool = False,
+    missing: Missing = (),
+    fill: Mapping[str, object] | None = None,
+    skip_unreadable: bool = False,
+    normalised: Sequence[Any] | None = None,
+) -> Discovery:
+    """Propose up to eight shortcuts, and write report.html and attributes.csv to `out`.
+
+    `table` may also be a folder of classes or a dataset. With a `model`, or its `prediction` or
+    `score` column, they are ranked by what that model loses. No test row is learnt from.
+    """
+    reading = Reading(
+        encoding=encoding,
+        images=images,
+        as_written=as_written,
+        drop_blank=drop_blank,
+        missing=missing,
+        fill=fill,
+        skip_unreadable=skip_unreadable,
+        normalised=normalised,
+    )
+    check_whole("seed", seed, 0)
+    if sample is not None:
+        check_whole(option("sample"), sample, 20)
+    if sum(each is not None for each in (model, prediction, score)) > 1:
+        raise InputError(
+            f"{option('model')}, {option('prediction')} and {option('score')} each name a model. "
+            "Keep one."
+        )
+    _goes_with(option("model"), model is not None, preprocess=preprocess, classes=classes)
+    _goes_with(option("score"), score is not None, positive=positive, threshold=threshold)
+    _goes_with(
+        option("words", True),
+        words,
+        vocabulary=vocabulary,
+        describe=describe,
+        text_model=text_model,
+    )
+    roles = Roles.of(table, image, label, None, split, subject)
+    roles = replace(
+        roles,
+        predictions=column_names(prediction, "prediction"),
+        scores=column_names(score, "score"),
+    )
+    user = None if model is None else UserModel(model, preprocess)
+    network = named_network(backbone, weights, precision=precision)
+    check_weights(network, image_size(network, size))
+    folder = None if out is None else Path(out).expanduser()
+    if folder:
+        output_folder.check(folder, (REPORT, ATTRIBUTES, RULES), overwrite, [table])
+    phrases = naming.read_vocabulary(vocabulary) if words else []
+    reader = ImageText(Workspace.locate().cache, text_model) if words else None
+
+    every = read_data(table, roles, reading, every_column=True, watch=user.see if user else None)
+    every = training_rows.trainable(every)
+    given = None if embeddings is None else given_embeddings(embeddings, every.source_rows)
+    if given is not None and not any(path.is_file() for path in every.paths):
+        text = "No image file was found, so only your embeddings were searched, and none is shown."
+        every.notes.append(note("embeddings_alone", text))
+        data, paths = every.with_vectors(given[every.places]).in_content_order(), list[Path]()
+    else:
+        looked_at = rows.sampled(every, sample, seed)
+        data = looked_at.with_images().in_content_order()
+        paths = data.paths
+        every = every.take(~np.isin(every.places, np.setdiff1d(looked_at.places, data.places)))
+    given = None if given is None else given[data.places]
+
+    added: dict[str, pd.Series] = {}
+    judged = None
+    if user:
+        seen = user.seen_in(data)
+        outputs = output_names(user.module, seen.logits, data, classes)
+        judged = answers.of_logits(seen.logits, outputs, data)
+        answered = np.array(outputs)[seen.logits.argmax(1)]
+        added["prediction"] = pd.Series(answered, data.cells.frame.index)
+        given = seen.features if given is None else given
+    elif roles.answers:
+        judged = answers.of_column(data, positive, threshold)
+    learnt = rows.learnt_from(data, bool(judged))
+    kept, labels = np.unique(learnt.labels, return_inverse=True)
+    schema = training_rows.with_classes(data, kept).schema
+    if judged:
+        judged = judged.take(learnt.rows).coded_by(kept, labels)
+        data.notes.extend(if_nearly_perfect(judged.correct))
+    lexicon = naming.Lexicon.of(reader, phrases, _described(describe, schema)) if reader else None
+    if size is None and network.name == DINOV2 and _are_small(data):
+        size = _LEAST_SIZE
+    viewer = Viewer(network, image_size(network, size), data.window, reader and reader.name)
+    views = viewer.every(paths, given)
+    report = DiscoveryReport(
+        schema=schema,
+        labels=labels,
+        units=learnt.units,
+        views={view: vectors[learnt.rows] for view, vectors in views.items()},
+        viewer=viewer,
+        paths=[paths[i] for i in learnt.rows] if paths else [],
+        others=data.cells.frame.iloc[learnt.rows].drop(columns=data.roles.columns),
+        seed=seed,
+        answers=judged,
+        model="your model" if user else quoted(roles.answers[0]) if judged else "",
+        lexicon=lexicon,
+    )
+    rules = report.rules()
+    for each in report.shortcuts:
+        positions = rules[each.name].positions(views)
+        positions[learnt.rows] = each.candidate.position
+        added[each.name] = pd.Series(side_names(positions), data.cells.frame.index)
+    written, renamed = attributes.table(as_table(every, bool(paths)), added, data.notes)
+    for line in data.notes:
+        _log.info("%s", line)
+    call = None
+    if folder and paths:
+        call = attributes.fit_command(folder, data, roles, renamed, viewer, len(every) > len(data))
+    html = report.to_html(data.notes, call, bool(user))
+    if folder:
+        with output_folder.writing(folder, overwrite) as incoming:
+            title = f"Candidate shortcuts: {schema.target}"
+            write_text(incoming / REPORT, web.page(title, html))
+            write_text(incoming / ATTRIBUTES, to_csv(written))
+            Rules(viewer, rules).save(incoming)
+    return Discovery(
+        folder, report.shortcuts, written, html, report.paths, report.verdict, bool(user)
+    )
+
+
+def _goes_with(needed: str, is_given: bool, **options: object) -> None:
+    for name, value in options.items():
+        if value is not None and not is_given:
+            raise InputError(f"{option(name)} goes with {needed}.")
+
+
+def _are_small(data: Data) -> bool:
+    """Small images gain nothing from being enlarged, and it takes twice as long."""
+    picture = data.held and data.held.first_picture
+    sides = getattr(picture, "shape" if is_array(picture) else "size", ())
+    return bool(sides) and max(sides) <= _LEAST_SIZE + 16
+
+
+def _described(describe: Mapping[object, str] | None, schema: Schema) -> dict[str, str]:
+    """Without descriptions the classes' names serve, if they are words."""
+    if describe:
+        return descriptions(describe, schema.classes)
+    names = [name.replace("_", " ") for name in schema.classes]
+    if any(
+        len(name) < 3 or categories.number(name) is not None or fold(name) in ("true", "yes")
+        for name in names
+    ):
+        return {}
+    return {
+        name: f"a photo of {short(text, 60)}"
+        for name, text in zip(schema.classes, names, strict=True)
+    }

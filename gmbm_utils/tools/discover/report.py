@@ -1,0 +1,209 @@
+"""The candidates in some rows, judged, named and ranked; and the page that shows them."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import torch
+
+from gmbm_utils.core.dataset import Files, Schema, Split, refine_groups
+from gmbm_utils.core.words import Level, level_of
+from gmbm_utils.framework.heads import Objective, solve_heads
+from gmbm_utils.framework.priors import group_weights
+from gmbm_utils.tools.audit import evidence
+from gmbm_utils.tools.discover import answers, candidates, description, naming, words
+from gmbm_utils.tools.discover.answers import Answers
+from gmbm_utils.tools.discover.candidates import Candidate
+from gmbm_utils.tools.discover.naming import Lexicon, Name
+from gmbm_utils.tools.discover.shortcut import Shortcut, describe, gallery, heat_maps
+from gmbm_utils.tools.discover.views import SIDES, Rule, View, Viewer
+from gmbm_utils.tools.output import web
+
+_CIRCULAR = 0.9  # a correlation with the model's answers, within the classes
+_FEWEST_ERRORS = 10
+_STAND_IN_L2 = 0.1
+
+
+@dataclass(frozen=True)
+class DiscoveryReport:
+    """Every array has one entry for each row that is learnt from."""
+
+    schema: Schema
+    labels: np.ndarray
+    units: np.ndarray | None
+    views: Mapping[View, np.ndarray]  # those that are searched in every direction come first
+    viewer: Viewer
+    paths: Sequence[Path]  # none, if there are embeddings alone
+    others: pd.DataFrame  # the table's other columns
+    seed: int = 0
+    answers: Answers | None = None
+    model: str = ""  # what to call the one that gave the answers
+    lexicon: Lexicon | None = None
+
+    def _candidates(self) -> list[Candidate]:
+        searched, proposed = [], []
+        for number, (view, vectors) in enumerate(self.views.items()):
+            if view is View.MEASURED:
+                proposed += candidates.along(vectors, np.eye(vectors.shape[1]), self.labels, number)
+            elif view is View.WORDS and self.lexicon:
+                proposed += candidates.along(vectors, self.lexicon.axes, self.labels, number)
+            else:
+                searched.append(torch.from_numpy(vectors))
+        guesses = self.answers.guesses if self.answers else None
+        return candidates.candidates(
+            *(searched, self.labels, self.seed, self.units, guesses, proposed),
+            self._ranked if self.answers else None,
+        )
+
+    def _conflicts(self, candidate: Candidate) -> np.ndarray:
+        guesses = None if candidate.goes_with_class or not self.answers else self.answers.guesses
+        return description.conflicting(candidate.sides, self.labels, guesses)
+
+    def _ranked(self, found: list[Candidate]) -> list[Candidate]:
+        """By what the model loses.
+
+        Its own features hold many splits that only echo its answers. So only one is kept, and it
+        comes last unless another view shows much the same.
+        """
+        assert self.answers and self.answers.guesses is not None
+        answers = [self.answers.guesses == label for label in np.unique(self.answers.guesses)]
+        general = [each.sides for each in found if self._view(each) is not View.GIVEN]
+
+        def overlap(candidate: Candidate, others: Iterable[np.ndarray]) -> float:
+            return max(
+                (candidates.overlap(candidate.sides, x, self.labels) for x in others), default=0
+            )
+
+        found = sorted(found, key=self._merit, reverse=True)
+        if len(self.views) == 1:
+            return found
+        own = [x for x in found if self._view(x) is View.GIVEN and overlap(x, answers) < _CIRCULAR]
+        best = next((x for x in own if overlap(x, general) >= candidates.MOST_OVERLAP), None)
+        kept = [x for x in found if x is best or self._view(x) is not View.GIVEN]
+        return kept if best else kept + own[:1]
+
+    def _merit(self, candidate: Candidate) -> float:
+        """How surely the model loses where it conflicts. With few errors, its margins tell."""
+        assert self.answers
+        correct = self.answers.correct
+        has_errors = (~correct).sum() >= _FEWEST_ERRORS
+        lead = correct if has_errors or self.answers.margins is None else self.answers.margins
+        both = np.column_stack([self._conflicts(candidate), lead]).astype(float)
+        both = candidates.within_classes(both, self.labels)
+        return float(-both[:, 0] @ both[:, 1] / np.linalg.norm(both, axis=0).prod().clip(min=1e-9))
+
+    def _without_echoes(self, found: list[Shortcut]) -> list[Shortcut]:
+        """A split is dropped if better ones explain the errors where it conflicts."""
+        assert self.answers
+        kept, strata = [], self.labels
+        needed = evidence.needed(evidence.DIFFERENCES, len(found))
+        for each in found:
+            conflicts = self._conflicts(each.candidate)
+            if each.is_leant_on and not each.is_the_class:
+                whole, left = (
+                    description.evidence_of_loss(
+                        self.answers.correct, conflicts, x, self.units, needed
+                    )
+                    for x in (self.labels, strata)
+                )
+                if left < min(max(needed, 0.6 * whole), whole):
+                    continue
+                strata = refine_groups(strata, conflicts.astype(int))
+            kept.append(each)
+        return kept
+
+    @property
+    def _looked_at(self) -> int:
+        """A model's errors pick the candidates, so its conclusions allow for every split tried."""
+        return candidates.SPLITS_OF_A_VIEW * len(self.views) if self.answers else 1
+
+    def _view(self, candidate: Candidate) -> View:
+        return list(self.views)[candidate.view]
+
+    def _name(self, sides: np.ndarray) -> Name | None:
+        phrase = measured = None
+        if self.lexicon:
+            phrase = self.lexicon.name(self.views[View.WORDS], sides, self.labels)
+        if View.MEASURED in self.views:
+            measured = naming.by_property(self.views[View.MEASURED], sides, self.labels)
+        return naming.better(phrase, measured)
+
+    @cached_property
+    def shortcuts(self) -> list[Shortcut]:
+        if not (splits := self._candidates()):
+            return []
+        judged = self.answers or answers.of_plain_head(
+            next(iter(self.views.values())), self.labels, self.seed, self.units
+        )
+        found = [
+            replace(
+                describe(
+                    *("", each, self.schema, self.labels, judged.correct, self.others),
+                    *(self.units, max(len(splits), self._looked_at), self._conflicts(each)),
+                ),
+                called=self._name(each.sides),
+                was_looked_up=bool(self.lexicon),
+            )
+            for each in splits
+        ]
+        found = self._without_echoes(found) if self.answers else found
+        found.sort(key=lambda x: (x.is_the_class, bool(self.answers) and not x.is_leant_on))
+        best = found[: candidates.MOST_CANDIDATES]
+        return [replace(each, name=f"shortcut_{i}") for i, each in enumerate(best, 1)]
+
+    def rules(self) -> dict[str, Rule]:
+        return {each.name: self._rule(each.candidate) for each in self.shortcuts}
+
+    def _rule(self, candidate: Candidate) -> Rule:
+        view, stand_in = self._view(candidate), None
+        if view is View.GIVEN and View.BACKBONE in self.views:
+            # New images come without the user's features. Rare groups count as much as others.
+            rows = Split(np.arange(len(self.labels)), self.labels, candidate.sides[:, None])
+            objective = Objective(_STAND_IN_L2, weights=group_weights(rows))
+            (head,) = solve_heads(
+                torch.from_numpy(self.views[View.BACKBONE]), candidate.sides, 2, [objective]
+            )
+            stand_in = Rule(
+                View.BACKBONE, head.weight.diff(dim=0)[0].tolist(), float(head.bias.diff())
+            )
+        return Rule(view, np.asarray(candidate.weight).tolist(), candidate.offset, stand_in)
+
+    @property
+    def verdict(self) -> str:
+        network = self.viewer.network
+        seen_by = network.name if network.pretrained else "raw pixels"
+        seen_by = seen_by if View.BACKBONE in self.views else "your embeddings"
+        if not self.shortcuts:
+            least = candidates.least_difference(self.labels)
+            return words.nothing_found(len(self.labels), least, seen_by)
+        return words.found(
+            self.model or f"a plain model on {seen_by}",
+            [each.name for each in self.shortcuts],
+            [each.name for each in self.shortcuts if each.is_leant_on and not each.is_the_class],
+            len(self.labels),
+        )
+
+    def to_html(self, notes: Sequence[str], command: str | None, has_module: bool) -> str:
+        found = self.shortcuts
+        galleries: list[object] = [[]] * len(found)
+        maps: list[object] = [[]] * len(found)
+        if self.paths:
+            files = Files(self.paths, self.viewer.size, self.viewer.window)
+            galleries = [gallery(each, self.labels, files, self.seed) for each in found]
+            maps = list(heat_maps(found, self.views, self.labels, self.viewer, self.paths))
+        suggested = next((each.name for each in found if not each.is_the_class), None)
+        return web.render(
+            "discovery",
+            target=self.schema.target,
+            verdict=self.verdict,
+            next_step=words.next_step(bool(found), None, has_module),
+            shortcuts=list(zip(found, galleries, maps, strict=True)),
+            sides=SIDES,
+            notes=notes,
+            warnings=[note for note in notes if level_of(note) is Level.WARNING],
+            command=suggested and command,
+            suggested=suggested,
+        )

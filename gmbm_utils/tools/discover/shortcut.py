@@ -1,0 +1,179 @@
+"""What a reader needs to judge a candidate shortcut."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gmbm_utils.core.dataset import Files, Schema, cross_counts
+from gmbm_utils.core.images import read_image
+from gmbm_utils.models import backbones
+from gmbm_utils.models.embeddings import preprocessing_at
+from gmbm_utils.tools.audit import evidence
+from gmbm_utils.tools.discover import description, words
+from gmbm_utils.tools.discover import heat_maps as mapping
+from gmbm_utils.tools.discover.candidates import Candidate
+from gmbm_utils.tools.discover.naming import Name
+from gmbm_utils.tools.discover.views import SIDES, View, Viewer
+from gmbm_utils.tools.output import web
+
+_LIKE_THE_CLASS = 0.85
+_CLASSES_SHOWN = 4
+_PICTURES = 6
+_MAPS = 4  # of each side
+
+
+@dataclass(frozen=True)
+class Shortcut:
+    name: str
+    candidate: Candidate
+    schema: Schema
+    counts: np.ndarray  # [classes, sides]
+    accuracy: pd.DataFrame  # held out: where it agrees with the class, then where it conflicts
+    resembles: str | None  # one of the table's other columns
+    agreement: float  # with that column, in percent
+    is_leant_on: bool = False  # whether the conflicting rows do worse than chance explains
+    called: Name | None = None
+    was_looked_up: bool = False  # whether a phrase was sought for it
+
+    @property
+    def shares(self) -> np.ndarray:
+        """Of side B, in each class."""
+        return self.counts[:, 1] / self.counts.sum(1)
+
+    @property
+    def may_be_the_class(self) -> bool:
+        return bool(np.maximum(self.shares, 1 - self.shares).min() >= _LIKE_THE_CLASS)
+
+    @property
+    def is_the_class(self) -> bool:
+        """Probably, by the image-text model."""
+        return bool(self.called and self.called.is_the_class)
+
+    @property
+    def title(self) -> str:
+        return words.title(self.called) if self.called else ""
+
+    def sentences(self) -> list[str]:
+        agrees, conflicts = self.accuracy.to_dict("records")
+        lines: list[str] = [words.shares(self.name, self.schema.classes, self.shares)]
+        if self.called or self.was_looked_up:
+            lines.append(words.called(self.called) if self.called else words.no_word_fits())
+        if not self.candidate.goes_with_class:
+            lines.append(words.goes_with_answers())
+        lines.append(words.plain_model(agrees, conflicts, self.is_leant_on))
+        if self.resembles:
+            lines.append(words.resembles(self.resembles, self.agreement))
+        return lines + (
+            [words.may_be_the_class()] if self.may_be_the_class and not self.is_the_class else []
+        )
+
+
+def describe(
+    name: str,
+    candidate: Candidate,
+    schema: Schema,
+    labels: np.ndarray,
+    correct: np.ndarray,
+    others: pd.DataFrame,
+    units: np.ndarray | None = None,
+    among: int = 1,
+    conflicts: np.ndarray | None = None,
+) -> Shortcut:
+    """`among` counts the candidates, which its conclusion allows for."""
+    sides = candidate.sides
+    counts = cross_counts(labels, sides, (len(schema.classes), 2))
+    conflicts = description.conflicting(sides, labels) if conflicts is None else conflicts
+    if not candidate.goes_with_class:  # the model's answers chose each class's side, of two
+        among *= 2 ** min(len(schema.classes), 500)
+    accuracy = pd.DataFrame(
+        description.over_classes(
+            correct[rows], labels[rows], None if units is None else units[rows]
+        )
+        for rows in (~conflicts, conflicts)
+    )
+    needed = evidence.needed(evidence.DIFFERENCES, among)
+    is_leant_on = description.evidence_of_loss(correct, conflicts, labels, units, needed) >= needed
+    resemblance = description.closest(sides, labels, others)
+    return Shortcut(name, candidate, schema, counts, accuracy, *resemblance, is_leant_on)
+
+
+def gallery(
+    shortcut: Shortcut, labels: np.ndarray, files: Files, seed: int
+) -> list[dict[str, Any]]:
+    """For the classes at either extreme, images drawn at random from each side's clearer half."""
+    rng = np.random.default_rng(seed)
+    order = np.argsort(-shortcut.shares, kind="stable")
+    if len(order) > _CLASSES_SHOWN:
+        order = np.r_[order[: _CLASSES_SHOWN // 2], order[-_CLASSES_SHOWN // 2 :]]
+    position, sides = shortcut.candidate.position, shortcut.candidate.sides
+
+    def pictures(label: int, side: int) -> list[dict[str, str]]:
+        rows = np.flatnonzero((labels == label) & (sides == side))
+        clearer = rows[np.argsort(-np.abs(position[rows]))][: max(_PICTURES, len(rows) // 2)]
+        paths = [files.paths[row] for row in rng.permutation(clearer)[:_PICTURES]]
+        found = web.thumbnails(paths, files.window, web.LARGE)
+        return [{"name": path.name, **each} for path, each in zip(paths, found, strict=True)]
+
+    return [
+        {
+            "label": shortcut.schema.classes[label],
+            "sides": [
+                {"n": shortcut.counts[label, side], "pictures": pictures(label, side)}
+                for side in range(2)
+            ],
+        }
+        for label in order
+    ]
+
+
+def heat_maps(
+    shortcuts: Sequence[Shortcut],
+    views: Mapping[View, np.ndarray],
+    labels: np.ndarray,
+    viewer: Viewer,
+    paths: Sequence[Path],
+) -> Iterator[list[dict[str, str]]]:
+    """For each, a few clear images of either side under their maps."""
+    network = viewer.network
+    module = backbones.load(network, viewer.size) if network.embeds and shortcuts else None
+    for shortcut in shortcuts:
+        candidate = shortcut.candidate
+        view, weight, sides = list(views)[candidate.view], candidate.weight, candidate.sides
+        if view is View.MEASURED and shortcut.called and shortcut.called.is_measured:
+            yield []
+            continue
+        ranked = np.argsort(candidate.position)
+        # Typical ones, since the most extreme images are often odd in some other way.
+        rows = np.concatenate(
+            [
+                each[len(each) // 3 :][:_MAPS]
+                for each in (ranked[::-1][: sides.sum()], ranked[: (1 - sides).sum()])
+            ]
+        )
+        maps = None
+        if module and view is not View.THUMBNAIL:
+            steps = preprocessing_at(network, viewer.size)
+            pixels = np.stack(
+                [read_image(paths[i], viewer.size, viewer.window, steps.resample) for i in rows]
+            )
+            own = weight if view is View.BACKBONE else None
+            weight = mapping.direction(views[View.BACKBONE], sides, labels) if own is None else own
+            maps = mapping.of_backbone(module, steps, pixels, weight, sides[rows])
+        if maps is None:
+            small = views.get(View.THUMBNAIL)
+            small = viewer.vectors(View.THUMBNAIL, paths) if small is None else small
+            maps = mapping.of_thumbnails(small, mapping.direction(small, sides, labels), sides)[
+                rows
+            ]
+        yield [
+            {
+                "name": f"Side {SIDES[sides[i]]}: {paths[i].name}",
+                "side": SIDES[sides[i]],
+                "source": web.overlaid(paths[i], viewer.window, heat),
+            }
+            for i, heat in zip(rows, mapping.as_shares(maps), strict=True)
+        ]

@@ -1,0 +1,128 @@
+"""What `discover` found, as sentences. Each decorated function is one kind."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from gmbm_utils.core.words import Level, counted, quoted, some, worded
+from gmbm_utils.tools.audit.figures import with_interval
+from gmbm_utils.tools.discover.naming import Name
+from gmbm_utils.tools.discover.views import SIDES
+
+finding = worded(Level.FINDING)
+
+
+@finding
+def found(model: str, names: Sequence[str], leant_on: Sequence[str], images: int) -> str:
+    start = f"{counted(len(names), 'candidate shortcut')} in {images:,} images. "
+    if not leant_on:
+        return start + f"These images cannot tell whether {model} leans on any."
+    subject = model[0].upper() + model[1:]
+    return start + f"{subject} does worse where the class conflicts with {some(leant_on, 8)}."
+
+
+@finding
+def nothing_found(images: int, difference: float, backbone: str) -> str:
+    more = ""
+    if difference > 30:
+        more = (
+            f" About {round(images * (difference / 20) ** 2, -2):,.0f} images would show one of 20."
+        )
+    return (
+        f"No clear split of these {images:,} images goes with the class, which does not show that "
+        f"there is no shortcut. One is missed if it never varies within a class, if {backbone} "
+        f"does not show it, or if its share differs between the classes by under about "
+        f"{difference:.0f} points.{more}"
+    )
+
+
+@finding
+def shares(name: str, classes: Sequence[str], of_b: np.ndarray) -> str:
+    most, least = (quoted(classes[int(i)]) for i in (of_b.argmax(), of_b.argmin()))
+    return f"{name}: side B holds {of_b.max():.0%} of {most} and {of_b.min():.0%} of {least}."
+
+
+def title(name: Name) -> str:
+    return (
+        "probably the class itself"
+        if name.is_the_class
+        else f"{name.phrase}, against {name.against or 'none'}"
+    )
+
+
+@finding
+def called(name: Name) -> str:
+    side = SIDES[name.side]
+    if name.is_the_class:
+        return (
+            f"It is probably the class itself: to the image-text model, side {side} looks more "
+            f"like {quoted(name.phrase)} even within a class. Those labels may be wrong or hard."
+        )
+    source = "Measured" if name.is_measured else "Named by an image-text model"
+    return f"{source}: {title(name)}. The first is side {side}."
+
+
+@finding
+def no_word_fits() -> str:
+    return "No phrase of the vocabulary fits it well."
+
+
+@finding
+def goes_with_answers() -> str:
+    return (
+        "It goes with the model's answers, and not with the true class, so it conflicts where it "
+        "points the model to another class."
+    )
+
+
+@finding
+def plain_model(agrees: dict[Any, Any], conflicts: dict[Any, Any], is_clear: bool) -> str:
+    first, second = (
+        f"{with_interval(x['value'], x['low'], x['high'])} (n = {x['n']:,})"
+        for x in (agrees, conflicts)
+    )
+    verdict = "That loss is more than chance explains."
+    if not is_clear:
+        most = agrees["value"] - conflicts["value"]
+        most += np.hypot(agrees["high"] - agrees["value"], conflicts["value"] - conflicts["low"])
+        verdict = (
+            f"No loss is beyond chance, but one of up to {max(most, 1):.0f} points could be hidden."
+        )
+    return (
+        f"The model's accuracy, as a mean over the classes, is {first} where the side agrees with "
+        "the "
+        f"class, and {second} where it conflicts. {verdict}"
+    )
+
+
+@finding
+def resembles(column: str, agreement: float) -> str:
+    return (
+        f"It resembles your column {quoted(column)}, which gives the side of {agreement:.0f}% of "
+        "the images."
+    )
+
+
+@finding
+def may_be_the_class() -> str:
+    return (
+        "It follows the class closely, so it is either a strong shortcut or the class itself. "
+        "Adjusting for the class itself makes the model worse."
+    )
+
+
+@finding
+def next_step(has_candidates: bool, page: str | None, has_module: bool = False) -> str:
+    if not has_candidates:
+        return "Next: add images, or label what you suspect on a few hundred and audit by that."
+    where = f"open {page}, " if page else ""
+    if has_module:
+        return (
+            f"Next: {where}judge each candidate by its pictures, and give `repair` those that "
+            "should not matter."
+        )
+    return (
+        f"Next: {where}judge each candidate by its pictures, and train without those that should "
+        "not matter."
+    )

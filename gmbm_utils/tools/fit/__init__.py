@@ -1,0 +1,1 @@
+"""`fit`: train a debiased classifier, and score it beside ordinary training."""

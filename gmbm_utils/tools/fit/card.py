@@ -1,0 +1,59 @@
+"""The model card."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from gmbm_utils.core.dataset import Schema
+from gmbm_utils.core.settings import GIVEN_EMBEDDINGS
+from gmbm_utils.core.table import markdown
+from gmbm_utils.core.words import quoted, some
+from gmbm_utils.methods import METHODS
+from gmbm_utils.tools.audit.cautions import lowest_small_group
+from gmbm_utils.tools.fit.report import FitReport
+from gmbm_utils.training.runs import Run
+
+
+def card(report: FitReport) -> str:
+    run, audit = report.exported.run, report.audit
+    verdict, *findings = audit.findings()
+    # The card names one worst group, which is that of the findings.
+    notes = [x for x in audit.notes() if getattr(x, "kind", "") != lowest_small_group.__name__]
+    source = "EMBEDDINGS.npy" if run.spec.network.name == GIVEN_EMBEDDINGS else "IMAGE_OR_FOLDER"
+    parts = [
+        markdown(f"# Model card: {quoted(report.method)} for {quoted(run.schema.target)}"),
+        f"**{markdown(verdict)}**",
+        markdown(_about(run, report.method, run.schema)),
+        f"## Use\n\n    gmbm predict THIS_FOLDER {source} --out predictions.csv",
+        _bullets(report.decision),
+        "## Scores on the held-out images",
+        _bullets(findings),
+        *(table.to_markdown().strip() for table in (report.card_scores(), *report.site_table())),
+        "## Data\n\n" + _bullets(notes),
+        "## Limits\n\nOnly the shortcuts that were named or found were treated, and none is "
+        "removed for certain. The scores hold only for images like the held-out ones.",
+        f"## What to do\n\n{markdown(audit.next_step())}",
+    ]
+    return "\n\n".join(filter(None, parts)) + "\n"
+
+
+def _bullets(lines: Iterable[str]) -> str:
+    return "\n".join(f"- {markdown(line)}" for line in lines)
+
+
+def _about(run: Run, method: str, schema: Schema) -> str:
+    spec = run.spec
+    network = spec.network
+    origin = "random weights"
+    if network.pretrained:
+        origin = f"pretrained weights {Path(network.weights).name}".strip()
+    backbone = f"{network.name} at {spec.data.size} pixels, from {origin}"
+    if network.name == GIVEN_EMBEDDINGS:
+        backbone = f"the user's own, with {network.width} values"
+    biases = "no bias labels"
+    if METHODS[spec.method].reads_biases and schema.attributes:
+        biases = f"{', '.join(schema.attributes)} named as biases"
+    return (
+        f"Predicts '{schema.target}' ({some(schema.classes, 50)}) from an image alone. It was "
+        f"trained with {METHODS[method].title if method in METHODS else method}, {biases} and "
+        f"seed {spec.seed}. The backbone is {backbone}."
+    )

@@ -1,0 +1,136 @@
+"""One model of `fit`: trained, calibrated, and run on the test rows as `predict` would."""
+
+import logging
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+
+from gmbm_utils.core.dataset import UNKNOWN, Dataset, Split
+from gmbm_utils.core.errors import InputError
+from gmbm_utils.core.images import unreadable
+from gmbm_utils.core.workspace import Workspace
+from gmbm_utils.framework.heads import FOLDS
+from gmbm_utils.framework.spec import RunSpec
+from gmbm_utils.methods import METHODS
+from gmbm_utils.methods.auto import Auto
+from gmbm_utils.models import devices
+from gmbm_utils.models.feed import Feed
+from gmbm_utils.tools.fit.calibration import Goal
+from gmbm_utils.tools.model.decision import Decision
+from gmbm_utils.tools.model.model import Model
+from gmbm_utils.training.cache import train
+from gmbm_utils.training.runs import Run
+
+_log = logging.getLogger(__name__)
+_FEWEST_VALIDATION_ROWS = 20  # of each class, for them to calibrate on their own
+
+
+@dataclass(frozen=True)
+class Trained:
+    run: Run
+    predictions: np.ndarray
+    probabilities: np.ndarray
+    model: Model | None  # kept only if it is exported
+
+
+def trained(spec: RunSpec, dataset: Dataset, goal: Goal, is_exported: bool = False) -> Trained:
+    """It is calibrated if it is exported, if its answers need a threshold, or if that is free."""
+    run = run_of(spec, dataset)
+    decision = Decision()
+    if is_exported or goal.target or not calibration_runs(spec):
+        try:
+            logits, labels = held_out(run, spec, dataset)
+        except InputError:  # a part of the rows is too few to train on
+            if goal.target or goal.prevalence:
+                raise
+        else:
+            shares = np.bincount(dataset.train.labels, minlength=logits.shape[1]).clip(min=0.5)
+            decision = goal.decision(logits, labels, shares / shares.sum())
+    files, rows = dataset.images.files, dataset.test.rows
+    model = Model.of(run, decision, files.window if files else None)
+    source = files.take(rows) if files else dataset.images.array[rows]
+    scored, faults = model.logits_of(source, spec.network.is_exact(is_scored=True))
+    if faults:
+        raise unreadable(list(faults.values()), len(rows))
+    probabilities = scored.double().softmax(1).numpy()
+    return Trained(run, model.decide(scored).numpy(), probabilities, model if is_exported else None)
+
+
+def run_of(spec: RunSpec, dataset: Dataset) -> Run:
+    return train(spec, _as_shown_to(spec, dataset), Workspace.locate(), _log_epoch)
+
+
+def calibration_runs(spec: RunSpec) -> int:
+    """How often a model trains again for that. Where training is slow, one fold must do."""
+    if issubclass(METHODS[spec.method], Auto):  # it has scored such rows already
+        return 0
+    return FOLDS if spec.network.reads_vectors else 1
+
+
+def held_out(run: Run, spec: RunSpec, dataset: Dataset) -> tuple[np.ndarray, np.ndarray]:
+    """Logits and labels of rows that the model which gave them never saw. None is a test row."""
+    if not calibration_runs(spec):
+        return run["held_out_logits"], run["held_out_labels"]
+    spare = None if METHODS[spec.method].reads_validation else dataset.validation
+    dataset, workspace = _as_shown_to(spec, dataset), Workspace.locate()
+    classes = len(dataset.schema.classes)
+    if spare and spare.units is not None:
+        spare = spare.take(~np.isin(spare.units, np.asarray(dataset.train.units)))
+    if spare and np.bincount(spare.labels, minlength=classes).min() >= _FEWEST_VALIDATION_ROWS:
+        device = devices.pick_device()
+        classifier = run.classifier().to(device)
+        batches = Feed(dataset, spec.network, workspace.cache, device).in_order(spare)
+        with torch.no_grad():
+            return torch.cat([classifier(x) for x in batches]).cpu().numpy(), spare.labels
+    if not spec.network.reads_vectors:
+        _log.info("Training again without some rows, to calibrate the probabilities on those.")
+    rows = dataset.train
+    shown = dataset if METHODS[spec.method].reads_biases else dataset.without_attributes()
+    folds = shown.train.folds(FOLDS, spec.seed)
+    if not folds.any():
+        raise InputError("The training rows are all one subject's, so none can be held out.")
+    twins = [
+        train(
+            spec,
+            replace(dataset, train=rows.take(folds != fold), test=rows.take(folds == fold)),
+            workspace,
+        )
+        for fold in np.unique(folds)[: calibration_runs(spec)]
+    ]
+    return np.concatenate([x["logits"] for x in twins]), np.concatenate(
+        [x["labels"] for x in twins]
+    )
+
+
+def _as_shown_to(spec: RunSpec, dataset: Dataset) -> Dataset:
+    """Without the attribute values that only test rows have, which would shape the encoders."""
+    if not METHODS[spec.method].reads_validation:
+        dataset = replace(dataset, validation=None)
+    seen = dataset.train.joined(dataset.validation) if dataset.validation else dataset.train
+    kept = [np.setdiff1d(column, [UNKNOWN]) for column in seen.biases.T]
+
+    def recoded(split: Split) -> Split:
+        biases = split.biases.copy()
+        for column, codes in zip(biases.T, kept, strict=True):
+            column[:] = np.where(np.isin(column, codes), np.searchsorted(codes, column), UNKNOWN)
+        return replace(split, biases=biases)
+
+    values = tuple(
+        tuple(names[i] for i in codes)
+        for names, codes in zip(dataset.schema.values, kept, strict=True)
+    )
+    return replace(
+        dataset,
+        schema=replace(dataset.schema, values=values),
+        train=recoded(dataset.train),
+        test=recoded(dataset.test),
+        validation=dataset.validation and recoded(dataset.validation),
+    )
+
+
+def _log_epoch(spec: RunSpec, epoch: dict[str, float]) -> None:
+    epochs = spec.recipe.epochs
+    if (epochs - epoch["epoch"]) % math.ceil(epochs / 3) == 0:
+        _log.info("%s: epoch %d/%d, loss %.3f", spec.method, epoch["epoch"], epochs, epoch["loss"])

@@ -1,0 +1,102 @@
+"""What `fit` found, as sentences. Each decorated function is one kind."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from scipy.special import expit
+
+from gmbm_utils.core.words import Level, Note, option, quoted, some, worded
+from gmbm_utils.tools.audit.figures import change
+from gmbm_utils.tools.model.decision import Calibration, Decision, Threshold
+
+finding = worded(Level.FINDING)
+note = worded(Level.NOTE)
+warning = worded(Level.WARNING)
+_FEW_ROWS = 200
+
+
+@finding
+def chose(titles: Sequence[str]) -> str:
+    if len(titles) == 1:
+        return f"Chose {titles[0]} on validation rows."
+    return (
+        "Validation rows could not tell the best apart, so the model is the mean of "
+        f"{some(titles)}."
+    )
+
+
+@finding
+def kept_plain() -> str:
+    return "Nothing beat plain ERM (ordinary training) on validation rows, so that is the model."
+
+
+@finding
+def gain_unseen() -> str:
+    return (
+        "With no attributes, the held-out rows share the training rows' shortcuts and cannot show "
+        f"a gain. To see one, label some rows and name their column with {option('bias')}."
+    )
+
+
+@finding
+def gain(found: dict[str, Any], is_clear: bool) -> str:
+    verdict = "beats" if found["change"] > 0 else "does worse than"
+    return (
+        f"This {verdict if is_clear else 'does not clearly beat'} plain ERM (ordinary training): "
+        f"{change(found)} points in the mean over groups of the held-out rows."
+    )
+
+
+@finding
+def at_unseen_sites(column: str, verdict: str) -> str:
+    return f"Trained without each {quoted(column)} in turn, and scored on it: {verdict}"
+
+
+@note
+def calibrated(calibration: Calibration, classes: Sequence[str]) -> str:
+    shares = some(
+        f"{100 * x:.3g}% {quoted(name)}"
+        for name, x in zip(classes, calibration.shares, strict=True)
+    )
+    rough = " So few make them rough." if calibration.rows < _FEW_ROWS else ""
+    return (
+        f"The probabilities are calibrated on {calibration.rows:,} rows that were held out from "
+        f"training, none of them a test row.{rough} They hold where the images are {shares}; for "
+        f"another mix, fit with {option('prevalence')}."
+    )
+
+
+@warning
+def uncalibrated() -> str:
+    return "the probabilities are not calibrated, so read them only as a ranking."
+
+
+@note
+def largest_logit(decision: Decision, classes: Sequence[str]) -> str:
+    rule = "the class that the method ranks first"
+    if decision.calibration and len(classes) == 2:
+        first, second = decision.calibration.offsets
+        rule = (
+            f"{quoted(classes[1])} where its probability is over {100 * expit(second - first):.3g}%"
+        )
+    return (
+        f"The prediction is {rule}. That is the method's own rule, which calibration leaves alone, "
+        "so it need not be the likeliest class."
+    )
+
+
+@note
+def thresholded(threshold: Threshold, classes: Sequence[str]) -> str:
+    return (
+        f"The prediction is {quoted(classes[threshold.positive])} where its probability is "
+        f"{100 * threshold.probability:.3g}% or more. That threshold was chosen for a "
+        f"{threshold.rate} of {100 * threshold.share:g}% on the calibration's rows."
+    )
+
+
+def decided(decision: Decision, classes: Sequence[str]) -> list[Note]:
+    """What the probabilities are, and how the prediction is made."""
+    first = calibrated(decision.calibration, classes) if decision.calibration else uncalibrated()
+    if decision.threshold:
+        return [first, thresholded(decision.threshold, classes)]
+    return [first, largest_logit(decision, classes)]

@@ -1,0 +1,100 @@
+"""An exported model: a folder with the backbone and head, and all that is needed to use them."""
+
+import copy
+import json
+from pathlib import Path
+from typing import Any
+
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save
+from torch import Tensor, nn
+
+from gmbm_utils import __version__, models
+from gmbm_utils.core.errors import InputError
+from gmbm_utils.core.files import digest, file_digest, write_bytes, write_json
+from gmbm_utils.core.images import SIXTEEN_BITS
+from gmbm_utils.core.settings import GIVEN_EMBEDDINGS, Network
+from gmbm_utils.models import backbones
+from gmbm_utils.tools.arguments import command
+from gmbm_utils.tools.model.model import Model
+from gmbm_utils.tools.output.ownership import current
+
+FORMAT_VERSION = 3
+WEIGHTS, CONFIG, CARD = "model.safetensors", "config.json", "README.md"
+_UNSAID_BY_VERSION_1 = {
+    "activation": "relu", "linear": False, "width": 0, "resample": "bilinear",
+    "window": SIXTEEN_BITS, "sha256": "",
+}  # fmt: skip
+
+
+def write_model(model: Model, method: str, folder: Path) -> None:
+    write_bytes(folder / WEIGHTS, save(model.stored_weights()))
+    config = {
+        "format_version": FORMAT_VERSION,
+        **model.config,
+        "method": method,
+        "made_by": f"gmbm-utils {__version__}",
+        "sha256": file_digest(folder / WEIGHTS),
+    }
+    write_json(folder / CONFIG, config | {"checksum": digest(config)})
+
+
+@command
+def load_model(folder: str | Path, backbone: nn.Module | None = None) -> Model:
+    """What `fit` wrote, as a module with `.preprocess`, `.classes` and `.decide`.
+
+    `backbone` is the architecture of a model that was fitted on your own module.
+    """
+    folder = Path(folder).expanduser()
+    try:
+        config = json.loads(current(folder, CONFIG).read_text(encoding="utf-8-sig"))
+        if config["format_version"] > FORMAT_VERSION:
+            raise InputError(f"{folder} was written by a later release. Upgrade gmbm-utils.")
+        _verify(folder, config)
+        weights = load_file(current(folder, WEIGHTS))
+        if not all(x.isfinite().all() for x in weights.values()) or _is_blank(config, weights):
+            raise ValueError("its weights are damaged")
+        return _assembled(_UNSAID_BY_VERSION_1 | config, weights, backbone).requires_grad_()
+    except InputError:
+        raise
+    except (OSError, ValueError, KeyError, TypeError, RuntimeError, SafetensorError) as error:
+        raise InputError(
+            f"{folder} is not a whole model folder ({str(error).splitlines()[0]}). It needs the "
+            f"{CONFIG} and {WEIGHTS} that `gmbm fit` wrote: copy them again, or fit again."
+        ) from None
+
+
+def _verify(folder: Path, config: dict[str, Any]) -> None:
+    if config["format_version"] == 1:
+        return
+    if config["checksum"] != digest({k: v for k, v in config.items() if k != "checksum"}):
+        raise ValueError(f"{CONFIG} is damaged or edited: it fails its checksum")
+    if config["sha256"] != file_digest(current(folder, WEIGHTS)):
+        raise ValueError(f"{WEIGHTS} is damaged: it fails its checksum")
+
+
+def _is_blank(config: dict[str, Any], weights: dict[str, Tensor]) -> bool:
+    """Version 1 has no checksum, but a copy that was cut short shows as a matrix of zeros."""
+    return config["format_version"] == 1 and any(
+        x.ndim > 1 and not x.any() for x in weights.values()
+    )
+
+
+def _assembled(config: dict[str, Any], weights: dict[str, Tensor], own: nn.Module | None) -> Model:
+    network = Network(config["backbone"], "", config["tuned_stages"], config["width"])
+    readout = models.Readout(config["unit_features"], config["activation"], config["linear"])
+    classifier = models.Classifier(network, len(config["labels"]), False, readout)
+    embedding = None
+    if own is not None:
+        embedding = copy.deepcopy(own)
+    elif network.name.startswith("custom/") and network.name not in backbones.CUSTOM:
+        raise InputError(
+            f"This model stands on your own module, {network.name}, whose code is not stored. "
+            "From Python, call predict(..., backbone=module); its weights are in the folder."
+        )
+    elif network.embeds and network.name != GIVEN_EMBEDDINGS:
+        embedding = backbones.load(network, config["size"], pretrained=False)
+    backbone = nn.Sequential(*models.frozen_trunk(network, pretrained=False), *classifier.backbone)
+    parts = {"embedding": embedding, "backbone": backbone, "head": classifier.head}
+    nn.ModuleDict({name: x for name, x in parts.items() if x is not None}).load_state_dict(weights)
+    return Model(config, embedding, backbone, classifier.head, config["sha256"])

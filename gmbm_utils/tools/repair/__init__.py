@@ -1,0 +1,1 @@
+"""`repair`: make a user's own module lean less on its shortcuts."""

@@ -1,0 +1,270 @@
+"""`repair`: a copy of the user's own module that leans less on its shortcuts."""
+
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import nn
+
+from gmbm_utils.core.dataset import Dataset
+from gmbm_utils.core.errors import InputError
+from gmbm_utils.core.settings import DINOV2, GIVEN_EMBEDDINGS, Network, check_choice, check_whole
+from gmbm_utils.core.words import option, some
+from gmbm_utils.framework.heads import Head
+from gmbm_utils.metrics import Outcomes, affordable_order
+from gmbm_utils.tools.arguments import command
+from gmbm_utils.tools.audit import outcome
+from gmbm_utils.tools.audit.model_scores import ModelScores
+from gmbm_utils.tools.audit.report import Audit
+from gmbm_utils.tools.data import training_rows
+from gmbm_utils.tools.data.data import Data
+from gmbm_utils.tools.data.read import read_data
+from gmbm_utils.tools.data.request import (
+    Bins,
+    Folders,
+    Missing,
+    Names,
+    Reading,
+    Roles,
+)
+from gmbm_utils.tools.data.splitting import TEST, TRAIN
+from gmbm_utils.tools.fit.plan import Plan, chosen_method
+from gmbm_utils.tools.repair import words
+from gmbm_utils.tools.repair.fine_tuning import fine_tune
+from gmbm_utils.tools.repair.refitting import for_equal_shares, refit
+from gmbm_utils.tools.repair.repaired import Repaired
+from gmbm_utils.tools.repair.trial import general_answers
+from gmbm_utils.tools.user_model.classes import if_nearly_perfect, output_names
+from gmbm_utils.tools.user_model.module import Preprocess, Seen, UserModel
+from gmbm_utils.training.keys import one_request
+
+_log = logging.getLogger(__name__)
+
+_METHODS = ("auto", "unlabelled", "gmbm")
+_GOOD_ENOUGH = 90.0  # percent, as a mean over groups; from there on no other backbone is tried
+_CALIBRATION_FOLDS = 6  # fine-tuning leaves one of them out, to calibrate on
+
+
+@one_request()
+@command
+def repair(
+    model: nn.Module,
+    data: Any,
+    bias: Any = None,
+    *,
+    method: str | None = None,
+    classes: Sequence[object] | None = None,
+    layer: str | None = None,
+    preprocess: Preprocess | None = None,
+    image: str = "image",
+    label: Any = "label",
+    split: Any = None,
+    subject: Any = None,
+    epochs: int | None = None,
+    learning_rate: float | None = None,
+    backbone: str | nn.Module | None = DINOV2,
+    seed: int = 0,
+    encoding: str | None = None,
+    images: Folders = (),
+    as_written: Names = (),
+    drop_blank: bool = False,
+    missing: Missing = (),
+    fill: Mapping[str, object] | None = None,
+    skip_unreadable: bool = False,
+    normalised: Sequence[Any] | None = None,
+    keep_blank: bool = True,
+    bins: Bins | None = None,
+    categorical: Names = (),
+) -> Repaired:
+    """Refit a copy's last layer or, with `method="gmbm"`, fine-tune the whole copy.
+
+    `data` is best made of images that the model has never seen. If the result is weak, `backbone`
+    is tried beside it. docs/own-model.md describes every option.
+    """
+    reading = Reading(
+        encoding=encoding,
+        images=images,
+        as_written=as_written,
+        drop_blank=drop_blank,
+        missing=missing,
+        fill=fill,
+        skip_unreadable=skip_unreadable,
+        normalised=normalised,
+        keep_blank=keep_blank,
+        bins=bins,
+        categorical=categorical,
+    )
+    user = UserModel(model, preprocess, layer)
+    source = list(data) if isinstance(data, Iterator) else data  # it is read twice
+    roles = Roles.of(source, image, label, bias, split, subject)
+    check_whole("seed", seed, 0)
+    check_choice(option("method"), chosen_method(method, roles.biases), _METHODS)
+
+    def watch(pictures: list[Any]) -> None:
+        user.see(pictures)
+        _ = user.head  # a model with no last layer is refused before the rest is read
+
+    rows = read_data(source, roles, reading, watch=watch, keeps_pictures=False)
+    rows = training_rows.trainable(rows if rows.held else rows.with_images())
+    method = chosen_method(method, rows.schema.attributes)
+    is_tuned = method == "gmbm"
+    if is_tuned and rows.held and not rows.held.can_draw_rows:
+        raise InputError("Fine-tuning draws rows at random, so it needs a dataset with an index.")
+    seen = user.seen_in(rows)
+    network = Network(GIVEN_EMBEDDINGS, width=user.head.width)
+    plan = Plan("auto", network, options={"candidates": "linear"})
+    plan = plan if rows.schema.attributes else Plan("unlabelled", network)
+    if not is_tuned:
+        rows.notes.extend(replace(plan, epochs=epochs, learning_rate=learning_rate).unused())
+    names = output_names(user.module, seen.logits, rows, classes)
+    answers = pd.Series(seen.logits.argmax(1), rows.places)
+
+    assert seen.features is not None
+    is_split_given = rows.parts is not None
+    rows = rows.with_vectors(seen.features, seen.contents)
+    rows = training_rows.split_up(rows, seed, is_blind=False)
+    dataset = training_rows.as_dataset(rows)
+    outputs = _outputs(names, rows)
+    order = np.argsort(outputs)  # each output's class
+    original = order[answers[rows.places]]
+    rows.notes.extend(if_nearly_perfect(original == rows.labels))
+    for line in rows.notes:
+        _log.info("%s", line)
+
+    tested = dataset.test.rows
+    if is_tuned:
+        head = _tuned(user, rows, dataset, outputs, epochs, learning_rate, seed)
+        done = [words.fine_tuned()]
+    else:
+        fitted = refit(plan, dataset, user.head, seed)
+        head, done = fitted.head, [words.refitted(user.head.name, method), *fitted.notes]
+    user.rewrite(head.weight[order], head.bias[order])
+    real = _run(user, rows, tested)
+    features = real.features if is_tuned else dataset.images.array[tested]
+    user.refuse_other_logits(real.logits[:, outputs], head(torch.from_numpy(np.asarray(features))))
+    repaired = np.zeros_like(original)
+    repaired[tested] = order[real.logits.argmax(1)]
+
+    is_cross_fitted = not (is_tuned or is_split_given)
+    judged = np.arange(len(rows)) if is_cross_fitted else tested
+    if is_cross_fitted:
+        _fill_in_other_quarters(repaired, plan, rows, user, seed)
+    scores = (_scores(rows.take(judged), each[judged]) for each in (original, repaired))
+    evidence = outcome.judged(*scores, is_skewed_alike=not is_split_given)
+    findings = [*words.verdict(evidence, is_cross_fitted), *done]
+    if (score := evidence["groups"]["after"]) < _GOOD_ENOUGH and backbone is not None:
+        try:
+            findings.append(_beside_general(backbone, plan, rows, dataset, repaired, seed))
+        except InputError as error:
+            findings.append(words.features_doubted(score, str(error)))
+    step = words.next_step(evidence, method, 1 if is_split_given else len(judged) / len(rows))
+    for ours, theirs in zip(user.module.modules(), model.modules(), strict=True):
+        ours.training = theirs.training
+    held_out = rows.take(tested)
+    after = _audit(held_out, original=original[tested], repaired=repaired[tested])
+    assert user.sample is not None
+    return Repaired(
+        user.module,
+        list(map(str, classes or names)),
+        evidence["outcome"],
+        _audit(held_out, original=original[tested]),
+        replace(after, headline="repaired", opening=tuple(findings), closing=step),
+        findings,
+        step,
+        np.sort(held_out.places),
+        evidence,
+        user.head.unlink,
+        user.sample,
+    )
+
+
+def _outputs(names: list[str], rows: Data) -> np.ndarray:
+    """The model's output for each of the data's classes."""
+    if lacking := [name for name in names if name not in rows.schema.classes]:
+        raise InputError(
+            f"The model has {len(names):,} outputs, but the training rows have no image of "
+            f"{some(lacking)}. Its last layer is refitted whole, so it needs some of every class."
+        )
+    return pd.Index(names).get_indexer(rows.schema.classes)
+
+
+def _run(user: UserModel, rows: Data, some_rows: np.ndarray) -> Seen:
+    """The whole model, on the images as they were given. A stream gives them in its own order."""
+    order = np.argsort(rows.places[some_rows])
+    seen = user.outputs(rows.originals(some_rows[order]))
+    if len(seen.logits) != len(order):
+        raise InputError("The data cannot be read a second time. Give a dataset with an index.")
+    return seen.take(np.argsort(order))
+
+
+def _tuned(
+    user: UserModel,
+    rows: Data,
+    dataset: Dataset,
+    outputs: np.ndarray,
+    epochs: int | None,
+    learning_rate: float | None,
+    seed: int,
+) -> Head:
+    """Fine-tune the module, and return its last layer, calibrated."""
+    is_spare = dataset.train.folds(_CALIBRATION_FOLDS, seed) == 0
+    spare, train = dataset.train.take(is_spare), dataset.train.take(~is_spare)
+    fine_tune(
+        user,
+        replace(dataset, train=train),
+        lambda index: rows.originals(train.rows[index]),
+        outputs,
+        epochs,
+        learning_rate,
+        seed,
+    )
+    seen = _run(user, rows, spare.rows)
+    weight, bias = (x.detach().cpu().float()[outputs] for x in user.head.read())
+    head = for_equal_shares(Head(weight, bias), seen.logits[:, outputs], spare.labels)
+    return Head(*user.head.as_it_can_hold(head.weight, head.bias, torch.tensor(seen.features)))
+
+
+def _fill_in_other_quarters(
+    answers: np.ndarray, plan: Plan, rows: Data, user: UserModel, seed: int
+) -> None:
+    """Rare groups have few rows, so each quarter is answered by a head from the other three."""
+    quarters = training_rows.quarters(rows, seed, is_blind=False)
+    assert rows.parts is not None and rows.vectors is not None
+    for quarter in np.unique(quarters[rows.parts != TEST]):
+        is_in = (quarters == quarter) & (rows.parts != TEST)
+        dataset = training_rows.as_dataset(replace(rows, parts=np.where(is_in, TEST, TRAIN)))
+        head = refit(plan, dataset, user.head, seed).head
+        answers[is_in] = head(torch.from_numpy(rows.vectors[is_in])).argmax(1)
+
+
+def _outcomes(rows: Data, answers: np.ndarray) -> Outcomes:
+    order = affordable_order(len(rows.schema.attributes), len(rows))
+    return Outcomes(rows.labels, answers, rows.biases, len(rows.schema.classes), max_order=order)
+
+
+def _scores(rows: Data, answers: np.ndarray) -> ModelScores:
+    return ModelScores(rows.schema, _outcomes(rows, answers), rows.subjects)
+
+
+def _audit(rows: Data, **answers: np.ndarray) -> Audit:
+    models = {name: _outcomes(rows, each) for name, each in answers.items()}
+    return Audit(rows.schema, models, tuple(rows.notes), rows.subjects)
+
+
+def _beside_general(
+    backbone: str | nn.Module,
+    plan: Plan,
+    rows: Data,
+    dataset: Dataset,
+    repaired: np.ndarray,
+    seed: int,
+) -> str:
+    places, general, name = general_answers(backbone, plan, rows, dataset, seed)
+    scored = dataset.test.rows[places]
+    both = (_scores(rows.take(scored), answers) for answers in (repaired[scored], general))
+    gain = outcome.judged(*both, is_skewed_alike=False)["groups"]
+    return words.features_compared(name, gain["before"], gain["after"], gain)

@@ -1,0 +1,1 @@
+"""`tag`: label an attribute from a few words."""
