@@ -68,8 +68,8 @@ def _refuse_unseen(is_known: Tensor, labels: Tensor, biases: Tensor) -> None:
     if not is_known.all():
         row = int(is_known.logical_not().nonzero()[0, 0])
         raise InputError(
-            f"A row has the class {labels[row].item()} and the attributes {biases[row].tolist()}, a "
-            "group that this loss was not made with. Give its constructor those of the whole "
+            f"A row has the class {labels[row].item()} and the attributes {biases[row].tolist()}, "
+            "a group that this loss was not made with. Give its constructor those of the whole "
             "training set."
         )
 

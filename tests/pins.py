@@ -1,7 +1,6 @@
 """What each method computes on tiny data. `python tests/pins.py` writes pins.json again.
 
-A method whose values stay the same keeps its code digest, and so its cached runs and its results.
-If one changed in a way that no pin sees, name it as an argument.
+A method whose values change must first get a higher `version`, so that it is trained again.
 
 The runs are in float64. In float32, Adam magnifies a change in the weights' last bit to several
 percent of the loss within 24 steps, so no pin could be both tight and the same on every CPU.
@@ -83,28 +82,21 @@ def trained(name, workspace):
         return train(spec, dataset, workspace)
 
 
-def keep_digests(methods):
-    """Declare that today's code of `methods` computes what the code behind their results did."""
-    earlier = json.loads(keys.SAME_CODE.read_text())["methods"]
-    same = {digest(sorted(keys.code_of(m).lines)): earlier[m] for m in methods if m in earlier}
-    kept = {m: earlier[m] for m in methods if m in earlier}
-    kept |= {m: digest(sorted(keys.code_of(m).lines)) for m in METHODS if m not in kept}
-    python = ".".join(platform.python_version_tuple()[:2])
-    write_json(keys.SAME_CODE, {"python": python, "methods": kept, "digests": same})
+def pin(run):
+    versions = {stage.method: METHODS[stage.method].version for stage in run.spec.stages()}
+    return {"versions": versions, "values": values(run)}
 
 
 if __name__ == "__main__":
     before = json.loads(FILE.read_text())
     with tempfile.TemporaryDirectory() as scratch:
-        store = Workspace(*[Path(scratch)] * 3)
-        runs = {name: trained(name, store) for name in NAMES}
-        found = {name: values(run) for name, run in runs.items()}
-        changed = {
-            runs[name].spec.method
-            for name, now in found.items()
-            if now != approx(before.get(name, now), rel=TOLERANCE)
-        }
-    keep_digests(sorted(set(METHODS) - changed - set(sys.argv[1:])))
-    print("These compute something else now:", sorted(changed))
+        found = {name: pin(trained(name, Workspace(*[Path(scratch)] * 3))) for name in NAMES}
+    for name in found.keys() & before.keys():
+        old, new = before[name], found[name]
+        if new["values"] != approx(old["values"], rel=TOLERANCE):
+            if new["versions"] == old["versions"]:
+                sys.exit(f"{name} computes something else now. Raise its method's version.")
+        else:
+            new["values"] = old["values"]
     lines = [f"{json.dumps(name)}: {json.dumps(pinned)}" for name, pinned in found.items()]
     FILE.write_text("{\n" + ",\n".join(lines) + "\n}\n")

@@ -32,8 +32,8 @@ def weights_file(weights: str) -> Path:
             if (path / name).is_file():
                 return path / name
         raise InputError(
-            f"The folder {weights} holds no model.safetensors or pytorch_model.bin. Name the file itself with "
-            f"{option('weights')}."
+            f"The folder {weights} holds no model.safetensors or pytorch_model.bin. Name the file "
+            f"itself with {option('weights')}."
         )
     if path.suffix in (".safetensors", *_PICKLES):
         raise InputError(f"The weights file {weights} does not exist. Check {option('weights')}.")

@@ -42,7 +42,9 @@ def price(found: dict[str, Any]) -> str:
     ]
     if found["outcome"] == "helped" and found["accuracy"]["high"] < 0:
         parts[-1] = f"the price is that {parts[-1]}"
-    worst = f"The worst group went from {groups['worst_before']:.1f}% right to {groups['worst_after']:.1f}%"
+    worst = "The worst group went from {worst_before:.1f}% right to {worst_after:.1f}%".format(
+        **groups
+    )
     small = " Very small groups count less, and never as the worst." * groups["has_small_groups"]
     return f"{'; '.join([worst, *parts])}.{small}"
 

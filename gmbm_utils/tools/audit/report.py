@@ -42,7 +42,7 @@ class Audit:
     unspoken: tuple[str, ...] = ()  # models that only the JSON report holds
 
     @cached_property
-    def _scored(self) -> dict[str, ModelScores]:
+    def scored(self) -> dict[str, ModelScores]:
         return {
             name: ModelScores(
                 *(self.schema, x, self.subjects, self.positive, self.scores.get(name)),
@@ -53,7 +53,7 @@ class Audit:
 
     @property
     def _models(self) -> dict[str, ModelScores]:
-        return {name: model for name, model in self._scored.items() if name not in self.unspoken}
+        return {name: model for name, model in self.scored.items() if name not in self.unspoken}
 
     @property
     def _first(self) -> str:
@@ -66,12 +66,12 @@ class Audit:
 
     @property
     def main(self) -> ModelScores:
-        return self._scored[self.name]
+        return self.scored[self.name]
 
     @cached_property
     def comparisons(self) -> dict[str, dict[str, Any]]:
         """Per later model: its paired changes from the first."""
-        first, *later = self._scored.values()
+        first, *later = self.scored.values()
         return {
             name: Comparison(first, model, len(later)).summary
             for name, model in zip(list(self.models)[1:], later, strict=True)
@@ -83,7 +83,7 @@ class Audit:
 
     def changes(self) -> dict[str, dict[str, dict[str, float]]]:
         """Per later model and attribute: its scores less the first model's."""
-        (_, first), *later = ((n, m.summary["attributes"]) for n, m in self._scored.items())
+        (_, first), *later = ((n, m.summary["attributes"]) for n, m in self.scored.items())
         return {
             name: {a: {m: x[m] - first[a][m] for m in ATTRIBUTE_METRICS} for a, x in other.items()}
             for name, other in later
@@ -95,7 +95,7 @@ class Audit:
         main, is_ours = self.main, self.headline is not None
         faults, rest = words.verdicts(main, quoted(self.name))
         told = {
-            x: words.compared(x, self._first, self._scored[x], found)
+            x: words.compared(x, self._first, self.scored[x], found)
             for x, found in self._compared.items()
         }
         change = told.pop(self.name, [])
@@ -139,11 +139,11 @@ class Audit:
 
     def to_dict(self) -> dict[str, Any]:
         """What `--json` prints. The top level describes one model; undefined is None."""
-        top = self._scored[self.headline or self._first]
+        top = self.scored[self.headline or self._first]
         report = {"format_version": 1, **top.summary, "notes": self.notes()}
         report |= {"findings": self.findings(), "next_step": self.next_step()}
         if self.comparisons:
-            report["models"] = {name: model.summary for name, model in self._scored.items()}
+            report["models"] = {name: model.summary for name, model in self.scored.items()}
             report |= {"changes": self.changes(), "comparisons": self.comparisons}
         return plain(report)
 
@@ -156,14 +156,14 @@ class Audit:
         self, model: str, attributes: Sequence[int] | None = None, most: int = MOST_ROWS
     ) -> Table:
         """Accuracy by cell, worst first: of the joint cells, or of some attributes' by number."""
-        scores = self._scored[model]
+        scores = self.scored[model]
         return tables.groups(
             model, scores, scores.joint if attributes is None else attributes, most
         )
 
     def drivers(self, model: str, most: int = 10) -> Table:
         """The cells that add most to SBA."""
-        return tables.drivers(model, self._scored[model], most)
+        return tables.drivers(model, self.scored[model], most)
 
     def __str__(self) -> str:
         models = {self.name: self.main} | self._models
@@ -243,8 +243,8 @@ class Audit:
                 for name, comparison in self._compared.items()
             ]
         sections["Accuracy of every group"] = [self.groups(name) for name in models]
-        if tables := self._calibration_tables():
-            sections["Calibration by attribute value"] = tables
+        if calibration := self._calibration_tables():
+            sections["Calibration by attribute value"] = calibration
         if joint:
             sections["Accuracy by class"] = [self.groups(name, ()) for name in models]
             sections["Rates by attribute value"] = [

@@ -27,8 +27,8 @@ def settled(cells: Cells, roles: Roles, reading: Reading) -> Cells:
             cells = cells.renamed(column, {"": str(value)})
             text = f"Filled {rows:,} blank cells of {quoted(column)} with {quoted(value)}."
             cells.notes.append(note("filled", text, column=column, rows=rows, value=value))
-    needed = [roles.image, roles.label, *roles.answers, roles.split]
-    needed = [name for name in needed if name and name != NONE]
+    columns = [roles.image, roles.label, *roles.answers, roles.split]
+    needed = [name for name in columns if name and name != NONE]
     offer = f" to drop those rows, or {option('fill')} if a blank means a value"
     if roles.biases and not reading.keep_blank:
         offer += f". If an attribute is known on some rows only, pass {option('keep_blank', True)}"

@@ -116,7 +116,8 @@ def _check_merges(
         if any(key in other for other in others):
             raise InputError(
                 f"Both {quoted(title)} and the predictions have {words[key]}. If those are "
-                f"different classes, pass {option('as_written', [title])}; if not, spell them alike."
+                f"different classes, pass {option('as_written', [title])}; if not, spell them "
+                "alike."
             )
     if words:
         spellings = sorted(words.values())

@@ -111,6 +111,7 @@ class Data:
 
     def in_content_order(self) -> "Data":
         """So that the order in which the rows were given changes nothing."""
+        assert self.contents is not None
         frame = self.cells.frame[self.roles.columns]
         ranks = [x.array.categories.argsort().argsort()[x.array.codes] for _, x in frame.items()]
         return self.take(np.lexsort([*reversed(ranks), self.contents]))

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -70,7 +71,7 @@ class Delimited:
             )
         return frame[places]
 
-    def _parsed(self, kinds: dict[int, object], rows: int | None = None) -> pd.DataFrame:
+    def _parsed(self, kinds: dict[int, Any], rows: int | None = None) -> pd.DataFrame:
         """The columns at the places of `kinds`. Titles of our own let the rows differ in length."""
         titles = self.delimiter.join(map(str, range(max(kinds) + 1)))
         try:

@@ -1,6 +1,7 @@
 """Datasets, loaders, arrays and lists of images. They are read a few items at a time."""
 
 import itertools
+import math
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from concurrent.futures import ThreadPoolExecutor
@@ -256,7 +257,7 @@ def _content(picture: Any) -> object:
 
 
 def _is_several(value: Any) -> bool:
-    return isinstance(value, list | tuple) or np.prod(getattr(value, "shape", ())) > 1
+    return isinstance(value, list | tuple) or math.prod(getattr(value, "shape", ())) > 1
 
 
 def _spread(value: Any) -> Sequence[Any]:

@@ -39,8 +39,8 @@ _LOOK = np.dtype(
 _PARTLY_READ = {
     "deep_colour": "16-bit colour: only the top 8 bits are read. If the values fill less than that "
     "range, as 12-bit ones do, the contrast is lost. Scale them and save them with 8 bits.",
-    "several_pages": "several frames: only the first is read. If the others matter, save each file as "
-    "one picture.",
+    "several_pages": "several frames: only the first is read. If the others matter, save each "
+    "file as one picture.",
 }
 _FEWEST_LEVELS = 16
 _NEIGHBOURS = 6
@@ -72,7 +72,9 @@ def remarks(looks: np.ndarray, paths: Sequence[Path], window: Window) -> list[st
             )
             notes.append(warning("faint_images", text, images=faint, levels=_FEWEST_LEVELS))
     for kind, consequence in _PARTLY_READ.items():
-        if files := list(dict.fromkeys(paths[i].name for i in np.flatnonzero(looks[kind]))):
+        if files := list(
+            dict.fromkeys(paths[i].name for i in np.flatnonzero(looks[kind]).tolist())
+        ):
             text = f"{counted(len(files), 'file')} ({some(files, 2)}) with {consequence}"
             notes.append(warning(kind, text, files=files))
     return notes

@@ -57,8 +57,8 @@ def trainable(data: Data) -> Data:
     for name in [name for j, name in enumerate(schema.attributes) if j not in kept]:
         text = f"{quoted(name)} is the same on every row, so it was left out."
         data.notes.append(note("constant_attribute", text, attribute=name))
-    names, values = (tuple(each[j] for j in kept) for each in (schema.attributes, schema.values))
-    schema = replace(schema, attributes=names, values=values)
+    names = tuple(schema.attributes[j] for j in kept)
+    schema = replace(schema, attributes=names, values=tuple(schema.values[j] for j in kept))
     return replace(data, schema=schema, biases=data.biases[:, kept])
 
 
@@ -138,9 +138,9 @@ def split_up(data: Data, seed: int, is_blind: bool) -> Data:
     is_learnt = np.isin(data.labels, learnt)
     if len(learnt) < 2 or TEST not in parts[is_learnt]:
         raise InputError(
-            f"{data.cells.name} gives {(parts == TRAIN).sum()} training and {(parts == TEST).sum()} "
-            "test images. Training needs two classes and testing one image: add rows, or change "
-            f"{option('split')} or {option('subject')}."
+            f"{data.cells.name} gives {(parts == TRAIN).sum()} training and "
+            f"{(parts == TEST).sum()} test images. Training needs two classes and testing one "
+            f"image: add rows, or change {option('split')} or {option('subject')}."
         )
     if absent := [data.schema.classes[y] for y in np.unique(data.labels[~is_learnt])]:
         rows = (~is_learnt).sum()

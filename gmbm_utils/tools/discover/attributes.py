@@ -1,7 +1,8 @@
-"""The user's table with a column for each candidate, and the command that trains on it."""
+"""The user's table with a column for each candidate, and the call that uses those ticked."""
 
 import shlex
 from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 
 import pandas as pd
@@ -11,13 +12,23 @@ from gmbm_utils.core.words import note, quoted
 from gmbm_utils.models import backbones
 from gmbm_utils.tools.data.cells import fold
 from gmbm_utils.tools.data.data import Data
-from gmbm_utils.tools.data.request import NONE, Roles
+from gmbm_utils.tools.data.request import NONE, Roles, listed
 from gmbm_utils.tools.data.tables import FOUND
 from gmbm_utils.tools.data.written import free_name
 from gmbm_utils.tools.discover.views import Viewer
 from gmbm_utils.tools.networks import image_size
 
 ATTRIBUTES = "attributes.csv"
+
+
+@dataclass(frozen=True)
+class Call:
+    """Between its `start` and `end` comes `each` once for every ticked NAME."""
+
+    start: str
+    each: str
+    separator: str = ""
+    end: str = ""
 
 
 def table(
@@ -42,7 +53,7 @@ def fit_command(
     renamed: Mapping[str, str],
     viewer: Viewer,
     has_blanks: bool,
-) -> str:
+) -> Call:
     """It works from any folder, and a second time. What was not `asked` for, `fit` finds too."""
     network, label = viewer.portable().network, str(asked.label)
     is_named = network.name != DINOV2 and network.name not in backbones.CUSTOM
@@ -66,4 +77,25 @@ def fit_command(
         if value:
             is_dashed = str(value).startswith("-")
             parts += [f"--{flag}={value}"] if is_dashed else [f"--{flag}", str(value)]
-    return shlex.join(parts)
+    return Call(shlex.join(parts), " --bias NAME")
+
+
+def repair_call(data: Data, asked: Roles, has_preprocess: bool, classes: object) -> Call:
+    """For one who wrote `found = discover(data, model=model)`."""
+    named: dict[str, object] = {}
+    if not data.held:
+        subject = None if asked.subjects is None else [*asked.subjects, NONE][0]
+        named = {
+            "image": asked.image,
+            "label": asked.label,
+            "split": asked.split,
+            "subject": subject,
+        }
+    named["classes"] = None if classes is None else list(map(str, listed(classes)))
+    end = "".join(f", {name}={value!r}" for name, value in named.items() if value is not None)
+    end += ", preprocess=preprocess)" if has_preprocess else ")"
+    if data.held:
+        return Call(
+            "repaired = repair(model, data, bias=found.attributes[[", '"NAME"', ", ", "]]" + end
+        )
+    return Call("repaired = repair(model, found.attributes, bias=[", '"NAME"', ", ", "]" + end)

@@ -195,7 +195,9 @@ def discover(
     lexicon = naming.Lexicon.of(reader, phrases, _described(describe, schema)) if reader else None
     if size is None and network.name == DINOV2 and _are_small(data):
         size = _LEAST_SIZE
-    viewer = Viewer(network, image_size(network, size), data.window, reader and reader.name)
+    viewer = Viewer(
+        network, image_size(network, size), data.window, reader.name if reader else None
+    )
     views = viewer.every(paths, given)
     report = DiscoveryReport(
         schema=schema,
@@ -219,7 +221,9 @@ def discover(
     for line in data.notes:
         _log.info("%s", line)
     call = None
-    if folder and paths:
+    if user:
+        call = attributes.repair_call(data, roles, preprocess is not None, classes)
+    elif folder and paths:
         call = attributes.fit_command(folder, data, roles, renamed, viewer, len(every) > len(data))
     html = report.to_html(data.notes, call, bool(user))
     if folder:

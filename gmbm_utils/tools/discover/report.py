@@ -16,6 +16,7 @@ from gmbm_utils.framework.priors import group_weights
 from gmbm_utils.tools.audit import evidence
 from gmbm_utils.tools.discover import answers, candidates, description, naming, words
 from gmbm_utils.tools.discover.answers import Answers
+from gmbm_utils.tools.discover.attributes import Call
 from gmbm_utils.tools.discover.candidates import Candidate
 from gmbm_utils.tools.discover.naming import Lexicon, Name
 from gmbm_utils.tools.discover.shortcut import Shortcut, describe, gallery, heat_maps
@@ -186,7 +187,7 @@ class DiscoveryReport:
             len(self.labels),
         )
 
-    def to_html(self, notes: Sequence[str], command: str | None, has_module: bool) -> str:
+    def to_html(self, notes: Sequence[str], call: Call | None, has_module: bool) -> str:
         found = self.shortcuts
         galleries: list[object] = [[]] * len(found)
         maps: list[object] = [[]] * len(found)
@@ -194,7 +195,6 @@ class DiscoveryReport:
             files = Files(self.paths, self.viewer.size, self.viewer.window)
             galleries = [gallery(each, self.labels, files, self.seed) for each in found]
             maps = list(heat_maps(found, self.views, self.labels, self.viewer, self.paths))
-        suggested = next((each.name for each in found if not each.is_the_class), None)
         return web.render(
             "discovery",
             target=self.schema.target,
@@ -204,6 +204,5 @@ class DiscoveryReport:
             sides=SIDES,
             notes=notes,
             warnings=[note for note in notes if level_of(note) is Level.WARNING],
-            command=suggested and command,
-            suggested=suggested,
+            call=call,
         )

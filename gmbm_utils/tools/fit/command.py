@@ -19,6 +19,7 @@ from gmbm_utils.core.words import note, option, unused_option
 from gmbm_utils.methods import METHODS
 from gmbm_utils.models import devices
 from gmbm_utils.tools.arguments import check_share, command
+from gmbm_utils.tools.audit.outcome import Outcome
 from gmbm_utils.tools.audit.report import Audit
 from gmbm_utils.tools.audit.thresholds import Target
 from gmbm_utils.tools.data import training_rows
@@ -61,6 +62,7 @@ class Fitted:
     audit: Audit | None
     held_out: Sequence[Path] = ()  # the images of predictions.csv, in its order
     decision: Sequence[str] = ()  # what the probabilities are, and how the prediction is made
+    outcome: Outcome = "unclear"  # against ERM
 
     def __str__(self) -> str:
         if self.audit is None:
@@ -201,7 +203,7 @@ def fit(
     _write(folder, overwrite, report)
     tested = report.tested.take(report.tested.places.argsort())
     held_out = tested.paths if embeddings is None else ()
-    return Fitted(folder, data.notes, report.audit, held_out, report.decision)
+    return Fitted(folder, data.notes, report.audit, held_out, report.decision, report.outcome)
 
 
 def _goal(dataset: Dataset, named: object, prevalence: float | None, target: Target | None) -> Goal:

@@ -12,13 +12,16 @@ from gmbm_utils.core.table import Table
 from gmbm_utils.core.words import Note, quoted
 from gmbm_utils.methods import METHODS
 from gmbm_utils.metrics import Outcomes, affordable_order, mean_with_interval
-from gmbm_utils.tools.audit import evidence
 from gmbm_utils.tools.audit.figures import TITLES, change, metric, shown
 from gmbm_utils.tools.audit.model_scores import RATES, ModelScores
+from gmbm_utils.tools.audit.outcome import Outcome, judged
 from gmbm_utils.tools.audit.report import Audit, plain
 from gmbm_utils.tools.data.data import Data
+from gmbm_utils.tools.data.request import NONE
 from gmbm_utils.tools.data.tables import MODELS_TAG
+from gmbm_utils.tools.data.training_rows import QUARTERS
 from gmbm_utils.tools.fit import words
+from gmbm_utils.tools.fit.plan import BASELINE
 from gmbm_utils.tools.fit.trained import Trained
 
 _BY_SEED = {"accuracy": "Accuracy", "group_mean": "Mean over groups", "worst_group": "Worst group"}
@@ -69,9 +72,9 @@ class FitReport:
         )
 
     @cached_property
-    def audit(self) -> Audit:
+    def _scored(self) -> Audit:
         models, positive = self._first, self.positive
-        scored = Audit(
+        return Audit(
             self.dataset.schema,
             {name: self._outcomes(model) for name, model in models.items()},
             tuple(self.tested.notes),
@@ -85,12 +88,34 @@ class FitReport:
             headline=self.method,
             unspoken=tuple(name for name in models if name != self.method and self._is_plain),
         )
-        opening = [*self._choice(), *self._findings["notes"], *self._gain(scored)]
+
+    @cached_property
+    def evidence(self) -> dict[str, Any] | None:
+        """How it does against ERM, unless it is ERM."""
+        if self.method == BASELINE or self._is_plain:
+            return None
+        old, new = (self._scored.scored[name] for name in (BASELINE, self.method))
+        return judged(old, new, is_skewed_alike=not self._is_split_given)
+
+    @property
+    def outcome(self) -> Outcome:
+        return self.evidence["outcome"] if self.evidence else "unclear"
+
+    @property
+    def _is_split_given(self) -> bool:
+        return self.tested.roles.split != NONE
+
+    @cached_property
+    def audit(self) -> Audit:
+        verdict = words.verdict(self.evidence) if self.evidence else []
+        opening = [*verdict, *self._choice(), *self._findings["notes"]]
         if self.unseen:
             column = self.unseen.schema.attributes[0]
             opening.append(words.at_unseen_sites(column, self.unseen.findings()[0]))
         tables = (*self._candidates(), *self._seed_table(), *self.site_table())
-        return replace(scored, opening=tuple(opening), beside=tables)
+        share = 1 if self._is_split_given else 1 / QUARTERS
+        step = words.next_step(self.evidence, bool(self.dataset.schema.attributes), share)
+        return replace(self._scored, opening=tuple(opening), closing=step, beside=tables)
 
     def _choice(self) -> list[str]:
         found = self._findings
@@ -103,16 +128,6 @@ class FitReport:
     @property
     def _chosen(self) -> list[str]:
         return self._findings.get("averaged", [self._findings["chosen"]])
-
-    def _gain(self, audit: Audit) -> list[str]:
-        if self.method not in audit.comparisons or self._is_plain:
-            return []
-        if not audit.schema.attributes:
-            return [words.gain_unseen()]
-        gain = audit.comparisons[self.method]["group_mean"]
-        deviation = (gain["high"] - gain["low"]) / 2 / evidence.needed(0.025)
-        is_clear = abs(gain["change"]) >= deviation * evidence.needed(evidence.OVERALL_CHANGE / 2)
-        return [words.gain(gain, is_clear)]
 
     def site_table(self) -> list[Table]:
         if not self.unseen:
@@ -229,6 +244,8 @@ class FitReport:
         """metrics.json, whose top level describes the exported model."""
         extra: dict[str, Any] = {
             "method": self.method,
+            "outcome": self.outcome,
+            "evidence": plain(self.evidence),
             "training": self._findings,
             "seeds": self._by_seed,
         }

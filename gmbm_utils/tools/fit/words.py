@@ -6,7 +6,7 @@ from typing import Any
 from scipy.special import expit
 
 from gmbm_utils.core.words import Level, Note, option, quoted, some, worded
-from gmbm_utils.tools.audit.figures import change
+from gmbm_utils.tools.audit import outcome_words
 from gmbm_utils.tools.model.decision import Calibration, Decision, Threshold
 
 finding = worded(Level.FINDING)
@@ -30,21 +30,40 @@ def kept_plain() -> str:
     return "Nothing beat plain ERM (ordinary training) on validation rows, so that is the model."
 
 
-@finding
-def gain_unseen() -> str:
-    return (
-        "With no attributes, the held-out rows share the training rows' shortcuts and cannot show "
-        f"a gain. To see one, label some rows and name their column with {option('bias')}."
-    )
+def verdict(found: dict[str, Any]) -> list[Note]:
+    erm = "plain ERM (ordinary training)"
+    if found["outcome"] == "helped":
+        text = f"This model is better than {erm}."
+    elif found["outcome"] == "harmed":
+        text = f"This model is worse than {erm}."
+    elif found["is_gain_hidden"]:
+        text = (
+            f"Whether this model is better than {erm} is unclear: the held-out rows share the "
+            "training rows' shortcuts, so with no attributes they show the price and hide any gain."
+        )
+    elif outcome_words.is_alike(found):
+        text = f"This model is about as good as {erm}."
+    else:
+        text = f"Whether this model is better than {erm} is unclear."
+    return [outcome_words.outcome(text, "held-out rows", found), outcome_words.price(found)]
 
 
 @finding
-def gain(found: dict[str, Any], is_clear: bool) -> str:
-    verdict = "beats" if found["change"] > 0 else "does worse than"
-    return (
-        f"This {verdict if is_clear else 'does not clearly beat'} plain ERM (ordinary training): "
-        f"{change(found)} points in the mean over groups of the held-out rows."
-    )
+def next_step(found: dict[str, Any] | None, has_attributes: bool, share_scored: float) -> str:
+    use = "classify new images with `predict`"
+    if found and found["outcome"] == "harmed":
+        return (
+            "Next: do not use this model. Check that no attribute is the class itself, and try "
+            f"another {option('method')}."
+        )
+    if not has_attributes:
+        return (
+            f"Next: {use}. To see what it leans on, run `discover`, and give the candidates that "
+            f"should not matter as {option('bias')}."
+        )
+    if found and found["outcome"] == "unclear" and not outcome_words.is_alike(found):
+        return f"Next: {outcome_words.more_rows(found, share_scored)}. Meanwhile, you can {use}."
+    return f"Next: {use}, and audit it on rows from where it will be used."
 
 
 @finding

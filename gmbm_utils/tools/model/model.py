@@ -143,7 +143,8 @@ class Model(nn.Module):
         else:  # the cache holds what `embedding` gave for the images that it has seen
             chunks = self._frozen(is_exact).vectors(source, Workspace.locate().cache, device)
         progress = Progress("Predicting", len(source.paths))
-        logits, faults, done = [torch.empty(0, len(self.classes))], {}, 0
+        logits, done = [torch.empty(0, len(self.classes))], 0
+        faults: dict[int, str] = {}
         for chunk in chunks:
             faults |= {done + i: item for i, item in enumerate(chunk) if isinstance(item, str)}
             whole = [item for item in chunk if not isinstance(item, str)]

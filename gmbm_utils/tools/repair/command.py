@@ -138,7 +138,7 @@ def repair(
     tested = dataset.test.rows
     if is_tuned:
         head = _tuned(user, rows, dataset, outputs, epochs, learning_rate, seed)
-        done = [words.fine_tuned()]
+        done: list[str] = [words.fine_tuned()]
     else:
         fitted = refit(plan, dataset, user.head, seed)
         head, done = fitted.head, [words.refitted(user.head.name, method), *fitted.notes]
@@ -153,9 +153,9 @@ def repair(
     judged = np.arange(len(rows)) if is_cross_fitted else tested
     if is_cross_fitted:
         _fill_in_other_quarters(repaired, plan, rows, user, seed)
-    scores = (_scores(rows.take(judged), each[judged]) for each in (original, repaired))
-    evidence = outcome.judged(*scores, is_skewed_alike=not is_split_given)
-    findings = [*words.verdict(evidence, is_cross_fitted), *done]
+    old, new = (_scores(rows.take(judged), each[judged]) for each in (original, repaired))
+    evidence = outcome.judged(old, new, is_skewed_alike=not is_split_given)
+    findings: list[str] = [*words.verdict(evidence, is_cross_fitted), *done]
     if (score := evidence["groups"]["after"]) < _GOOD_ENOUGH and backbone is not None:
         try:
             findings.append(_beside_general(backbone, plan, rows, dataset, repaired, seed))
@@ -265,6 +265,6 @@ def _beside_general(
 ) -> str:
     places, general, name = general_answers(backbone, plan, rows, dataset, seed)
     scored = dataset.test.rows[places]
-    both = (_scores(rows.take(scored), answers) for answers in (repaired[scored], general))
-    gain = outcome.judged(*both, is_skewed_alike=False)["groups"]
+    own, other = (_scores(rows.take(scored), answers) for answers in (repaired[scored], general))
+    gain = outcome.judged(own, other, is_skewed_alike=False)["groups"]
     return words.features_compared(name, gain["before"], gain["after"], gain)

@@ -35,14 +35,14 @@ def next_step(found: dict[str, Any], method: str, share_scored: float) -> str:
         )
     if found["is_gain_hidden"]:
         return (
-            "Next: let `discover(data, model=model)` propose attributes, and give those that should "
-            f"not matter as {option('bias')}."
+            "Next: let `discover(data, model=model)` propose attributes, and give those that "
+            f"should not matter as {option('bias')}."
         )
     other = "refit the last layer alone" if method == "gmbm" else "train a new model with `fit`"
     if found["outcome"] == "harmed" or outcome_words.is_alike(found):
         return (
-            "Next: check with `discover(data, model=model)` that the model leans on this attribute, "
-            f"and that it is not the class itself. If it does, {other}."
+            "Next: check with `discover(data, model=model)` that the model leans on this "
+            f"attribute, and that it is not the class itself. If it does, {other}."
         )
     return f"Next: {outcome_words.more_rows(found, share_scored)}."
 

@@ -75,8 +75,11 @@ def scores_in(found: Any, rows: int) -> Tensor:
     """[rows, outputs], from whatever a model returned."""
     outputs = found.get("logits") if isinstance(found, Mapping) else found
     outputs = outputs[0] if isinstance(outputs, tuple | list) and outputs else outputs
-    is_one_each = isinstance(outputs, Tensor) and outputs.shape[2:].numel() == 1
-    if not is_one_each or (outputs.shape[:1] != (rows,) and outputs.numel() != rows):
+    if not (
+        isinstance(outputs, Tensor)
+        and outputs.shape[2:].numel() == 1
+        and (outputs.shape[:1] == (rows,) or outputs.numel() == rows)
+    ):
         raise InputError(
             f"For {rows} images, the model gave {described(found)}. It must give one score for "
             f"each class: a tensor of shape ({rows}, classes)."
@@ -247,8 +250,8 @@ class UserModel:
                 f", or {layer.weight.dtype} rounds it too coarsely, which `model.float()` mends"
             )
         raise InputError(
-            f"With {quoted(self.head.name)} refitted, the model does not give the outputs that were "
-            f"planned: that layer {cause}. {_INSTEAD}"
+            f"With {quoted(self.head.name)} refitted, the model does not give the outputs that "
+            f"were planned: that layer {cause}. {_INSTEAD}"
         )
 
 
