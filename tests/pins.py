@@ -7,7 +7,6 @@ percent of the loss within 24 steps, so no pin could be both tight and the same 
 """
 
 import json
-import platform
 import sys
 import tempfile
 from contextlib import contextmanager
@@ -19,7 +18,6 @@ import torch
 from pytest import approx
 
 from gmbm_utils.core.dataset import Images
-from gmbm_utils.core.files import digest, write_json
 from gmbm_utils.core.settings import DataSpec, Network, Recipe
 from gmbm_utils.core.workspace import Workspace
 from gmbm_utils.datasets import load_dataset
@@ -28,7 +26,6 @@ from gmbm_utils.framework.spec import RunSpec
 from gmbm_utils.methods import METHODS
 from gmbm_utils.models import classifier, feed
 from gmbm_utils.paper import plan, variants
-from gmbm_utils.training import keys
 from gmbm_utils.training.cache import train
 
 FILE = Path(__file__).with_name("pins.json")

@@ -14,8 +14,8 @@ from gmbm_utils import audit
 from gmbm_utils.cli import main
 from gmbm_utils.core import table
 from gmbm_utils.core.errors import InputError
-from gmbm_utils.tools.data import tables as reader
 from gmbm_utils.tools.data import table_files
+from gmbm_utils.tools.data import tables as reader
 
 OPTIONS = ["--label", "y", "--prediction", "p", "--bias", "a", "--bias", "b"]
 

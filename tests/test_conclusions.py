@@ -17,8 +17,7 @@ from gmbm_utils import audit
 from gmbm_utils.cli import main
 from gmbm_utils.core.errors import InputError
 from gmbm_utils.core.words import Level
-from gmbm_utils.tools.audit import evidence
-from gmbm_utils.tools.audit import uncertainty
+from gmbm_utils.tools.audit import evidence, uncertainty
 
 
 def rows(*groups, **columns):

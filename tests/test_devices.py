@@ -23,8 +23,8 @@ from gmbm_utils.framework.base import Solved
 from gmbm_utils.methods import METHODS
 from gmbm_utils.models import devices
 from gmbm_utils.paper.entries import time_used
-from gmbm_utils.paper.results import Results
 from gmbm_utils.paper.report.style import Plot
+from gmbm_utils.paper.results import Results
 from gmbm_utils.training import pool
 from gmbm_utils.training.cache import train
 from gmbm_utils.training.loop import Trainer

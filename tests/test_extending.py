@@ -23,8 +23,8 @@ from gmbm_utils.core.files import file_digest
 from gmbm_utils.datasets import load_dataset
 from gmbm_utils.framework import registry
 from gmbm_utils.models import normalise
-from gmbm_utils.tools.model.folder import load_model
 from gmbm_utils.paper.report.tables import comparison, table
+from gmbm_utils.tools.model.folder import load_model
 from gmbm_utils.training.keys import code_name
 from gmbm_utils.training.runs import Run
 

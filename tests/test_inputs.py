@@ -23,10 +23,10 @@ from gmbm_utils.cli import main
 from gmbm_utils.core import images
 from gmbm_utils.core.errors import InputError
 from gmbm_utils.core.workspace import Workspace
-from gmbm_utils.tools.output import folder as output_folder
-from gmbm_utils.tools.model.folder import load_model
 from gmbm_utils.tools.data import image_paths
 from gmbm_utils.tools.data.tables import read_cells
+from gmbm_utils.tools.model.folder import load_model
+from gmbm_utils.tools.output import folder as output_folder
 
 WORDS = [
     "café",

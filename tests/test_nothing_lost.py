@@ -28,8 +28,8 @@ from gmbm_utils.core.dataset import stratified_folds
 from gmbm_utils.core.settings import DINOV2, Network
 from gmbm_utils.methods.dfr import balanced_rows
 from gmbm_utils.models import backbones, devices, embeddings
-from gmbm_utils.tools.output import folder as output_folder
 from gmbm_utils.tools.data import table_files
+from gmbm_utils.tools.output import folder as output_folder
 
 
 @pytest.fixture

@@ -35,10 +35,9 @@ from gmbm_utils.framework.base import Context
 from gmbm_utils.methods import METHODS
 from gmbm_utils.models.feed import Feed
 from gmbm_utils.nn import ABILLoss, GroupDROLoss, GSFTLoss, LogitAdjustedLoss
-from gmbm_utils.tools.discover import answers
-from gmbm_utils.tools.discover import heat_maps
-from gmbm_utils.tools.discover.views import View, Viewer
+from gmbm_utils.tools.discover import answers, heat_maps
 from gmbm_utils.tools.discover.report import DiscoveryReport
+from gmbm_utils.tools.discover.views import View, Viewer
 
 MEAN, STD = (torch.tensor(x)[:, None, None] for x in (Preprocessing().mean, Preprocessing().std))
 

@@ -18,8 +18,8 @@ from gmbm_utils import _moved, audit, fit, predict
 from gmbm_utils.core.errors import InputError
 from gmbm_utils.core.workspace import Workspace
 from gmbm_utils.framework.spec import RunSpec
-from gmbm_utils.paper.results import Results
 from gmbm_utils.paper.report.grid import cell
+from gmbm_utils.paper.results import Results
 from gmbm_utils.training.cache import train
 from gmbm_utils.training.runs import Run
 

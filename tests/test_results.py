@@ -17,8 +17,6 @@ from gmbm_utils.framework.spec import RunSpec
 from gmbm_utils.paper import plan, search, theory
 from gmbm_utils.paper.bench import bench
 from gmbm_utils.paper.profiles import PROFILES
-from gmbm_utils.paper.results import Entry, Key, Results, merge
-from gmbm_utils.paper.study import _share
 from gmbm_utils.paper.report import result_plots, verdicts
 from gmbm_utils.paper.report.claims import claims_page
 from gmbm_utils.paper.report.findings import TERMS, findings, in_plain_words
@@ -26,6 +24,8 @@ from gmbm_utils.paper.report.grid import cell
 from gmbm_utils.paper.report.leads import Pair
 from gmbm_utils.paper.report.style import Plot
 from gmbm_utils.paper.report.tables import TABLES, comparison, table
+from gmbm_utils.paper.results import Entry, Key, Results, merge
+from gmbm_utils.paper.study import _share
 from gmbm_utils.training import keys
 
 ROOT = Path(__file__).parents[1]

@@ -16,10 +16,10 @@ from gmbm_utils.core.dataset import refine_groups
 from gmbm_utils.core.files import digest
 from gmbm_utils.models import devices, precision
 from gmbm_utils.models.embeddings import Embedder
+from gmbm_utils.tools.data import table_files
+from gmbm_utils.tools.data import tables as reader
 from gmbm_utils.tools.model import decision
 from gmbm_utils.tools.model.folder import load_model
-from gmbm_utils.tools.data import tables as reader
-from gmbm_utils.tools.data import table_files
 
 CPU = torch.device("cpu")
 

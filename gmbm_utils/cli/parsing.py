@@ -3,7 +3,8 @@
 import argparse
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, NoReturn
 
 from gmbm_utils.core.errors import InputError, TrainingError
@@ -42,15 +43,22 @@ class Parser(argparse.ArgumentParser):
         self.exit(2, f"{self.prog}: {message}. See {self.prog} --help.\n")
 
 
+@contextmanager
+def reader_may_leave() -> Iterator[None]:
+    """As `head` does, when it has seen enough."""
+    try:
+        yield
+        sys.stdout.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
 def guarded(program: str, action: Callable[[], int | None]) -> int:
     """Run `action`. Bad input gives status 2 and other failures 1, each with a message."""
     status = None
     try:
-        with spelt(as_flag):
+        with spelt(as_flag), reader_may_leave():
             status = action()
-        sys.stdout.flush()
-    except BrokenPipeError:  # the reader has seen enough, as `head` does
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except (InputError, TrainingError, OSError) as error:
         print(f"{program}: {error}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1

@@ -7,7 +7,14 @@ from collections.abc import Callable
 from typing import Any
 
 import gmbm_utils
-from gmbm_utils.cli.parsing import Command, add_overwrite, add_precision, pair, seed_count
+from gmbm_utils.cli.parsing import (
+    Command,
+    add_overwrite,
+    add_precision,
+    pair,
+    reader_may_leave,
+    seed_count,
+)
 from gmbm_utils.cli.reading import (
     ATTRIBUTES,
     CLASSES,
@@ -112,23 +119,27 @@ def _add_audit(parser: argparse.ArgumentParser) -> None:
     add("--max-order", type=int, metavar="N", help="combine at most N attributes")
     add("--json", dest="as_json", action="store_true", help="print one JSON object")
     add("--html", metavar="FILE", help="also write a self-contained report")
+    add("--tex", metavar="FILE", help="also write the table of groups as LaTeX")
     add_overwrite(parser)
+    add = parser.add_argument_group(
+        "a gate: exit 0 to pass, 1 to fail, 3 if undecided"
+    ).add_argument
+    add("--floor", type=float, metavar="P", help="no group's accuracy is under P, such as 0.8")
+    add("--margin", type=float, metavar="P", help="none falls by more than P, from first to last")
     add = _add_rates(parser)
     add("--threshold", type=float, metavar="X", help="the least positive score; default: 0.5")
     add_reading(parser, *ROWS, *CLASSES, *ATTRIBUTES)
 
 
-def _audit(as_json: bool, html: str | None, overwrite: bool, **options: Any) -> None:
-    from gmbm_utils.core.files import output_file, write_text
+def _audit(as_json: bool, **options: Any) -> int:
+    from gmbm_utils.tools.audit.gate import STATUS
 
-    inputs = [options[name] for name in ("table", "train", "predictions")]
-    page = output_file(html, overwrite, inputs) if html else None
-    if options["image"] and not page:
+    if options["image"] and not options["html"]:
         print(unused_option("image", "without --html"), file=sys.stderr)
     result = gmbm_utils.audit(**as_arguments(options))
-    if page:
-        write_text(page, result.to_html())
-    print(json.dumps(result.to_dict(), indent=1) if as_json else result)
+    with reader_may_leave():  # which must not turn a failed gate into a pass
+        print(json.dumps(result.to_dict(), indent=1) if as_json else result)
+    return STATUS[result.gate["verdict"]] if result.gate else 0
 
 
 def _add_discover(parser: argparse.ArgumentParser) -> None:

@@ -25,6 +25,7 @@ from gmbm_utils.methods.logit_adjustment import LogitAdjustment
 from gmbm_utils.models.classifier import Classifier
 from gmbm_utils.models.feed import Feed
 
+DROPPED = "one fold, behind"
 _ON_VECTORS = ("erm", "group-weights", "logit-adjustment", "dfr", "gmbm")
 _ON_PIXELS = ("erm", "group-weights", "logit-adjustment", "gmbm", "gmbm-plus")
 _L2 = (0.3, 0.1, 0.03, 0.01, 0.003, 0.001)  # strongest first, since a tie goes to the earlier
@@ -192,8 +193,7 @@ class Auto(Solved):
                 scores = _scores(logits, rows)
                 for each in [x for x in parts if not x.is_head and x != _best(scores, scores)]:
                     dropped.append(
-                        _entry(each, scores[each], logits[each], rows)
-                        | {"setting": "one fold, behind"}
+                        _entry(each, scores[each], logits[each], rows) | {"setting": DROPPED}
                     )
                     del parts[each]
         joined = {each: np.concatenate(z) for each, z in parts.items()}

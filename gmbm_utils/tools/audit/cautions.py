@@ -1,15 +1,15 @@
 """An audit's warnings, and how to read its metrics. Each decorated function is one kind."""
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from gmbm_utils.core.words import Level, Note, option, quoted, some, worded
+from gmbm_utils.core.words import Level, Note, counted, option, quoted, some, worded
 from gmbm_utils.metrics import TINY_GROUP
+from gmbm_utils.tools.audit.calibration import worst_place
 from gmbm_utils.tools.audit.figures import metric, shown
-from gmbm_utils.tools.audit.model_scores import ModelScores
+from gmbm_utils.tools.audit.model_scores import STRAY_ROWS, ModelScores
 from gmbm_utils.tools.audit.uncertainty import MANY_UNITS
 
 note = worded(Level.NOTE)
@@ -45,26 +45,16 @@ def miscalibrated(model: str, where: str, positive: str, found: dict[str, Any]) 
 def stray_values(attribute: str, sizes: dict[str, int]) -> str:
     rare = some(f"{quoted(value)} ({n})" for value, n in sizes.items())
     return (
-        f"{quoted(attribute)} has values with hardly any rows: {rare}. They count fully in "
-        "unbiased "
-        f"accuracy. If they are strays, name them with {option('missing')}."
-    )
-
-
-@warning
-def trade_off(model: str, better: Sequence[str], worse: Sequence[str]) -> str:
-    return (
-        f"{quoted(model)} raised unbiased accuracy for {some(better)} but lowered it for "
-        f"{some(worse)}."
+        f"{quoted(attribute)} has values with hardly any rows: {rare}. If they are strays, "
+        f"name them with {option('missing')}."
     )
 
 
 @note
 def lowest_small_group(count: int, lowest: float) -> str:
     return (
-        f"{count:,} joint groups are too small to judge. The lowest has {lowest:.1f}%, which is "
-        "the "
-        "metric 'worst joint group'."
+        f"Too small to judge: {counted(count, 'joint group')}. The lowest has {lowest:.1f}%, which "
+        "is the metric 'worst joint group'."
     )
 
 
@@ -75,7 +65,7 @@ def empty_cells(cells: int, possible: int) -> str:
 
 @note
 def subjects_allowed_for(subjects: int) -> str:
-    return f"The intervals and tests allow for {subjects:,} subjects."
+    return f"The intervals and tests allow for {counted(subjects, 'subject')}."
 
 
 @note
@@ -104,28 +94,28 @@ def maba_reading(value: float) -> str:
     )
 
 
-@note
+@caution
 def conflicts_from_audited_rows() -> str:
     return (
-        f"Conflicting cells were judged from the audited rows. Give {option('train')} to use the "
+        f"conflicting cells were judged from the audited rows. Give {option('train')} to use the "
         "training data, and for MABA."
     )
 
 
-@note
+@caution
 def order_limited(order: int | None) -> str:
     return f"SBA and MABA cover combinations of at most {order} attributes."
 
 
 @caution
 def cells_untrained(cells: int) -> str:
-    return f"MABA leaves out {cells:,} cells with no training rows."
+    return f"MABA leaves out {counted(cells, 'cell')} with no training rows."
 
 
 @caution
 def rows_unweighted(rows: int) -> str:
     return (
-        f"the train-weighted average leaves out {rows:,} training rows, whose groups have no "
+        f"the train-weighted average leaves out {counted(rows, 'training row')}, whose groups have no "
         "audited row."
     )
 
@@ -151,25 +141,15 @@ def readings(model: ModelScores) -> list[Note]:
 
 
 def cautions(
-    models: dict[str, ModelScores],
-    changes: dict[str, dict[str, dict[str, float]]],
-    main: ModelScores | None = None,
-    comparisons: dict[str, dict[str, Any]] | None = None,
+    models: dict[str, ModelScores], main: ModelScores, comparisons: dict[str, dict[str, Any]]
 ) -> list[Note]:
     """Those on each model, and then on the groups and metrics of the `main` one."""
-    main = main or next(iter(models.values()))
     notes = [note for name, model in models.items() for note in _of_model(name, model)]
     notes += _small_groups(main) + metric_cautions(main)
     if main.subjects is not None and not main.multi_label:
         notes.append(subjects_allowed_for(main.everyone.units[0]))
-    if _withholds([*(model.summary for model in models.values()), *(comparisons or {}).values()]):
+    if _withholds([*(model.summary for model in models.values()), *comparisons.values()]):
         notes.append(auroc_withheld())
-    for name, found in (comparisons or {}).items():
-        fallen = {a for group in found["surely_worse"] for a in group["values"]}
-        better = [a for a, x in changes[name].items() if x["unbiased"] > 0]
-        worse = [a for a, x in changes[name].items() if x["unbiased"] < 0 and a in fallen]
-        if better and worse:
-            notes.append(trade_off(name, better, worse))
     return notes
 
 
@@ -196,13 +176,9 @@ def _of_model(name: str, model: ModelScores) -> list[Note]:
         scores["auroc_high"] < 50 and scores["auroc"] < 45
     ):
         return [*notes, score_backwards(name, positive, scores)]
-    if calibration := scores.get("calibration"):
-        places = {"on these rows": calibration}
-        for attribute, values in calibration["attributes"].items():
-            places |= {f"where {attribute} = {quoted(value)}": x for value, x in values.items()}
-        if off := {where: x for where, x in places.items() if x["is_off"]}:
-            where = max(off, key=lambda at: abs(off[at]["mean_score"] - off[at]["share"]))
-            notes.append(miscalibrated(name, where, positive, off[where]))
+    if "calibration" in scores and (place := worst_place(scores["calibration"])):
+        where = "".join(f"where {name} = {quoted(value)}" for name, value in place[0].items())
+        notes.append(miscalibrated(name, where or "on all rows", positive, place[1]))
     return notes
 
 
@@ -211,7 +187,7 @@ def _small_groups(model: ModelScores) -> list[Note]:
     notes = []
     for attribute, found in scores["attributes"].items():
         sizes = {value: rates["n"] for value, rates in found["values"].items()}
-        rare = {value: n for value, n in sizes.items() if n < TINY_GROUP // 2}
+        rare = {value: n for value, n in sizes.items() if n < STRAY_ROWS}
         if 0 < len(rare) < len(sizes):
             notes.append(stray_values(attribute, rare))
     if scores["worst_group"] < scores["worst"]["accuracy"]:

@@ -1,20 +1,23 @@
-"""Which groups an audit's chart shows."""
+"""What an audit's charts show."""
 
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
+from gmbm_utils.tools.audit.calibration import MOST_CURVES
 from gmbm_utils.tools.audit.figures import group_name
 from gmbm_utils.tools.audit.model_scores import ModelScores
+from gmbm_utils.tools.audit.rates import roc_curve
 
-_LOWEST = 12
-_FALLS = 5
+_LOWEST = 8
+_MOVES = 3
 _MOST_WITHOUT_A_RIGHT_ANSWER = 200  # the rest share one last row
 
 
 def group_chart(main: ModelScores, models: Sequence[ModelScores]) -> dict[str, Any]:
-    """The lowest groups and the best, the largest falls, and all that have no right answer."""
+    """The lowest groups and the best, the largest moves, and all that have no right answer."""
     ranked = main.ranked
     # Each model's cells, in the order of `ranked`.
     keys = pd.MultiIndex.from_frame(ranked[["view", "cell"]])
@@ -27,11 +30,14 @@ def group_chart(main: ModelScores, models: Sequence[ModelScores]) -> dict[str, A
     chosen = set(ranked.index if len(ranked) <= _LOWEST + 4 else main.judged.index[:_LOWEST])
     chosen.add(main.judged.index[-1])
     for later in marks[1:]:
-        falls = (marks[0]["accuracy"] - later["accuracy"]).loc[lambda x: x > 0]
-        large = falls[~ranked["too_small"][falls.index]]
-        # By points and by rows, so that neither tiny groups nor huge ones crowd the others out.
-        for size in (falls, large, falls * ranked["n"][falls.index]):
-            chosen |= set(size.nlargest(_FALLS).index)
+        falls = marks[0]["accuracy"] - later["accuracy"]
+        for moves in (falls[falls > 0], -falls[falls < 0]):
+            # By points and by rows, so that neither tiny groups nor huge ones crowd the others out.
+            for size in (
+                moves[~ranked["too_small"][moves.index]],
+                moves * ranked["n"][moves.index],
+            ):
+                chosen |= set(size.nlargest(_MOVES).index)
     is_all_wrong = pd.concat([each["correct"] == 0 for each in marks], axis=1).any(axis=1)
     all_wrong = ranked["n"][is_all_wrong].sort_values(ascending=False, kind="stable")
     chosen |= set(all_wrong.index[:_MOST_WITHOUT_A_RIGHT_ANSWER])
@@ -46,3 +52,37 @@ def group_chart(main: ModelScores, models: Sequence[ModelScores]) -> dict[str, A
         for i in sorted(chosen, key=lambda i: (ranked["accuracy"][i], i))
     ]
     return {"rows": rows, "groups": len(ranked), "more_wrong": len(rest), "their_rows": rest.sum()}
+
+
+def curves(model: ModelScores) -> dict[str, dict[str, dict[str, Any]]]:
+    """By kind, attribute and value: a curve's points, in percent."""
+    if model.scores is None:
+        return {}
+    truth, schema = model.outcomes.labels == model.positive, model.schema
+    places = {"": {"all rows": np.ones(len(truth), bool)}} if not model.joint else {}
+    for j, attribute in enumerate(schema.attributes):
+        codes = model.outcomes.biases[:, j]
+        largest = np.sort(pd.Series(codes[codes >= 0]).value_counts().index[:MOST_CURVES])
+        places[attribute] = {schema.values[j][code]: codes == code for code in largest}
+    found = {
+        "roc": {
+            attribute: {
+                value: roc_curve(truth[rows], model.scores[rows])
+                for value, rows in values.items()
+                if 0 < truth[rows].sum() < rows.sum()
+            }
+            for attribute, values in places.items()
+        }
+    }
+    if calibration := model.summary.get("calibration"):
+        found["calibration"] = {
+            attribute: {
+                value: [(point["mean_score"], point["share"]) for point in each["curve"]]
+                for value, each in values.items()
+                if "curve" in each
+            }
+            for attribute, values in (
+                calibration["attributes"] or {"": {"all rows": calibration}}
+            ).items()
+        }
+    return found

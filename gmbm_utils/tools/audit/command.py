@@ -9,11 +9,13 @@ from typing import Any
 import pandas as pd
 
 from gmbm_utils.core.errors import InputError
+from gmbm_utils.core.files import output_file, write_text
 from gmbm_utils.core.settings import check_whole
 from gmbm_utils.core.words import option, quoted, some, unused_option
 from gmbm_utils.metrics import Outcomes, attribute_subsets
 from gmbm_utils.tools.arguments import command
 from gmbm_utils.tools.audit import scores
+from gmbm_utils.tools.audit.gate import Gate
 from gmbm_utils.tools.audit.report import Audit
 from gmbm_utils.tools.audit.thresholds import Target
 from gmbm_utils.tools.data.classes import positive_class
@@ -44,6 +46,11 @@ def audit(
     specificity: float | None = None,
     separator: str | None = None,
     baseline: str | None = None,
+    floor: float | None = None,
+    margin: float | None = None,
+    html: str | Path | None = None,
+    tex: str | Path | None = None,
+    overwrite: bool = False,
     split: Any = None,
     subject: Any = None,
     image: str | None = None,
@@ -90,6 +97,9 @@ def audit(
     )
     target = Target.of(sensitivity, specificity)
     _check_rule(threshold, target, bool(scored), separator, train is not None)
+    gate = Gate(floor, margin)
+    gate.check(len(names))
+    page, tex = (x and output_file(x, overwrite, [table, train, predictions]) for x in (html, tex))
     if max_order is not None:
         check_whole(option("max_order"), max_order, 1)
     attribute_subsets(len(roles.biases), max_order)  # refuse before reading anything
@@ -125,7 +135,7 @@ def audit(
         )
         for name in names.values()
     }
-    return Audit(
+    report = Audit(
         data.schema,
         models,
         tuple(data.notes),
@@ -134,7 +144,14 @@ def audit(
         scores=dict(data.scores),
         pictures=data if image else None,
         multi_label=bool(separator),
+        target=target,
+        rules=gate,
     )
+    if page:
+        write_text(Path(page), report.to_html())
+    if tex:
+        write_text(Path(tex), report.to_latex())
+    return report
 
 
 def _model_names(models: list[str], baseline: str | None, taken: Sequence[str]) -> dict[str, str]:

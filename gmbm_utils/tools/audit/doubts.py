@@ -1,80 +1,67 @@
-"""What rows with no finding could still hide, and how many more would settle it."""
+"""What rows with no finding could still hide, and how many would settle it."""
 
-import math
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtri
 
 from gmbm_utils.tools.audit import evidence, uncertainty
+from gmbm_utils.tools.audit.figures import rounded_up
 
-_GAPS_WORTH_SETTLING = (10, 5, 2)  # points
-_POWER = 0.8
+SETTLES = 10  # points; a gap that is surely smaller leaves no doubt
+_UNSETTLED = 0.1  # the share of audits that the rows asked for may leave in doubt
 
 
 @dataclass(frozen=True)
 class Doubt:
     """`cell` could lie `gap` points below its yardstick, and no other cell further.
 
-    With `more_rows` of it, a true gap of `settles` points would be found four times in five.
+    With `rows_each` in every group, a gap of `SETTLES` points would be found or ruled out.
     """
 
     cell: dict[Any, Any]
     gap: float
-    settles: int | None = None
-    more_rows: int | None = None
+    rows_each: int
+
+    def facts(self) -> dict[str, Any]:
+        more = rounded_up(max(self.rows_each - self.cell["n"], 1))
+        asked = {"settles": SETTLES, "more_rows": more, "rows_each": self.rows_each}
+        return {"gap": self.gap} | (asked if self.gap > SETTLES else dict.fromkeys(asked))
 
 
-def hidden_gap(cells: pd.DataFrame, tests: int) -> Doubt | None:
+def hidden_gap(cells: pd.DataFrame) -> Doubt | None:
     """Between a cell and the rest of its class in its `view`, by Newcombe's interval."""
     by_class = cells.groupby(["view", "label"])
-    totals = (
-        by_class[["n", "correct", "effective"]].transform("sum")
-        - cells[["n", "correct", "effective"]]
-    )
-    cells = cells.assign(
-        rest=totals["correct"] / totals["n"],
-        rest_size=totals["effective"],
-        peers=by_class["n"].transform("size"),
-    )[totals["n"] > 0]
-    if cells.empty:
+    totals = by_class[["n", "correct", "effective"]].transform("sum")
+    rest = totals - cells[["n", "correct", "effective"]]
+    has_rest = rest["n"] > 0
+    if not has_rest.any():
         return None
-    above = uncertainty.bounds(cells["rest"], cells["rest_size"])[1] - 100 * cells["rest"]
-    gaps = (
-        100 * cells["rest"] - cells["accuracy"] + np.hypot(above, cells["accuracy"] - cells["low"])
+    # Few rows may understate the errors, and so the rows that are needed.
+    errors = ((totals["n"] - totals["correct"] + 1) / (totals["n"] + 2) + SETTLES / 200).clip(
+        0, 0.5
     )
+    peers = by_class["n"].transform("size")
+    variance = (errors * (1 - errors) * peers / (peers - 1))[has_rest].max()
+    cells, rest = cells[has_rest], rest[has_rest]
+    share = rest["correct"] / rest["n"]
+    above = uncertainty.bounds(share, rest["effective"])[1] - 100 * share
+    gaps = 100 * share - cells["accuracy"] + np.hypot(above, cells["accuracy"] - cells["low"])
     cell = cells.iloc[[gaps.argmax()]].to_dict("records")[0]
-    if not (settles := _worth_settling(gaps.max())):
-        return Doubt(cell, gaps.max())
-    middle = np.clip(cell["rest"] - settles / 200, settles / 200, 1)
-    rows = _rows(middle * (1 - middle), settles, evidence.needed(evidence.DIFFERENCES, tests))
-    # The rest of the class is uncertain too, unless it grows alike.
-    rows = 1 / (1 / rows - 1 / max(cell["rest_size"], rows * cell["peers"]))
-    return Doubt(cell, gaps.max(), settles, _more(rows, cell))
+    return Doubt(cell, gaps.max(), rows_to_settle(variance, SETTLES, cells))
 
 
-def hidden_fall(cells: pd.DataFrame, changed: float, tests: int) -> Doubt:
+def hidden_fall(cells: pd.DataFrame, changed: float) -> Doubt:
     """`changed` is the share of all rows on which the two models differ in being right."""
     cell = cells.nsmallest(1, "low").to_dict("records")[0]
-    gap = max(0.0, -cell["low"])
-    if not (settles := _worth_settling(gap)):
-        return Doubt(cell, gap)
-    rows = _rows(changed + settles / 100, settles, evidence.needed(evidence.FALLS, tests))
-    return Doubt(cell, gap, settles, _more(rows, cell))
+    rows = rows_to_settle(changed + SETTLES / 200, SETTLES, cells)
+    return Doubt(cell, max(0.0, -cell["low"]), rows)
 
 
-def _worth_settling(gap: float) -> int | None:
-    return next((points for points in _GAPS_WORTH_SETTLING if 1.5 * points <= gap), None)
-
-
-def _rows(variance: float, points: int, needed: float) -> float:
-    return float(variance * (100 * (needed + ndtri(_POWER)) / points) ** 2)
-
-
-def _more(independent_rows: float, cell: dict[Any, Any]) -> int:
-    """Rounded up to two digits. Where subjects repeat, each row tells less."""
-    rows = max(independent_rows * cell["n"] / cell["effective"] - cell["n"], 1)
-    step = 10 ** max(1, len(str(int(rows))) - 2)
-    return math.ceil(rows / step) * step
+def rows_to_settle(variance: float, points: float, cells: pd.DataFrame) -> int:
+    """For each of `cells`, so that all their intervals end within `points` of the truth."""
+    deviations = evidence.needed(0.025) + evidence.needed(_UNSETTLED, len(cells))
+    repeats = cells["n"].sum() / cells["effective"].sum()  # a subject's rows tell less each
+    rows = variance * (100 * deviations / points) ** 2 * repeats
+    return rounded_up(max(rows, 2 * cells["n"].min()))

@@ -11,6 +11,7 @@ TITLES = {
     "sensitivity": "sensitivity",
     "specificity": "specificity",
     "ppv": "PPV",
+    "npv": "NPV",
 }
 
 
@@ -47,3 +48,9 @@ def rounded_up(rows: float) -> int:
     """To two digits, since it is an estimate."""
     step = 10 ** max(1, len(str(int(rows))) - 2)
     return math.ceil(rows / step) * step
+
+
+def percent(share: float) -> str:
+    """With the digits that it needs to stay apart from 0 and 100."""
+    margin = 100 * min(share, 1 - share)
+    return f"{100 * share:.{max(1, 1 - math.floor(math.log10(max(margin, 1e-9))))}f}%"

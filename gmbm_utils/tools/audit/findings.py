@@ -5,17 +5,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.special import chdtrc
 
 from gmbm_utils.core.dataset import UNKNOWN, refine_groups
 from gmbm_utils.tools.audit import evidence
 from gmbm_utils.tools.audit.groupings import Group, Grouping, Groupings, Kind
 
-MOST_FINDINGS = 300
+MOST_FINDINGS = 300  # of classes, and as many of other groups
 _SCREEN = 0.6  # of the evidence needed. No exact test finds anything below this rough z-score
-_MANY_CLASSES = 4
-_MOST_OF_IT = 0.8
-_FEW_PEERS = 150  # rows
+_LEAST_REST = 0.1  # of a group's rows, for them to show that the fault is not the whole group's
 
 
 @dataclass(frozen=True)
@@ -34,13 +31,26 @@ class Finding:
     members: tuple["Finding", ...] = ()
     is_new: bool = True  # whether it tells of errors that no stronger finding holds
 
+    @property
+    def gap(self) -> float:
+        return abs(self.yardstick - self.accuracy)
+
+    @property
+    def gravity(self) -> float:
+        """About the least that its true gap can be."""
+        return self.gap * (1 - evidence.needed(0.025) / self.evidence)
+
+
+_Judge = Callable[[Group, bool], Finding]  # of a group, and of whether it is tested on its own
+
 
 class _Errors:
     """One grouping's errors, counted by group and class."""
 
     def __init__(self, groups: Groupings, grouping: Grouping, wrong: np.ndarray) -> None:
         self.grouping = grouping
-        self.classes = groups.labels * (grouping.kind is not Kind.CLASS)
+        is_class = grouping.kind is Kind.CLASS
+        self.classes = groups.families[groups.labels] if is_class else groups.labels
         known = grouping.ids != UNKNOWN
         ids, classes = grouping.ids[known], self.classes[known]
         pairs = refine_groups(ids, classes)
@@ -65,28 +75,14 @@ class _Errors:
         rates = (all_wrong - wrong)[others] / (all_n - n)[others]
         yardstick = 100 * (1 - np.average(rates, weights=n[others])) if others.any() else math.nan
         found = evidence.of_errors(wrong.sum(), n, all_wrong, all_n)
-        is_thin = (all_n - n).sum() < _FEW_PEERS
-        if is_thin and found > evidence.needed(0.05) and self._other_classes_agree(self.label[own]):
-            everything = (np.array([x.sum()]) for x in (self.class_wrong, self.class_n))
-            found = evidence.of_errors(wrong.sum(), n, *everything)
         accuracy = 100 * (1 - wrong.sum() / n.sum())
         return Finding(Group(self.grouping, number), found, int(n.sum()), accuracy, yardstick)
-
-    def _other_classes_agree(self, labels: np.ndarray) -> bool:
-        """Among many classes, a cell's own has few other rows. Alike classes can lend theirs."""
-        others = np.setdiff1d(self.label, labels)
-        if self.grouping.kind is not Kind.CELL or len(others) + 1 < _MANY_CLASSES:
-            return False
-        n, wrong = self.class_n[others], self.class_wrong[others]
-        rate = wrong.sum() / n.sum()
-        scatter = (np.square(wrong - n * rate) / n).sum() / max(rate * (1 - rate), 1e-9)
-        return bool(chdtrc(len(n) - 1, scatter) > 0.005)
 
 
 def differences(
     groups: Groupings, correct: np.ndarray, subjects: np.ndarray | None
-) -> tuple[list[Finding], int]:
-    """The groups that do worse than chance explains, and how many tests that allows for."""
+) -> list[Finding]:
+    """The groups that do worse than chance explains. Classes come last."""
     wrong = groups.sum(~correct)
     tables = {id(grouping): _Errors(groups, grouping, wrong) for grouping in groups.every}
     least = [table.by_group(evidence.least_log_p(*table.counts)) for table in tables.values()]
@@ -96,6 +92,8 @@ def differences(
     def judged(group: Group, is_tested: bool) -> Finding:
         table = tables[id(group.grouping)]
         found = table.finding(group.number)
+        if is_tested and wrong[group.patterns].sum() < 2:  # no finding rests on one row
+            return replace(found, evidence=0.0)
         if subjects is None or not is_tested or found.evidence < needed:
             return found
         peers = np.isin(table.classes, table.classes[group.patterns]) & (
@@ -108,10 +106,19 @@ def differences(
         )
         return replace(found, evidence=min(found.evidence, by_subject))
 
-    rough = [table.rough_evidence() for table in tables.values()]
-    rates = np.bincount(groups.labels, wrong) / np.bincount(groups.labels, groups.sizes).clip(min=1)
-    excess = wrong - groups.sizes * rates[groups.labels]
-    return _strongest(groups, rough, judged, needed, excess), tests
+    def excess(peers: np.ndarray) -> np.ndarray:
+        rates = np.bincount(peers, wrong) / np.bincount(peers, groups.sizes).clip(min=1)
+        return wrong - groups.sizes * rates[peers]
+
+    found = _strongest(groups, [x.rough_evidence() for x in tables.values()], judged, needed)
+    classes = [x for x in found if x.group.grouping.kind is Kind.CLASS]
+    others = [x for x in found if x.group.grouping.kind is not Kind.CLASS]
+    cells = [x for x in others if x.group.grouping.kind is Kind.CELL]
+    # A class has another yardstick than the other groups have, so the two are sifted apart.
+    return [
+        *_sifted(groups, others, others, excess(groups.labels), judged, needed),
+        *_sifted(groups, classes, cells, excess(groups.families[groups.labels]), judged, needed),
+    ]
 
 
 def falls(
@@ -120,8 +127,8 @@ def falls(
     after: np.ndarray,
     subjects: np.ndarray | None,
     comparisons: int = 1,
-) -> tuple[list[Finding], int]:
-    """The groups that fell by more than chance explains, and how many tests that allows for."""
+) -> list[Finding]:
+    """The groups that fell by more than chance explains."""
     lost, gained, right = map(groups.sum, (before & ~after, after & ~before, after))
 
     def by_group(grouping: Grouping, values: np.ndarray) -> np.ndarray:
@@ -147,63 +154,69 @@ def falls(
         by_group(grouping, lost - gained) / np.sqrt(total.clip(min=1))
         for grouping, total in zip(groups.every, changed, strict=True)
     ]
-    return _strongest(groups, rough, judged, needed, lost - gained), tests * comparisons
+    found = _strongest(groups, rough, judged, needed)
+    return _sifted(groups, found, found, lost - gained, judged, needed)
 
 
 def _strongest(
-    groups: Groupings,
-    rough: Sequence[np.ndarray],
-    judged: Callable[[Group, bool], Finding],
-    needed: float,
-    excess: np.ndarray,
+    groups: Groupings, rough: Sequence[np.ndarray], judged: _Judge, needed: float
 ) -> list[Finding]:
-    """`rough` screens each grouping's groups, and `excess` is each pattern's errors over chance."""
-    candidates = [
-        (score, Group(grouping, int(number)))
-        for grouping, scores in zip(groups.every, rough, strict=True)
-        for number, score in zip(grouping.tested, scores, strict=True)
-        if score > _SCREEN * needed
-    ]
-    candidates.sort(key=lambda pair: -pair[0])
-    found = [judged(group, True) for _, group in candidates[:MOST_FINDINGS]]
+    """`rough` screens each grouping's groups."""
+    candidates: dict[bool, list[tuple[float, Group]]] = {False: [], True: []}
+    for grouping, scores in zip(groups.every, rough, strict=True):
+        passes = scores > _SCREEN * needed
+        candidates[grouping.kind is Kind.CLASS] += [
+            (score, Group(grouping, int(number)))
+            for number, score in zip(grouping.tested[passes], scores[passes], strict=True)
+        ]
+    best = (sorted(each, key=lambda pair: -pair[0])[:MOST_FINDINGS] for each in candidates.values())
+    found = [judged(group, True) for each in best for _, group in each]
     found = [each for each in found if each.evidence >= needed]
     # Of two groups with the same rows, the one with the fewer conditions goes first.
-    found.sort(key=lambda each: (-round(each.evidence, 6), len(each.group.grouping.attributes)))
-    kept = []
-    for each in found:
-        if each.group.grouping.kind is not Kind.CONFLICTS:
-            kept.append(each)
-        elif not any(_explains(other, each, excess) for other in found):
-            kept.append(replace(each, members=_members(groups, each, judged)))
-    return _marked(kept, excess)
+    return sorted(found, key=lambda x: (-round(x.evidence, 6), len(x.group.grouping.attributes)))
 
 
-def _explains(other: Finding, pool: Finding, excess: np.ndarray) -> bool:
-    """Whether one group tells of nearly all the errors that conflicting cells have together."""
-    if other.group.grouping.kind not in (Kind.CELL, Kind.VALUE):
-        return False
-    inside = pool.group.patterns
-    return bool(excess[inside & other.group.patterns].sum() > _MOST_OF_IT * excess[inside].sum())
+def _sifted(
+    groups: Groupings,
+    found: list[Finding],
+    causes: list[Finding],
+    excess: np.ndarray,
+    judged: _Judge,
+    needed: float,
+) -> list[Finding]:
+    """The new ones first, by gravity. `excess` is each pattern's errors over its yardstick's.
 
-
-def _marked(found: list[Finding], excess: np.ndarray) -> list[Finding]:
-    """One bad cell makes every group around it look bad too, which is nothing new."""
-    told = np.zeros(len(excess), bool)
-    marked = []
+    One bad group makes those around it and those inside it look bad too, which is nothing new.
+    """
+    gaps: dict[int, np.ndarray] = {}  # by grouping: the gap of the cause that has each pattern
+    for each in causes:
+        shown = gaps.setdefault(id(each.group.grouping), np.zeros(len(excess)))
+        shown[each.group.patterns] = each.gap
+    left, kept = excess.astype(float), []
     for each in found:
         own = each.group.patterns
-        is_new = not (own & told).any() or excess[own & ~told].sum() > max(
-            excess[own].sum() / 2, 1e-9
-        )
-        if is_new and each.group.grouping.kind is not Kind.CLASS:
-            told |= own
-        marked.append(replace(each, is_new=bool(is_new)))
-    return marked
+        sizes = groups.sizes[own]
+        is_echo = any(_is_echo(sizes, excess[own], x[own] <= each.gap) for x in gaps.values())
+        if each.group.grouping.kind is Kind.CONFLICTS:
+            if is_echo:
+                continue
+            each = replace(each, members=_members(groups, each, judged))
+        share = left[own].sum() / max(excess[own].sum(), 1e-9)
+        is_new = not is_echo and share > 0.5 and (share + 1e-9) * each.evidence >= needed
+        if is_new:
+            left[own] -= sizes * left[own].sum() / sizes.sum()
+        kept.append(replace(each, is_new=bool(is_new)))
+    new = sorted((each for each in kept if each.is_new), key=lambda each: -each.gravity)
+    return new + [each for each in kept if not each.is_new]
 
 
-def _members(
-    groups: Groupings, pool: Finding, judged: Callable[[Group, bool], Finding]
-) -> tuple[Finding, ...]:
+def _is_echo(sizes: np.ndarray, excess: np.ndarray, is_rest: np.ndarray) -> bool:
+    """Whether the rest of a group is about fine, once its worse parts are set aside."""
+    share = sizes[is_rest].sum() / sizes.sum()
+    return bool(share >= _LEAST_REST and excess[is_rest].sum() < share * excess.sum() / 3)
+
+
+def _members(groups: Groupings, pool: Finding, judged: _Judge) -> tuple[Finding, ...]:
     """The low cells of a pool."""
     inside = pool.group.patterns
     attributes = pool.group.grouping.attributes

@@ -1,5 +1,6 @@
 """Every group that an audit looks at, so that its conclusions can allow for their number."""
 
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import Enum
@@ -10,10 +11,12 @@ import numpy as np
 from gmbm_utils.core.dataset import UNKNOWN, group_ids
 from gmbm_utils.metrics import Outcomes
 
+_MOST_PAIRED = 6  # attributes
+
 
 class Kind(Enum):
     CELL = "cell"  # one class, with one value of some attributes
-    VALUE = "value"  # one value, over all classes
+    VALUE = "value"  # one value of some attributes, over all classes
     CONFLICTS = "conflicts"  # the cells that go against some attributes, together
     CLASS = "class"
 
@@ -51,7 +54,7 @@ class Groupings:
     """Rows with the same class and values are one pattern, and a group is a set of patterns."""
 
     outcomes: Outcomes
-    compares_classes: bool = True
+    families: np.ndarray  # of the classes; each is compared with those of its own
 
     @cached_property
     def pattern_of(self) -> np.ndarray:
@@ -85,11 +88,18 @@ class Groupings:
 
     def cells(self, attributes: tuple[int, ...]) -> Grouping:
         """Numbered as the rows of `Outcomes.cells` are."""
+        kind = Kind.CELL if attributes else Kind.CLASS
+        return Grouping(kind, attributes, self._numbered(self.labels, attributes))
+
+    def values(self, attributes: tuple[int, ...]) -> Grouping:
+        return Grouping(Kind.VALUE, attributes, self._numbered(0 * self.labels, attributes))
+
+    def _numbered(self, labels: np.ndarray, attributes: tuple[int, ...]) -> np.ndarray:
         values = self.biases[:, attributes]
         known = (values != UNKNOWN).all(1)
         ids = np.full(len(values), UNKNOWN)
-        ids[known] = group_ids(np.column_stack([self.labels, values])[known])
-        return Grouping(Kind.CELL if attributes else Kind.CLASS, attributes, ids)
+        ids[known] = group_ids(np.column_stack([labels, values])[known])
+        return ids
 
     @cached_property
     def every(self) -> list[Grouping]:
@@ -101,12 +111,15 @@ class Groupings:
         for j in joint:
             cells = self.cells((j,))
             yield cells
-            yield Grouping(Kind.VALUE, (j,), self.biases[:, j])
+            yield self.values((j,))
             is_conflicting = self.outcomes.cells([j])["conflicting"].to_numpy(int)
             conflicts.append(np.append(is_conflicting, UNKNOWN)[cells.ids])
             yield Grouping(Kind.CONFLICTS, (j,), conflicts[-1])
+        for pair in itertools.combinations(joint, 2) if len(joint) <= _MOST_PAIRED else ():
+            yield self.values(pair)
+            if pair != joint:
+                yield self.cells(pair)
         if len(joint) > 1:
             yield self.cells(joint)
             yield Grouping(Kind.CONFLICTS, joint, np.min(conflicts, axis=0))
-        if self.compares_classes:
-            yield self.cells(())
+        yield self.cells(())

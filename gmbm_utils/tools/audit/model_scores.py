@@ -12,17 +12,16 @@ import pandas as pd
 
 from gmbm_utils.core.dataset import UNKNOWN, Schema
 from gmbm_utils.metrics import Outcomes, mean_with_interval
-from gmbm_utils.tools.audit import calibration, uncertainty
+from gmbm_utils.tools.audit import calibration, rates, uncertainty
 from gmbm_utils.tools.audit.doubts import Doubt, hidden_gap
 from gmbm_utils.tools.audit.findings import Finding, differences
-from gmbm_utils.tools.audit.groupings import Groupings, Kind
+from gmbm_utils.tools.audit.groupings import Group, Grouping, Groupings, Kind
 from gmbm_utils.tools.audit.uncertainty import Groups
 
-RATES = ("auroc", "sensitivity", "specificity", "ppv")
 _NEAR_CHANCE = 10  # points
-_MOST_CURVES = 6
 _FEW_CELLS = 4
 _MOST_LEADING = 3
+STRAY_ROWS = 5  # a value with fewer may be a slip
 
 
 class Skill(Enum):
@@ -63,7 +62,10 @@ class ModelScores:
 
     def grouping(self, attributes: Sequence[int]) -> tuple[np.ndarray, Groups]:
         """The rows that know `attributes`, numbered as the rows of `cells` are."""
-        ids = self.groups.cells(tuple(attributes)).ids[self.groups.pattern_of]
+        return self.rows_in(self.groups.cells(tuple(attributes)))
+
+    def rows_in(self, grouping: Grouping) -> tuple[np.ndarray, Groups]:
+        ids = grouping.ids[self.groups.pattern_of]
         known = ids != UNKNOWN
         ids = ids[known]
         return known, Groups(ids, ids.max(initial=-1) + 1, self.everyone.take(known).subjects)
@@ -97,27 +99,25 @@ class ModelScores:
 
     @cached_property
     def groups(self) -> Groupings:
-        return Groupings(self.outcomes, not self.multi_label)
+        is_present = [self.multi_label and x.endswith(": present") for x in self.schema.classes]
+        return Groupings(self.outcomes, np.array(is_present, np.int64))
 
     @cached_property
-    def _tested(self) -> tuple[list[Finding], int]:
-        return differences(self.groups, self.correct, self.subjects)
-
-    @property
     def findings(self) -> list[Finding]:
-        """The groups that do worse than chance explains, with the strongest evidence first."""
-        return self._tested[0]
+        """The groups that do worse than chance explains, with the gravest first."""
+        return differences(self.groups, self.correct, self.subjects)
 
     @property
     def looked_at(self) -> int:
         return sum(len(grouping.tested) for grouping in self.groups.every)
 
-    def identity(self, finding: Finding) -> dict[str, Any]:
+    def identity(self, group: Group) -> dict[str, Any]:
         """As `named`. The label is None for a group over all classes."""
-        grouping, pattern = finding.group.grouping, int(finding.group.patterns.argmax())
+        grouping, pattern = group.grouping, int(group.patterns.argmax())
+        n = int(self.groups.sizes[group.patterns].sum())
         names = [self.schema.attributes[j] for j in grouping.attributes]
         if grouping.kind is Kind.CONFLICTS:
-            return {"attributes": names, "n": finding.n}
+            return {"attributes": names, "n": n}
         values = [
             self.schema.values[j][self.groups.biases[pattern, j]] for j in grouping.attributes
         ]
@@ -126,7 +126,7 @@ class ModelScores:
             if grouping.kind is Kind.VALUE
             else self.schema.classes[self.groups.labels[pattern]]
         )
-        return {"label": label, "values": dict(zip(names, values, strict=True)), "n": finding.n}
+        return {"label": label, "values": dict(zip(names, values, strict=True)), "n": n}
 
     def listed(
         self, findings: Sequence[Finding], yardstick: str, *kinds: Kind
@@ -136,11 +136,14 @@ class ModelScores:
         for finding in findings:
             for each in (finding, *finding.members):
                 if each.group.grouping.kind in kinds:
-                    entry = self.identity(each) | {
+                    entry = self.identity(each.group) | {
                         "accuracy": each.accuracy,
                         yardstick: each.yardstick,
+                        "is_new": each is finding and each.is_new,
                     }
-                    entries.setdefault((id(each.group.grouping), each.group.number), entry)
+                    key = id(each.group.grouping), each.group.number
+                    if key not in entries or entry["is_new"]:
+                        entries[key] = entry
         return list(entries.values())
 
     def interval(self, finding: Finding) -> tuple[float, float]:
@@ -154,7 +157,7 @@ class ModelScores:
     ) -> list[dict[str, Any]]:
         """The few findings that tell the story."""
         return [
-            self.identity(each)
+            self.identity(each.group)
             | {"kind": each.group.grouping.kind.value, "accuracy": each.accuracy}
             | {"yardstick": each.yardstick}
             | dict(zip(("low", "high"), interval(each), strict=True))
@@ -165,14 +168,23 @@ class ModelScores:
     def doubt(self) -> Doubt | None:
         views = dict.fromkeys([*((j,) for j in self.joint), *self.views])
         every = [self.cells(view).assign(view=i) for i, view in enumerate(views)]
-        return hidden_gap(pd.concat(every, ignore_index=True), self.looked_at)
+        return hidden_gap(self.without_strays(pd.concat(every, ignore_index=True)))
+
+    def without_strays(self, cells: pd.DataFrame) -> pd.DataFrame:
+        """A value with hardly any rows gets a warning, and must not decide what is said."""
+        is_kept = np.ones(len(cells), bool)
+        for j in self.joint:
+            sizes = self.cells([j]).groupby(f"value_{j}")["n"].sum()
+            if f"value_{j}" in cells and (sizes >= STRAY_ROWS).sum() > 1:
+                is_kept &= ~cells[f"value_{j}"].isin(sizes.index[sizes < STRAY_ROWS])
+        return cells[is_kept] if is_kept.any() else cells
 
     @cached_property
     def empty_cells(self) -> tuple[int, dict[str, Any] | None]:
         """How many pairs of a class and a value have no row, and one such pair."""
         count, example = 0, None
         for j in self.joint:
-            cells = self.cells([j])
+            cells = self.without_strays(self.cells([j]))
             values = cells[f"value_{j}"].unique()
             lacking = len(values) - cells["label"].value_counts()
             count += int(lacking.sum())
@@ -191,6 +203,8 @@ class ModelScores:
         _, low, high = mean_with_interval(self.cells(()))
         if not self.correct.any():
             return Skill.NONE_RIGHT
+        if self.overall.get("auroc_low", 0) > 50:  # whatever its threshold makes of that
+            return Skill.ABOVE_CHANCE
         if high < self.chance:
             return Skill.BELOW_CHANCE
         if low > self.chance:
@@ -282,21 +296,20 @@ class ModelScores:
         return max(gaps, key=lambda each: each["low"], default=None)
 
     def rates(self, rows: np.ndarray, groups: Groups) -> pd.DataFrame:
-        """Accuracy and any of RATES for each group, each with its _low and _high."""
-        correct = self.correct[rows]
-        found = {"accuracy": uncertainty.share(correct, groups)}
+        """Accuracy and any other rates for each group, each with its _low and _high."""
+        rows = slice(None) if rows.all() else rows  # type: ignore[assignment]
+        parts = [rates.named(uncertainty.share(self.correct[rows], groups), "accuracy")]
         if self.positive is not None:
             truth = self.outcomes.labels[rows] == self.positive
             called = self.outcomes.predictions[rows] == self.positive
-            if self.ranks is not None:
-                found["auroc"] = uncertainty.auroc(truth, self.ranks[rows], groups)
-            for name, among in (("sensitivity", truth), ("specificity", ~truth), ("ppv", called)):
-                found[name] = uncertainty.share((truth == called)[among], groups.take(among))
-        parts = [
-            frame.set_axis([name, f"{name}_low", f"{name}_high"], axis=1)
-            for name, frame in found.items()
-        ]
+            ranks = None if self.ranks is None else self.ranks[rows]
+            parts.append(rates.of_a_test(truth, called, ranks, groups))
         return pd.concat(parts, axis=1).assign(n=groups.sizes, too_small=groups.are_too_small())
+
+    @cached_property
+    def overall(self) -> dict[Any, Any]:
+        found = self.rates(np.ones(len(self.correct), bool), self.everyone)
+        return found.drop(columns="too_small").to_dict("records")[0]
 
     def by_value(self, j: int) -> tuple[np.ndarray, Groups]:
         known = self.outcomes.biases[:, j] != UNKNOWN
@@ -306,8 +319,8 @@ class ModelScores:
     def _attribute(self, j: int) -> dict[str, Any]:
         scores: dict[str, Any] = self.outcomes.attribute(j) | self._coverage([j])
         scores |= self._means(j)
-        rates = self.rates(*self.by_value(j)).set_axis(self.schema.values[j])
-        return scores | {"values": rates[rates["n"] > 0].to_dict("index")}
+        found = self.rates(*self.by_value(j)).set_axis(self.schema.values[j])
+        return scores | {"values": found[found["n"] > 0].to_dict("index")}
 
     def _means(self, j: int) -> dict[str, float]:
         """The cells' own intervals give too narrow a one for many cells, or with subjects."""
@@ -337,33 +350,12 @@ class ModelScores:
         return float(cells["n_train"] @ cells["accuracy"] / total) if total else math.nan
 
     def doubted(self, doubt: Doubt | None) -> dict[str, Any] | None:
-        if doubt is None:
-            return None
-        return self.named(doubt.cell) | {k: x for k, x in vars(doubt).items() if k != "cell"}
-
-    def _calibration(self, scores: np.ndarray) -> dict[str, Any]:
-        truth = self.outcomes.labels == self.positive
-        among = 1 + sum(self.schema.cardinalities)
-        (overall,) = calibration.by_group(truth, scores, self.everyone, among).to_dict("records")
-        attributes = {}
-        for j, attribute in enumerate(self.schema.attributes):
-            known, groups = self.by_value(j)
-            found = calibration.by_group(truth[known], scores[known], groups, among)
-            found = found[found["n"] > 0]
-            values = found.to_dict("index")
-            # Curves are drawn for the values that are off, and then for the largest.
-            for code in found.sort_values(["is_off", "n"], ascending=False).index[:_MOST_CURVES]:
-                rows = self.outcomes.biases[:, j] == code
-                values[code]["curve"] = calibration.curve(truth[rows], scores[rows])
-            attributes[attribute] = {self.schema.values[j][code]: x for code, x in values.items()}
-        return overall | {"curve": calibration.curve(truth, scores), "attributes": attributes}
+        return None if doubt is None else self.named(doubt.cell) | doubt.facts()
 
     @cached_property
     def summary(self) -> dict[str, Any]:
         """This model's part of the JSON report."""
-        (overall,) = self.rates(np.ones(len(self.correct), bool), self.everyone).to_dict("records")
-        del overall["too_small"]
-        scores = {"n": overall["n"], **overall, **self.outcomes.summary()}
+        scores = {"n": len(self.correct), **self.overall, **self.outcomes.summary()}
         scores |= self._coverage(self.joint)
         among = len(self.ranked)
         scores |= {
@@ -379,7 +371,11 @@ class ModelScores:
             "attributes": {a: self._attribute(j) for j, a in enumerate(self.schema.attributes)},
         }
         if self.scores is not None and 0 <= self.scores.min() <= self.scores.max() <= 1:
-            scores["calibration"] = self._calibration(self.scores)
+            truth = self.outcomes.labels == self.positive
+            values = {name: self.by_value(j) for j, name in enumerate(self.schema.attributes)}
+            scores["calibration"] = calibration.report(
+                self.schema, truth, self.scores, self.everyone, values
+            )
         if self.outcomes.train_labels is not None and self.joint:
             scores["train_weighted"] = self.train_weighted()
             scores["maba"] = {c: self.outcomes.maba(c) for c in ("paper", "release")}

@@ -73,7 +73,8 @@ def _in_groups(old: ModelScores, new: ModelScores) -> dict[str, Any]:
     gains = new.correct[known].astype(np.int8) - old.correct[known]
     change, half = uncertainty.mean_of_groups(gains, groups, weights)
     before, after = (100 * groups.mean(model.correct[known]) for model in (old, new))
-    is_judged = ~groups.are_too_small() | groups.are_too_small().all()
+    is_small = (old.cells(view)["too_small"] & new.cells(view)["too_small"]).to_numpy()
+    is_judged = ~is_small | is_small.all()
     # A change of each row varies no more than the two models' errors together allow.
     errors = np.minimum(200 - before - after + 100 / groups.sizes, 100).mean() / 100
     rows_each = errors * (100 * _SETTLING_DEVIATIONS / SETTLES) ** 2 / groups.count
@@ -82,7 +83,7 @@ def _in_groups(old: ModelScores, new: ModelScores) -> dict[str, Any]:
     return _between(
         np.average(before, weights=weights), np.average(after, weights=weights), ends
     ) | {
-        "has_small_groups": bool((weights < 1).any()),
+        "has_small_groups": bool(not is_judged.all()),
         "worst_before": before[is_judged].min(),
         "worst_after": after[is_judged].min(),
         "rows_each": math.ceil(max(rows_each, 2 * groups.sizes.min(), 2 * TINY_GROUP)),

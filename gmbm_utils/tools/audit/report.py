@@ -12,11 +12,13 @@ from gmbm_utils.core.dataset import Schema
 from gmbm_utils.core.table import Table
 from gmbm_utils.core.words import Level, Note, level_of, quoted
 from gmbm_utils.metrics import Outcomes
-from gmbm_utils.tools.audit import cautions, tables, words
-from gmbm_utils.tools.audit.chart import group_chart
+from gmbm_utils.tools.audit import cautions, release_words, tables, words
+from gmbm_utils.tools.audit.chart import curves, group_chart
 from gmbm_utils.tools.audit.comparison import Comparison
+from gmbm_utils.tools.audit.gate import Gate
 from gmbm_utils.tools.audit.model_scores import ModelScores
 from gmbm_utils.tools.audit.tables import ATTRIBUTE_METRICS, MOST_ROWS
+from gmbm_utils.tools.audit.thresholds import Target
 from gmbm_utils.tools.data.data import Data
 from gmbm_utils.tools.output import web
 
@@ -40,6 +42,8 @@ class Audit:
     beside: tuple[Table, ...] = ()  # on how the model was trained
     multi_label: bool = False
     unspoken: tuple[str, ...] = ()  # models that only the JSON report holds
+    target: Target | None = None  # which the threshold was chosen for
+    rules: Gate = Gate()
 
     @cached_property
     def scored(self) -> dict[str, ModelScores]:
@@ -90,28 +94,29 @@ class Audit:
         }
 
     @cached_property
+    def gate(self) -> dict[str, Any] | None:
+        """With a floor or a margin: its `verdict` is "pass", "fail" or "undecided"."""
+        return self.rules.judged(self.scored[self._first], self.main)
+
+    @cached_property
     def _story(self) -> tuple[list[str], str]:
-        """The findings, with the verdict first, and the next step."""
-        main, is_ours = self.main, self.headline is not None
-        faults, rest = words.verdicts(main, quoted(self.name))
-        told = {
-            x: words.compared(x, self._first, self.scored[x], found)
-            for x, found in self._compared.items()
-        }
-        change = told.pop(self.name, [])
-        has_fallen = bool(change and self._compared[self.name]["leading"])
-        # Debiasing is meant to trade the easy groups for the hard, so there a fall never leads.
-        if is_ours:
-            lines = [*faults, *rest, *change]
-        elif has_fallen or not faults:
-            lines = [*change, *faults, *rest]
-        else:
-            lines = [*faults, *change, *rest]
-        lead = lines[0] if has_fallen and not is_ours else [*faults, *rest][0]
-        step = words.next_step(lead, main.summary["hidden"], self.schema, is_ours)
-        lines += words.details(main, f" of {quoted(self.name)}" if self._compared else "")
-        others = [line for each in told.values() for line in each] if not is_ours else []
-        return [*self.opening, *lines, *others], self.closing or step
+        """The answer to the question that was asked, then the evidence; and the next step."""
+        name, first, schema = quoted(self.name), quoted(self._first), self.schema
+        lines = words.verdicts(self.main, name, self.target)
+        step = words.next_step(lines[0], self.main.summary["hidden"], schema)
+        if (change := self._compared.get(self.name)) and self.headline:
+            lines += release_words.group_changes(name, schema, change)
+        elif change:
+            lines = release_words.compared(name, first, schema, change) + lines
+            step = release_words.next_step(name, first, schema, change)
+        if self.gate:
+            lines.insert(0, release_words.gate(name, schema, self.gate))
+            step = release_words.gate_step(name, schema, self.gate)
+        lines += words.details(self.main)
+        for other, found in self._compared.items():
+            if other != self.name and not self.headline:
+                lines += release_words.compared(quoted(other), first, schema, found)
+        return [*self.opening, *lines], self.closing or step
 
     def findings(self) -> list[str]:
         """The answer in a few sentences. The first is the verdict."""
@@ -122,7 +127,8 @@ class Audit:
 
     @cached_property
     def _cautions(self) -> list[Note]:
-        return cautions.cautions(self._models, self.changes(), self.main, self._compared)
+        spoken = {self.name: self.main} if self.headline else self._models
+        return cautions.cautions(spoken, self.main, self._compared)
 
     def notes(self) -> list[str]:
         return [*self.remarks, *self._cautions]
@@ -142,13 +148,15 @@ class Audit:
         top = self.scored[self.headline or self._first]
         report = {"format_version": 1, **top.summary, "notes": self.notes()}
         report |= {"findings": self.findings(), "next_step": self.next_step()}
+        if self.gate:
+            report["gate"] = self.gate
         if self.comparisons:
             report["models"] = {name: model.summary for name, model in self.scored.items()}
             report |= {"changes": self.changes(), "comparisons": self.comparisons}
         return plain(report)
 
     def summary(self, brief: bool = False) -> Table:
-        """Every metric of every model or, if `brief`, the accuracies alone."""
+        """Every metric of every model or, if `brief`, the main ones."""
         changes = {} if brief else {name: self.changes()[name] for name in self._compared}
         return tables.summary(self._models, changes, brief)
 
@@ -166,26 +174,19 @@ class Audit:
         return tables.drivers(model, self.scored[model], most)
 
     def __str__(self) -> str:
-        models = {self.name: self.main} | self._models
         parts: list[object] = ["\n".join(self.findings() + self.warnings())]
-        parts += [tables.worst_groups(name, model) for name, model in models.items()]
-        if self.multi_label:
-            parts.append(self.groups(self.name, ()))
-        if self.positive is not None and self.schema.attributes:
-            parts += [tables.rates(name, model, 12) for name, model in models.items()]
-        parts += self._calibration_tables(12)
-        parts += [self.summary(), "\n".join(self._readings() + self._at(Level.NOTE))]
+        parts.append(tables.worst_groups(self.name, self.main))
+        if self.main.scores is not None and self.schema.attributes:
+            parts.append(tables.rates(self.name, self.main, 12))
+        parts += [self.summary(brief=True), "\n".join(self._at(Level.NOTE))]
         return "\n\n".join(filter(None, map(str, [*parts, self.next_step()])))
 
     def __repr__(self) -> str:
         return str(self)
 
-    def _calibration_tables(self, most: int = MOST_ROWS) -> list[Table]:
-        return [
-            tables.calibration(name, model, most)
-            for name, model in self._models.items()
-            if "calibration" in model.summary
-        ]
+    def to_latex(self) -> str:
+        """Every group's accuracy, with a column for each model."""
+        return tables.side_by_side(self._models, self.main).to_latex()
 
     @property
     def _title(self) -> str:
@@ -199,7 +200,6 @@ class Audit:
         return web.render(
             "audit",
             title=self._title,
-            name=self.name,
             findings=self.findings(),
             next_step=self.next_step(),
             notes=self.notes(),
@@ -207,7 +207,7 @@ class Audit:
             readings=self._readings(),
             models=list(self._models),
             chart=group_chart(self.main, list(self._models.values())),
-            calibration=self.main.summary.get("calibration"),
+            curves=curves(self.main),
             gallery=self._gallery(),
             sections=self._sections(),
         )
@@ -221,6 +221,8 @@ class Audit:
         if main.scores is not None:  # the most confident first
             sign = np.where(main.outcomes.labels[errors] == self.positive, 1, -1)
             errors = errors[np.argsort(sign * main.scores[errors], kind="stable")]
+        if not len(errors):
+            return None
         shown = errors[:_MOST_PICTURES]
         worst = self.pictures.take(shown)
         names, paths = worst.image_names, worst.paths
@@ -234,27 +236,30 @@ class Audit:
 
     def _sections(self) -> dict[str, list[Table]]:
         models, joint = self._models, self.main.joint
-        sections = {"Every metric": [self.summary()]}
-        if self.beside:
-            sections["How it was trained"] = list(self.beside)
-        if self._compared:
-            sections["Change in each group"] = [
-                tables.changes(name, self._first, self.schema, comparison)
-                for name, comparison in self._compared.items()
-            ]
-        sections["Accuracy of every group"] = [self.groups(name) for name in models]
-        if calibration := self._calibration_tables():
-            sections["Calibration by attribute value"] = calibration
-        if joint:
-            sections["Accuracy by class"] = [self.groups(name, ()) for name in models]
-            sections["Rates by attribute value"] = [
-                tables.rates(name, model) for name, model in models.items()
-            ]
-            sections["Accuracy by class and one attribute"] = [
-                self.groups(name, [j]) for j in joint for name in models
-            ]
-            sections["The cells that drive SBA"] = [self.drivers(name) for name in models]
-        return sections
+        compared, first = self._compared.items(), self._first
+        has_rates = self.positive is not None
+        sections = {
+            "Every finding": tables.findings(self.name, self.main, self._compared),
+            "How it was trained": list(self.beside),
+            "Accuracy of every group": [self.groups(name) for name in models],
+            "Change in each group": [
+                tables.changes(name, first, self.schema, found) for name, found in compared
+            ],
+            "Rates by attribute value": [tables.rates(*each) for each in models.items()],
+            "Change in the rates": [
+                tables.rate_changes(name, first, found) for name, found in compared if has_rates
+            ],
+            "Confusion counts": [tables.confusion(*each) for each in models.items() if has_rates],
+            "Calibration by attribute value": [
+                tables.calibration(*x) for x in models.items() if "calibration" in x[1].summary
+            ],
+            "Accuracy by class": [self.groups(name, ()) for name in models if joint],
+            "Accuracy by class and one attribute": [
+                self.groups(name, [j]) for j in joint for name in models if len(joint) > 1
+            ],
+            "Every metric": [self.summary(), *(self.drivers(name) for name in models if joint)],
+        }
+        return {heading: found for heading, found in sections.items() if found}
 
 
 def plain(value: Any) -> Any:

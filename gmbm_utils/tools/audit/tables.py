@@ -7,9 +7,10 @@ import pandas as pd
 
 from gmbm_utils.core.dataset import Schema
 from gmbm_utils.core.table import Table
-from gmbm_utils.core.words import short
-from gmbm_utils.tools.audit.figures import TITLES, change, group_name, metric, shown
-from gmbm_utils.tools.audit.model_scores import RATES, ModelScores
+from gmbm_utils.core.words import counted, quoted, short
+from gmbm_utils.tools.audit.figures import TITLES, change, group_name, metric, shown, with_interval
+from gmbm_utils.tools.audit.model_scores import ModelScores
+from gmbm_utils.tools.audit.rates import COUNTS, RATES
 
 MOST_ROWS = 200  # of a table; the worst groups come first
 ATTRIBUTE_METRICS = ("unbiased", "conflicting", "worst_group")
@@ -36,8 +37,8 @@ def summary(
     frame = pd.DataFrame(columns, order).fillna("")
     first = next(iter(models.values()))
     caption = (
-        f"'{first.schema.target}' on N = {first.summary['n']:,} rows, in percent or points, with "
-        "95% intervals"
+        f"{quoted(first.schema.target)} on {counted(first.summary['n'], 'row')}, in percent or "
+        "points, with 95% intervals"
     )
     return Table(caption, frame.rename_axis("Metric").reset_index(allow_duplicates=True))
 
@@ -47,6 +48,8 @@ def _summary_column(scores: dict[str, Any], brief: bool) -> dict[str, str]:
     column |= {_heading(name): metric(scores, name) for name in RATES if name in scores}
     column["Mean over joint groups"] = shown(scores["group_mean"])
     column["Worst joint group"] = shown(scores["worst_group"])
+    if brief:
+        return column
     if "train_weighted" in scores:
         column["Train-weighted average (as on Waterbirds)"] = shown(scores["train_weighted"])
     if not scores["attributes"]:
@@ -55,8 +58,6 @@ def _summary_column(scores: dict[str, Any], brief: bool) -> dict[str, str]:
         column |= {
             f"{attribute}: {m.replace('_', ' ')}": metric(values, m) for m in ATTRIBUTE_METRICS
         }
-    if brief:
-        return column
     titles = {
         "sba": "SBA (shrinks with N)",
         "sba_variance": "SBA variance",
@@ -110,35 +111,89 @@ def worst_groups(name: str, model: ModelScores, most: int = 8) -> Table:
     )
 
 
+def side_by_side(models: dict[str, ModelScores], main: ModelScores) -> Table:
+    """Every group, in order."""
+    rows = []
+    for view in main.views:
+        every = zip(
+            *(model.cells(view).to_dict("records") for model in models.values()), strict=True
+        )
+        rows += [
+            [
+                *(group_name(main.schema, main.named(cells[0])), f"{cells[0]['n']:,}"),
+                *(with_interval(x["accuracy"], x["low"], x["high"]) for x in cells),
+            ]
+            for cells in every
+        ]
+    frame = pd.DataFrame(rows, columns=["Group", "n", *models])
+    return Table("Accuracy by group, in percent, with 95% intervals.", frame, (_EACH_ALONE,))
+
+
+def findings(name: str, model: ModelScores, compared: dict[str, dict[str, Any]]) -> list[Table]:
+    def table(caption: str, groups: list[dict[str, Any]], yardstick: str, title: str) -> Table:
+        rows = [
+            [group_name(model.schema, x), f"{x['n']:,}", shown(x["accuracy"]), shown(x[yardstick])]
+            for x in groups
+        ]
+        return Table(caption, pd.DataFrame(rows, columns=["Group", "n", "Accuracy", title]))
+
+    own = [x for key in ("differences", "conflicts", "weak_classes") for x in model.summary[key]]
+    found = [table(f"{name}: groups that do worse beyond chance", own, "rest", "The rest")]
+    for other, each in compared.items():
+        moved = each["surely_worse"] + each["conflicts"] + each["surely_better"]
+        found.append(table(f"{other}: groups that moved beyond chance", moved, "before", "Before"))
+    return [each for each in found if len(each.frame)]
+
+
+def _places(overall: dict[str, Any], by_value: dict[str, Any]) -> list[tuple[str, dict[str, Any]]]:
+    return [("All rows", overall)] + [
+        (f"{short(attribute)} = {short(value)}", each)
+        for attribute, values in by_value.items()
+        for value, each in values.items()
+    ]
+
+
+def _own_places(model: ModelScores) -> list[tuple[str, dict[str, Any]]]:
+    return _places(model.summary, {a: x["values"] for a, x in model.summary["attributes"].items()})
+
+
 def rates(name: str, model: ModelScores, most: int = MOST_ROWS) -> Table:
     names = [rate for rate in RATES if rate in model.summary]
-    found = [
-        (attribute, value, scores)
-        for attribute, each in model.summary["attributes"].items()
-        for value, scores in each["values"].items()
-    ]
+    found = _own_places(model)
     part = f" (the least accurate {most} of {len(found):,})" if len(found) > most else ""
     if part:
-        found = sorted(found, key=lambda row: (row[2]["too_small"], row[2]["accuracy"]))[:most]
+        found = sorted(found, key=lambda x: (x[1].get("too_small", False), x[1]["accuracy"]))[:most]
     rows = [
         [
-            *(attribute, value, f"{scores['n']:,}"),
-            *(metric(scores, rate) for rate in ("accuracy", *names)),
-            _TOO_SMALL if scores["too_small"] else "",
+            *(where, f"{scores['n']:,}", *(metric(scores, x) for x in ("accuracy", *names))),
+            _TOO_SMALL if scores.get("too_small") else "",
         ]
-        for attribute, value, scores in found
+        for where, scores in found
     ]
-    header = ["Attribute", "Value", "n", "Accuracy", *map(_heading, names), "Note"]
+    header = ["Among", "n", "Accuracy", *map(_heading, names), "Note"]
     return Table(f"{name}: by attribute value{part}", pd.DataFrame(rows, columns=header))
+
+
+def confusion(name: str, model: ModelScores) -> Table:
+    rows = [[where, *(f"{x[count]:,}" for count in COUNTS)] for where, x in _own_places(model)]
+    header = ["Among", *(count.replace("_", " ").capitalize() for count in COUNTS)]
+    positive = quoted(model.schema.classes[model.positive or 0])
+    return Table(
+        f"{name}: rows, with {positive} as positive", pd.DataFrame(rows[:MOST_ROWS], columns=header)
+    )
+
+
+def rate_changes(name: str, first: str, comparison: dict[str, Any]) -> Table:
+    names = [rate for rate in RATES if rate in comparison]
+    places = _places(comparison, comparison["attributes"])[:MOST_ROWS]
+    rows = [[where, *(change(each[rate]) for rate in names)] for where, each in places]
+    frame = pd.DataFrame(rows, columns=["Among", *map(_heading, names)])
+    return Table(f"From {first} to {name}: points, with the paired 95% interval", frame)
 
 
 def calibration(name: str, model: ModelScores, most: int = MOST_ROWS) -> Table:
     found = model.summary["calibration"]
-    places = [("All rows", found)] + [
-        (f"{short(attribute)} = {short(value)}", each)
-        for attribute, values in found["attributes"].items()
-        for value, each in values.items()
-    ]
+    places = _places(found, found["attributes"])
     rows = [
         [
             where,
@@ -157,12 +212,14 @@ def calibration(name: str, model: ModelScores, most: int = MOST_ROWS) -> Table:
 
 
 def changes(name: str, first: str, schema: Schema, comparison: dict[str, Any]) -> Table:
-    fallen = [(group["label"], group["values"]) for group in comparison["surely_worse"]]
+    moved = {
+        group_name(schema, group): f"{verb} beyond chance"
+        for verb, key in (("fell", "surely_worse"), ("rose", "surely_better"))
+        for group in comparison[key]
+    }
 
     def note(group: dict[str, Any]) -> str:
-        if (group["label"], group["values"]) in fallen:
-            return "fell beyond chance"
-        return _TOO_SMALL if group["too_small"] else ""
+        return moved.get(group_name(schema, group), _TOO_SMALL if group["too_small"] else "")
 
     rows = [
         [
@@ -172,7 +229,9 @@ def changes(name: str, first: str, schema: Schema, comparison: dict[str, Any]) -
         for group in comparison["groups"][:MOST_ROWS]
     ]
     frame = pd.DataFrame(rows, columns=["Group", "n", "Before", "After", "Change", "Note"])
-    return Table(f"From {first} to {name}: accuracy, with the paired 95% interval", frame)
+    return Table(
+        f"From {first} to {name}: accuracy, with the paired 95% interval", frame, (_EACH_ALONE,)
+    )
 
 
 def drivers(name: str, model: ModelScores, most: int) -> Table:

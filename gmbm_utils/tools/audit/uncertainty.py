@@ -136,6 +136,12 @@ def share(hits: np.ndarray, groups: Groups, among: int = 1) -> pd.DataFrame:
     return _frame(100 * mean, *bounds(mean, sizes, among))
 
 
+def share_of_counts(hits: np.ndarray, rows: np.ndarray) -> pd.DataFrame:
+    """`share`, where every row is independent."""
+    mean = _ratio(hits, rows)
+    return _frame(100 * mean, *bounds(mean, np.where(rows > 0, rows, np.nan)))
+
+
 def paired_change(
     before: np.ndarray, after: np.ndarray, groups: Groups, among: int = 1
 ) -> pd.DataFrame:
@@ -212,7 +218,7 @@ def auroc(positive: np.ndarray, ranks: np.ndarray, groups: Groups) -> pd.DataFra
 
 
 def auroc_change(
-    positive: np.ndarray, before: np.ndarray, after: np.ndarray, groups: Groups
+    positive: np.ndarray, before: np.ndarray, after: np.ndarray, groups: Groups, among: int = 1
 ) -> pd.DataFrame:
     """With few units of a class, it has no interval."""
     (old, old_influence), (new, new_influence) = (
@@ -220,6 +226,7 @@ def auroc_change(
     )
     units = _rarer_units(positive, groups)
     # One unit of doubt, since a rare large change may be absent from the rows.
-    half = _Z * np.sqrt(groups.variance(new_influence - old_influence) + (2 * units + 2.0) ** -2)
+    variance = groups.variance(new_influence - old_influence) + (2 * units + 2.0) ** -2
+    half = ndtri(1 - 0.025 / among) * np.sqrt(variance)
     half[units < MANY_UNITS] = np.nan
     return 100 * _frame(new - old, new - old - half, new - old + half)

@@ -1,34 +1,59 @@
-"""An audit's findings as sentences. Each function under `@finding` is one kind."""
+"""Does one model fail some group? The answer as sentences. Each `@finding` is one kind."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from gmbm_utils.core.dataset import Schema
 from gmbm_utils.core.words import Level, Note, counted, option, quoted, worded
-from gmbm_utils.tools.audit.figures import TITLES, change, group_name, metric
+from gmbm_utils.tools.audit.doubts import SETTLES
+from gmbm_utils.tools.audit.figures import TITLES, group_name, metric
 from gmbm_utils.tools.audit.groupings import Kind
-from gmbm_utils.tools.audit.model_scores import RATES, ModelScores, Skill
+from gmbm_utils.tools.audit.model_scores import ModelScores, Skill
+from gmbm_utils.tools.audit.rates import RATES
+from gmbm_utils.tools.audit.thresholds import Target
 
 finding = worded(Level.FINDING)
-_SMALL_GAP = 5  # points; a bound under this is good news
-_Facts = dict[str, Any]
+Facts = dict[str, Any]
+_MOST_NAMED = 6
 
 
 @finding
-def difference(model: str, schema: Schema, group: _Facts) -> str:
+def difference(model: str, schema: Schema, group: Facts) -> str:
     name, n = group_name(schema, group), group["n"]
-    interval = f"95% interval {group['low']:.1f} to {group['high']:.1f}"
     peers = {Kind.CELL: "the other rows of that class", Kind.CLASS: "the other classes"}
     rest = peers.get(Kind(group["kind"]), "the other rows of the same classes")
+    start = f"{model} does worse on {name}: {group['accuracy']:.1f}% right (n = {n:,})"
     if group["accuracy"] == 0:
-        where = name.removeprefix("the rows where ")
-        start = (
-            f"{model} is wrong on all {counted(n, 'row')} where {where}: 0.0% right ({interval})"
-        )
-    else:
-        start = (
-            f"{model} does worse on {name}: {group['accuracy']:.1f}% right ({interval}; n = {n:,})"
-        )
-    return f"{start}, against {group['yardstick']:.1f}% on {rest}."
+        start = f"{model} is wrong on all {n:,} rows where {name.removeprefix('the rows where ')}"
+    return f"{start}, against {group['yardstick']:.1f}% right on {rest}."
+
+
+@finding
+def more_groups(verb: str, schema: Schema, groups: Sequence[Facts]) -> str:
+    names = [group_name(schema, group) for group in groups if group["is_new"]][:_MOST_NAMED]
+    which = f", such as {'; '.join(names)}" if names else ", with much the same rows"
+    if len(names) == len(groups):
+        which = f": {'; '.join(names)}"
+    return f"{counted(len(groups), 'more group')} {verb} beyond chance{which}."
+
+
+def counted_rest(
+    verb: str, schema: Schema, told: Sequence[Facts], every: list[Facts]
+) -> list[Note]:
+    names = {group_name(schema, group) for group in told}
+    rest = [group for group in every if group_name(schema, group) not in names]
+    return [more_groups(verb, schema, rest)] if rest else []
+
+
+@finding
+def at_threshold(model: str, scores: Facts, positive: str, target: Target | None) -> str:
+    rates = (
+        f"At its threshold, {model} finds {scores['sensitivity']:.1f}% of {quoted(positive)} and "
+        f"clears {scores['specificity']:.1f}% of the rest."
+    )
+    if target:
+        return f"{rates} That is the price of the {target.rate} that you chose."
+    return f"{rates} The threshold causes that gap: its AUROC is {metric(scores, 'auroc')}."
 
 
 @finding
@@ -40,8 +65,7 @@ def none_right(model: str, rows: int) -> str:
 def no_skill(model: str, mean: float, chance: float, is_below: bool) -> str:
     return (
         f"{model} does {'worse' if is_below else 'no better'} than guessing: {mean:.1f}% right as "
-        "a "
-        f"mean over the classes, where guessing gives {chance:.1f}%."
+        f"a mean over the classes, where guessing gives {chance:.1f}%."
     )
 
 
@@ -54,13 +78,12 @@ def skill_unknown(model: str, rows: int) -> str:
 def even(model: str, gap: float) -> str:
     return (
         f"{model} treats the groups about alike: none is more than {max(gap, 0.1):.1f} points "
-        "below "
-        "the rest of its class, at 95% confidence."
+        "below the rest of its class, at 95% confidence."
     )
 
 
 @finding
-def undecided(model: str, schema: Schema, hidden: _Facts) -> str:
+def undecided(model: str, schema: Schema, hidden: Facts) -> str:
     return (
         f"These rows cannot tell whether {model} treats the groups alike. No gap is beyond chance, "
         f"but one of up to {hidden['gap']:.0f} points could be hidden, in "
@@ -69,7 +92,7 @@ def undecided(model: str, schema: Schema, hidden: _Facts) -> str:
 
 
 @finding
-def untested(model: str, schema: Schema, example: _Facts, count: int) -> str:
+def untested(model: str, schema: Schema, example: Facts, count: int) -> str:
     others = f", or of {counted(count - 1, 'other such group')}" if count > 1 else ""
     return (
         f"There is no row of {group_name(schema, example)}{others}, so a gap of any size could be "
@@ -83,20 +106,7 @@ def nothing_to_compare(model: str) -> str:
 
 
 @finding
-def worst_group(whose: str, schema: Schema, worst: _Facts, is_by_chance: bool) -> str:
-    low, high = worst["lowest"]
-    seen = f"{group_name(schema, worst)}, with {worst['accuracy']:.1f}% right (n = {worst['n']:,})"
-    truly = f"the true accuracy of the weakest group is between {low:.1f} and {high:.1f}%"
-    if is_by_chance:
-        return (
-            f"The lowest score{whose} is on {seen}, which chance could explain. At 95% confidence, "
-            f"{truly}."
-        )
-    return f"The worst group{whose} is {seen}. At 95% confidence, {truly}."
-
-
-@finding
-def small_and_wrong(schema: Schema, example: _Facts, count: int) -> str:
+def small_and_wrong(schema: Schema, example: Facts, count: int) -> str:
     return (
         f"No answer is right in {counted(count, 'group')} too small to judge, such as "
         f"{group_name(schema, example)} (n = {example['n']:,})."
@@ -104,161 +114,94 @@ def small_and_wrong(schema: Schema, example: _Facts, count: int) -> str:
 
 
 @finding
-def matters_most(schema: Schema, gap: _Facts) -> str:
-    name, low, high = gap["attribute"], gap["worst"], gap["best"]
-    return (
-        f"{quoted(name)} matters most: where {schema.target} = {low['label']}, accuracy is "
-        f"{low['accuracy']:.1f}% for {quoted(low['values'][name])} and {high['accuracy']:.1f}% for "
-        f"{quoted(high['values'][name])}."
-    )
-
-
-@finding
-def overall(scores: _Facts, positive: str | None) -> str:
-    rates = "".join(f", {TITLES[name]} {metric(scores, name)}" for name in RATES if name in scores)
+def overall(scores: Facts, positive: str | None) -> str:
+    rates = "".join(f", {TITLES[x]} {metric(scores, x)}" for x in RATES[:3] if x in scores)
     of = "" if positive is None else f" for {quoted(positive)}"
     return (
         f"On all {counted(scores['n'], 'row')}: accuracy {metric(scores, 'accuracy')}{rates}{of}."
     )
 
 
-@finding
-def fall(new: str, old: str, schema: Schema, group: _Facts) -> str:
-    moved = change(group | {"change": group["accuracy"] - group["yardstick"]})
+def more_rows(hidden: Facts, what: str) -> str:
     return (
-        f"With {new}, {group_name(schema, group)} got worse: from {group['yardstick']:.1f}% right "
-        f"with {old} to {group['accuracy']:.1f}%, or {moved} points (n = {group['n']:,})."
+        f"bring each group to about {hidden['rows_each']:,} rows, which would show or rule out "
+        f"{what} of {SETTLES} points"
     )
 
 
 @finding
-def overall_change(new: str, old: str, found: _Facts) -> str:
-    verdicts = {
-        1: "more accurate than",
-        0: "not clearly more or less accurate than",
-        -1: "less accurate than",
-    }
-    area = f", AUROC {change(found['auroc'])}" if "auroc" in found else ""
-    return (
-        f"On all rows, {new} is {verdicts[found['direction']]} {old}: {change(found['accuracy'])} "
-        f"points{area}, and {change(found['group_mean'])} in the mean over groups."
-    )
-
-
-@finding
-def no_clear_fall(new: str, schema: Schema, hidden: _Facts) -> str:
-    if hidden["gap"] <= _SMALL_GAP:
-        return (
-            f"With {new}, no group fell by more than {hidden['gap']:.1f} points, at 95% confidence."
-        )
-    more = ""
-    if hidden["more_rows"]:
-        more = (
-            f" About {hidden['more_rows']:,} more such rows would show a fall of "
-            f"{hidden['settles']}."
-        )
-    return (
-        f"With {new}, no group fell by more than chance explains, but a fall of up to "
-        f"{hidden['gap']:.0f} points could be hidden, in {group_name(schema, hidden)} "
-        f"(n = {hidden['n']:,}).{more}"
-    )
-
-
-@finding
-def next_step(lead: Note, hidden: _Facts | None, schema: Schema, is_ours: bool) -> str:
-    """What to do about the `lead` finding. A model that `is_ours` comes from `fit`."""
-    if lead.kind == fall.__name__:
-        group = group_name(schema, lead.facts["group"])
-        return (
-            f"Next: decide whether the gain elsewhere is worth the fall on {group}, and look at "
-            f"those rows before {lead.facts['new']} replaces {lead.facts['old']}."
-        )
+def next_step(lead: Note, hidden: Facts | None, schema: Schema) -> str:
     if lead.kind == difference.__name__:
-        group = group_name(schema, lead.facts["group"])
-        if is_ours or lead.facts["group"]["kind"] == Kind.CLASS.value:
-            return (
-                f"Next: check the labels of {group}, add training rows of that kind, and train "
-                "again."
-            )
+        is_class = lead.facts["group"]["kind"] == Kind.CLASS.value
         return (
-            f"Next: look at the errors on {group}, and check their labels. If those are right, add "
-            f"training rows of that kind, or train with `fit` and {option('method', 'auto')}."
+            f"Next: look at the errors on {group_name(schema, lead.facts['group'])}, and check "
+            "their labels. If those are right, add training rows of that kind"
+            + ("." if is_class else f", or train with `fit` and {option('bias')}.")
+        )
+    if lead.kind == at_threshold.__name__:
+        return (
+            f"Next: choose the threshold, with {option('sensitivity')} or {option('specificity')}."
         )
     if lead.kind in (none_right.__name__, no_skill.__name__):
-        if is_ours:
-            return "Next: check the labels, and train again with more rows or another backbone."
         return "Next: check that the predictions name the classes as the labels do, row for row."
+    if hidden and hidden["rows_each"]:
+        return f"Next: {more_rows(hidden, 'a gap')}."
     if lead.kind == untested.__name__:
+        example = group_name(schema, lead.facts["example"])
         return (
-            f"Next: add 100 rows or more of {group_name(schema, lead.facts['example'])}, and audit "
-            "again."
-        )
-    if hidden and hidden["more_rows"] and hidden["gap"] > _SMALL_GAP:
-        return (
-            f"Next: add about {hidden['more_rows']:,} more rows of {group_name(schema, hidden)}, "
-            "and "
-            f"bring the other small groups to that size. That would show a gap of "
-            f"{hidden['settles']} points, if there is one."
+            f"Next: add rows of {example} and of any other empty group, as many as the rest have."
         )
     if hidden is None:
         return "Next: audit it with an attribute that varies, such as the site or the camera."
     return "Next: audit it on rows from where it will be used, and by any attribute not named here."
 
 
-def verdicts(model: ModelScores, name: str) -> tuple[list[Note], list[Note]]:
-    """What is surely wrong, and then what is known of the rest. The gravest come first."""
+def verdicts(model: ModelScores, name: str, target: Target | None) -> list[Note]:
+    """What is surely wrong, the gravest first, and then what is known of the rest."""
     scores, schema = model.summary, model.schema
-    faults = [difference(name, schema, group) for group in scores["leading"]]
     if model.skill is Skill.NONE_RIGHT:
-        return [none_right(name, scores["n"])], []
+        return [none_right(name, scores["n"])]
+    faults, rest = _faults(model, name, target)
     if model.skill in (Skill.BELOW_CHANCE, Skill.AT_CHANCE):
         mean = model.cells(())["accuracy"].mean()
         guessing = no_skill(name, mean, model.chance, model.skill is Skill.BELOW_CHANCE)
-        return [*faults, guessing] if scores["differences"] else [guessing, *faults], []
-    rest = []
+        return [*faults, guessing, *rest] if scores["differences"] else [guessing, *faults, *rest]
     hidden, (count, example) = scores["hidden"], model.empty_cells
     if model.skill is Skill.UNKNOWN and not faults:
-        rest.append(skill_unknown(name, scores["n"]))
-    if hidden and not scores["differences"] and (hidden["gap"] > _SMALL_GAP or not example):
-        rest.append(
-            undecided(name, schema, hidden)
-            if hidden["gap"] > _SMALL_GAP
-            else even(name, hidden["gap"])
-        )
+        faults.append(skill_unknown(name, scores["n"]))
+    if hidden and not (scores["differences"] or scores["conflicts"]):
+        if hidden["gap"] > SETTLES:
+            faults.append(undecided(name, schema, hidden))
+        elif not example:
+            faults.append(even(name, hidden["gap"]))
     if example:
-        rest.append(untested(name, schema, example, count))
+        faults.append(untested(name, schema, example, count))
     elif not hidden:
-        rest.append(nothing_to_compare(name))
-    return faults, rest
+        faults.append(nothing_to_compare(name))
+    return faults + rest
 
 
-def details(model: ModelScores, whose: str) -> list[Note]:
+def _faults(model: ModelScores, name: str, target: Target | None) -> tuple[list[Note], list[Note]]:
+    """Every finding, told or counted; and apart, a gap between the classes that was chosen."""
     scores, schema = model.summary, model.schema
-    lines = []
-    if scores["worst"]["accuracy"] < scores["best"]["accuracy"]:
-        is_by_chance = not model.findings and model.skill in (Skill.ABOVE_CHANCE, Skill.UNKNOWN)
-        lines.append(worst_group(whose, schema, scores["worst"], is_by_chance))
-    ranked = model.ranked
+    told, every = scores["leading"], scores["differences"] + scores["conflicts"]
+    cut = []
+    if scores["weak_classes"] and len(schema.classes) == 2 and scores.get("auroc_low", 0) > 50:
+        told = [group for group in told if group["kind"] != Kind.CLASS.value]
+        cut = [at_threshold(name, scores, schema.classes[model.positive or 0], target)]
+    else:
+        every = every + scores["weak_classes"]
+    lines = [difference(name, schema, group) for group in told]
+    lines += counted_rest("did worse", schema, told, every)
+    return (lines, cut) if target else (lines + cut, [])
+
+
+def details(model: ModelScores) -> list[Note]:
+    ranked, schema = model.ranked, model.schema
     wrong = ranked[ranked["too_small"] & (ranked["correct"] == 0)]
+    lines = []
     if len(wrong) and model.correct.any():
-        lines.append(
-            small_and_wrong(schema, model.named(wrong.loc[wrong["n"].idxmax()]), len(wrong))
-        )
-    if (gap := scores["matters_most"]) and gap["low"] > 0 and len(schema.attributes) > 1:
-        lines.append(matters_most(schema, gap))
+        example = model.named(wrong.loc[wrong["n"].idxmax()])
+        lines.append(small_and_wrong(schema, example, len(wrong)))
     positive = None if model.positive is None else schema.classes[model.positive]
-    return [*lines, overall(scores, positive)]
-
-
-def findings(model: ModelScores, whose: str) -> list[Note]:
-    faults, rest = verdicts(model, "The model")
-    return [*faults, *rest, *details(model, whose)]
-
-
-def compared(name: str, first: str, model: ModelScores, found: _Facts) -> list[Note]:
-    """The falls, the change on all rows, and what fall could be hidden if none was found."""
-    new, old = quoted(name), quoted(first)
-    lines = [fall(new, old, model.schema, group) for group in found["leading"]]
-    if lines:
-        return [*lines, overall_change(new, old, found)]
-    return [overall_change(new, old, found), no_clear_fall(new, model.schema, found["hidden"])]
+    return [*lines, overall(model.summary, positive)]

@@ -25,7 +25,7 @@ def settled(cells: Cells, roles: Roles, reading: Reading) -> Cells:
     for column, value in (reading.fill or {}).items():
         if column in roles.columns and (rows := counts(cells.frame[column]).get("", 0)):
             cells = cells.renamed(column, {"": str(value)})
-            text = f"Filled {rows:,} blank cells of {quoted(column)} with {quoted(value)}."
+            text = f"Filled {counted(rows, 'blank cell')} of {quoted(column)} with {quoted(value)}."
             cells.notes.append(note("filled", text, column=column, rows=rows, value=value))
     columns = [roles.image, roles.label, *roles.answers, roles.split]
     needed = [name for name in columns if name and name != NONE]
@@ -41,7 +41,7 @@ def settled(cells: Cells, roles: Roles, reading: Reading) -> Cells:
             cells = cells.renamed(column, dict.fromkeys(texts, ""))
         elif texts and (is_missing := cells.frame[column].isin(texts).to_numpy()).any():
             rows = int(is_missing.sum())
-            text = f"Dropped {rows:,} rows whose {quoted(column)} is missing."
+            text = f"Dropped {counted(rows, 'row')} whose {quoted(column)} is missing."
             cells.notes.append(note("missing_rows_dropped", text, column=column, rows=rows))
             cells = cells.take(~is_missing)
     if cells.frame.empty:
@@ -50,7 +50,7 @@ def settled(cells: Cells, roles: Roles, reading: Reading) -> Cells:
         if (rows := counts(cells.frame[column]).get("", 0)) == len(cells.frame):
             raise InputError(f"{cells.name}: {quoted(column)} is known on no row. Leave it out.")
         if rows:
-            text = f"{quoted(column)} is unknown on {rows:,} rows, which its groups leave out."
+            text = f"{quoted(column)} is unknown on {counted(rows, 'row')}, which its groups leave out."
             cells.notes.append(note("attribute_unknown", text, column=column, rows=rows))
     return cells
 
@@ -69,7 +69,7 @@ def without_blanks(cells: Cells, columns: Sequence[str], drop: bool, offer: str 
         )
     if incomplete.all():
         raise InputError(f"{cells.name} has no complete row below its header. Add some.")
-    text = f"Dropped {rows:,} rows with a blank cell."
+    text = f"Dropped {counted(rows, 'row')} with a blank cell."
     cells.notes.append(note("blank_rows_dropped", text, rows=rows))
     return cells.take(~incomplete.to_numpy())
 

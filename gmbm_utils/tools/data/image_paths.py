@@ -12,7 +12,7 @@ from PIL import Image
 
 from gmbm_utils.core.errors import InputError
 from gmbm_utils.core.images import listed
-from gmbm_utils.core.words import note, option, quoted
+from gmbm_utils.core.words import counted, note, option, quoted
 
 _NOT_PICTURES = {".h5", ".hdf", ".mpg", ".mpeg", ".pdf", ".ps", ".eps", ".grib", ".bufr"}
 _UNSUPPORTED = {".heic", ".heif", ".dcm"}
@@ -87,7 +87,7 @@ def images_among(given: Iterable[str | Path]) -> tuple[list[Path], list[str]]:
         else f"{file}: not an image"
         for file in left_out
     ]
-    text = f"Left out {len(reasons):,} files:{listed(reasons)}"
+    text = f"Left out {counted(len(reasons), 'file')}:{listed(reasons)}"
     return paths, [note("files_left_out", text, reasons=reasons)] if reasons else []
 
 
@@ -161,7 +161,7 @@ def locate(texts: pd.Series, folder: Path, search: Sequence[Path] = ()) -> list[
     ]
     if clashes:
         raise InputError(
-            f"{len(clashes):,} rows fit more than one file. Give their folders in the table, or "
+            f"More than one file fits {counted(len(clashes), 'row')}. Give their folders in the table, or "
             f"narrow {option('images')}:{listed(clashes)}"
         )
     return [next(iter(found[text])) for text in texts]

@@ -93,7 +93,7 @@ def join(truth: Cells, guesses: Cells, left: str, right: str, drop: bool) -> Cel
     ):
         if ids:
             text = (
-                f"{len(ids):,} rows of {one} have no match among the scored rows of {other}, and "
+                f"{counted(len(ids), 'row')} of {one} had no match among the scored rows of {other}, and "
                 f"are not scored: {some(ids, 10)}."
             )
             notes.append(warning("ids_unmatched", text, table=one, other=other, ids=ids))

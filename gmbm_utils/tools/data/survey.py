@@ -61,13 +61,13 @@ def remarks(looks: np.ndarray, paths: Sequence[Path], window: Window) -> list[st
     if len(spans) and window:
         black, white = window
         text = (
-            f"{len(spans):,} images have over 8 bits: {black:g} is black and {white:g} white, here "
+            f"There are over 8 bits in {counted(len(spans), 'image')}: {black:g} is black and {white:g} white, here "
             "and in the model."
         )
         notes.append(note("deep_scale", text, images=len(spans), black=black, white=white))
         if faint := (255 * spans < _FEWEST_LEVELS * (white - black)).sum():
             text = (
-                f"on that scale, {faint:,} images keep under {_FEWEST_LEVELS} grey levels. Bring "
+                f"on that scale, under {_FEWEST_LEVELS} grey levels are left in {counted(faint, 'image')}. Bring "
                 "all to one range, or save them with 8 bits."
             )
             notes.append(warning("faint_images", text, images=faint, levels=_FEWEST_LEVELS))
@@ -132,7 +132,7 @@ def skipped(faults: Sequence[str], total: int, skip_unreadable: bool) -> list[st
                 f"If they lie elsewhere, name that folder with {option('images')}; to go without,"
             )
         raise unreadable(faults, total, f"{remedy} pass {option('skip_unreadable', True)}")
-    text = f"Skipped {len(faults):,} unreadable images:{listed(faults)}"
+    text = f"Skipped {counted(len(faults), 'unreadable image')}:{listed(faults)}"
     return [note("unreadable_skipped", text, faults=faults)] if faults else []
 
 

@@ -180,7 +180,9 @@ def as_dataset(data: Data, size: int | None = None) -> Dataset:
 def described(dataset: Dataset) -> list[str]:
     """Its sizes, each shortcut's strength, and the groups that are small."""
     schema, train, test = dataset.schema, len(dataset.train), len(dataset.test)
-    text = f"{train:,} training and {test:,} test images, in {len(schema.classes)} classes."
+    text = (
+        f"{train:,} training and {counted(test, 'test image')}, in {len(schema.classes)} classes."
+    )
     notes: list[str] = [note("sizes", text, train=train, test=test, classes=len(schema.classes))]
     for j, attribute in enumerate(schema.attributes):
         known = {

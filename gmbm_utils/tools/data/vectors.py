@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from gmbm_utils.core.errors import InputError
-from gmbm_utils.core.words import some
+from gmbm_utils.core.words import counted, some
 from gmbm_utils.tools.data.request import as_array
 
 MOST_WIDTH = 16_384
@@ -39,7 +39,7 @@ def given_embeddings(source: Any, rows: int | None = None) -> np.ndarray:
     vectors = np.array(array, np.float32)
     if len(bad := np.flatnonzero(~np.isfinite(vectors).all(1))):
         raise InputError(
-            f"{name} has NaN or infinity in {len(bad):,} rows ({some(bad)}, counting from 0). "
+            f"{name} has NaN or infinity in {counted(len(bad), 'row')} ({some(bad)}, counting from 0). "
             "Embed those images again, or drop them from both files."
         )
     return vectors

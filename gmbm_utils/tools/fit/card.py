@@ -1,14 +1,15 @@
 """The model card."""
 
 from collections.abc import Iterable
+from datetime import date
 from pathlib import Path
 
+from gmbm_utils import __version__
 from gmbm_utils.core.dataset import Schema
 from gmbm_utils.core.settings import GIVEN_EMBEDDINGS
 from gmbm_utils.core.table import markdown
 from gmbm_utils.core.words import quoted, some
 from gmbm_utils.methods import METHODS
-from gmbm_utils.tools.audit.cautions import lowest_small_group
 from gmbm_utils.tools.fit.report import FitReport
 from gmbm_utils.training.runs import Run
 
@@ -16,8 +17,6 @@ from gmbm_utils.training.runs import Run
 def card(report: FitReport) -> str:
     run, audit = report.exported.run, report.audit
     verdict, *findings = audit.findings()
-    # The card names one worst group, which is that of the findings.
-    notes = [x for x in audit.notes() if getattr(x, "kind", "") != lowest_small_group.__name__]
     source = "EMBEDDINGS.npy" if run.spec.network.name == GIVEN_EMBEDDINGS else "IMAGE_OR_FOLDER"
     parts = [
         markdown(f"# Model card: {quoted(report.method)} for {quoted(run.schema.target)}"),
@@ -27,8 +26,11 @@ def card(report: FitReport) -> str:
         _bullets(report.decision),
         "## Scores on the held-out images",
         _bullets(findings),
-        *(table.to_markdown().strip() for table in (report.card_scores(), *report.site_table())),
-        "## Data\n\n" + _bullets(notes),
+        *(
+            table.to_markdown().strip()
+            for table in (audit.summary(brief=True), *report.site_table())
+        ),
+        "## Data\n\n" + _bullets([_origin(report), *audit.notes()]),
         "## Limits\n\nOnly the shortcuts that were named or found were treated, and none is "
         "removed for certain. The scores hold only for images like the held-out ones.",
         f"## What to do\n\n{markdown(audit.next_step())}",
@@ -38,6 +40,13 @@ def card(report: FitReport) -> str:
 
 def _bullets(lines: Iterable[str]) -> str:
     return "\n".join(f"- {markdown(line)}" for line in lines)
+
+
+def _origin(report: FitReport) -> str:
+    return (
+        f"Made on {date.today()} by gmbm-utils {__version__}. The digest of the images, labels, "
+        f"attributes and split is {report.dataset.fingerprint}."
+    )
 
 
 def _about(run: Run, method: str, schema: Schema) -> str:

@@ -253,7 +253,7 @@ def _trained(
             headline=plan.method,
         )
     tested = data.take(dataset.test.rows)
-    return FitReport(models, plan.method, dataset, tested, goal.positive, unseen)
+    return FitReport(models, plan.method, dataset, tested, goal.positive, goal.target, unseen)
 
 
 def _write(folder: Path, overwrite: bool, report: FitReport) -> None:

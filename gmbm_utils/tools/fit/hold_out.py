@@ -8,7 +8,7 @@ import numpy as np
 
 from gmbm_utils.core.dataset import UNKNOWN, Dataset, Schema, Split
 from gmbm_utils.core.errors import InputError
-from gmbm_utils.core.words import option, quoted
+from gmbm_utils.core.words import counted, option, quoted, some, warning
 from gmbm_utils.metrics import Outcomes
 from gmbm_utils.tools.data.attributes import encode_attribute
 from gmbm_utils.tools.data.data import Data
@@ -50,19 +50,30 @@ class HoldOut:
             def elsewhere(split: Split, is_near: np.ndarray = is_near) -> Split:
                 return split.take(~is_near[split.rows])
 
-            datasets[site] = replace(
-                dataset,
-                train=elsewhere(dataset.train),
-                test=every.take(sites[every.rows] == site),
-                scored=None,
-                validation=(dataset.validation and elsewhere(dataset.validation)) or None,
-            )
-            if len(np.unique(datasets[site].train.labels)) < 2:
+            train, test = elsewhere(dataset.train), every.take(sites[every.rows] == site)
+            where = f"{name} = {quoted(values[site])}"
+            if len(np.unique(train.labels)) < 2:
                 raise InputError(
-                    f"Without {name} = {quoted(values[site])} and its subjects, under two classes "
-                    f"are left to train on. {option('hold_out')} needs classes that span the "
-                    "values."
+                    f"Without {where} and its subjects, under two classes are left to train on. "
+                    f"{option('hold_out')} needs classes that span the values."
                 )
+            is_learnt = np.isin(test.labels, train.labels)
+            if absent := [dataset.schema.classes[y] for y in np.unique(test.labels[~is_learnt])]:
+                text = (
+                    f"without {where}, no training row is {some(map(quoted, absent))}. So its "
+                    f"score leaves out {counted((~is_learnt).sum(), 'such row')}."
+                )
+                data.notes.append(warning("class_at_one_site", text, site=where, classes=absent))
+            if is_learnt.any():
+                validation = (dataset.validation and elsewhere(dataset.validation)) or None
+                test = test.take(is_learnt)
+                datasets[site] = replace(
+                    dataset, train=train, test=test, scored=None, validation=validation
+                )
+        if not datasets:
+            raise InputError(
+                f"No class spans two values of {quoted(name)}, so none can be held out."
+            )
         return cls(replace(dataset.schema, attributes=(name,), values=(values,)), datasets)
 
     @property

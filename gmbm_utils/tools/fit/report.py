@@ -9,13 +9,15 @@ import pandas as pd
 
 from gmbm_utils.core.dataset import Dataset
 from gmbm_utils.core.table import Table
-from gmbm_utils.core.words import Note, quoted
+from gmbm_utils.core.words import Note, counted, quoted
 from gmbm_utils.methods import METHODS
+from gmbm_utils.methods.auto import DROPPED
 from gmbm_utils.metrics import Outcomes, affordable_order, mean_with_interval
-from gmbm_utils.tools.audit.figures import TITLES, change, metric, shown
-from gmbm_utils.tools.audit.model_scores import RATES, ModelScores
+from gmbm_utils.tools.audit.figures import change, metric
+from gmbm_utils.tools.audit.model_scores import ModelScores
 from gmbm_utils.tools.audit.outcome import Outcome, judged
 from gmbm_utils.tools.audit.report import Audit, plain
+from gmbm_utils.tools.audit.thresholds import Target
 from gmbm_utils.tools.data.data import Data
 from gmbm_utils.tools.data.request import NONE
 from gmbm_utils.tools.data.tables import MODELS_TAG
@@ -34,6 +36,7 @@ class FitReport:
     dataset: Dataset
     tested: Data  # its test rows
     positive: int | None = None
+    target: Target | None = None
     unseen: Audit | None = None  # of each site, by the models that were trained without it
 
     @property
@@ -86,6 +89,7 @@ class FitReport:
                 if positive is not None
             },
             headline=self.method,
+            target=self.target,
             unspoken=tuple(name for name in models if name != self.method and self._is_plain),
         )
 
@@ -180,16 +184,6 @@ class FitReport:
                 site["change"] = found["attributes"][column][value]["accuracy"]
         return list(sites.values())
 
-    def card_scores(self) -> Table:
-        """Of the exported model alone. Its worst group stands once, among the findings."""
-        scores = self.audit.main.summary
-        rows = [(name, metric(scores, name)) for name in ("accuracy", *RATES) if name in scores]
-        rows.append(("mean over groups", shown(scores["group_mean"])))
-        frame = pd.DataFrame(
-            [(TITLES.get(name, name), x) for name, x in rows], columns=["Metric", self.method]
-        )
-        return Table(f"On {scores['n']:,} held-out rows, in percent, with 95% intervals", frame)
-
     def _candidates(self) -> list[Table]:
         found = self._findings
         if "candidates" not in found:
@@ -197,7 +191,11 @@ class FitReport:
         rows = [
             [
                 *(METHODS[each["method"]].title, each["setting"]),
-                *(f"{each['score']:.1f}", f"{each['accuracy']:.1f}"),
+                # One fold's scores cannot be set beside those of all.
+                *(
+                    "–" if each["setting"] == DROPPED else f"{each[x]:.1f}"
+                    for x in ("score", "accuracy")
+                ),
                 "chosen" if each["method"] in self._chosen else "",
             ]
             for each in found["candidates"]
@@ -206,7 +204,7 @@ class FitReport:
         note = (
             "The score follows the accuracy of the worst quarter of the joint groups, with less "
             "weight on the very rare. It ranks the candidates, and is no forecast. The smallest "
-            f"group has {found['smallest_group']:,} rows. No test row was used."
+            f"group has {counted(found['smallest_group'], 'row')}. No test row was used."
         )
         return [
             Table(f"Candidates on {found['validation_rows']:,} validation rows", frame, (note,))

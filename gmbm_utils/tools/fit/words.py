@@ -7,6 +7,7 @@ from scipy.special import expit
 
 from gmbm_utils.core.words import Level, Note, option, quoted, some, worded
 from gmbm_utils.tools.audit import outcome_words
+from gmbm_utils.tools.audit.figures import percent
 from gmbm_utils.tools.model.decision import Calibration, Decision, Threshold
 
 finding = worded(Level.FINDING)
@@ -96,7 +97,7 @@ def largest_logit(decision: Decision, classes: Sequence[str]) -> str:
     if decision.calibration and len(classes) == 2:
         first, second = decision.calibration.offsets
         rule = (
-            f"{quoted(classes[1])} where its probability is over {100 * expit(second - first):.3g}%"
+            f"{quoted(classes[1])} where its probability is over {percent(expit(second - first))}"
         )
     return (
         f"The prediction is {rule}. That is the method's own rule, which calibration leaves alone, "
@@ -108,7 +109,7 @@ def largest_logit(decision: Decision, classes: Sequence[str]) -> str:
 def thresholded(threshold: Threshold, classes: Sequence[str]) -> str:
     return (
         f"The prediction is {quoted(classes[threshold.positive])} where its probability is "
-        f"{100 * threshold.probability:.3g}% or more. That threshold was chosen for a "
+        f"{percent(threshold.probability)} or more. That threshold was chosen for a "
         f"{threshold.rate} of {100 * threshold.share:g}% on the calibration's rows."
     )
 

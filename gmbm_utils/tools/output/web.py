@@ -2,6 +2,7 @@
 
 import base64
 import io
+import re
 from collections.abc import Sequence
 from functools import cache, partial
 from pathlib import Path
@@ -28,7 +29,16 @@ def _environment() -> Any:
     from jinja2 import Environment, PackageLoader
 
     loader = PackageLoader(__package__)
-    return Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    pages = Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    pages.filters["prose"] = _prose
+    return pages
+
+
+def _prose(sentence: str) -> str:
+    """Escaped, with what stands between backticks as code."""
+    from markupsafe import Markup, escape
+
+    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(sentence)))
 
 
 def render(template: str, **values: Any) -> str:

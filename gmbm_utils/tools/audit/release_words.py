@@ -1,0 +1,147 @@
+"""Should a model replace another, or be released? As sentences. Each `@finding` is one kind."""
+
+import math
+
+from gmbm_utils.core.dataset import Schema
+from gmbm_utils.core.words import Note, option
+from gmbm_utils.tools.audit.doubts import SETTLES
+from gmbm_utils.tools.audit.figures import group_name, with_interval
+from gmbm_utils.tools.audit.gate import NEAR
+from gmbm_utils.tools.audit.groupings import Kind
+from gmbm_utils.tools.audit.words import Facts, counted_rest, finding, more_rows
+
+_MEASURES = {"accuracy": "accuracy", "auroc": "AUROC"}
+
+
+def _reason(found: Facts, sign: int) -> str:
+    """The broadest evidence in one direction."""
+    for name, title in _MEASURES.items():
+        each = found["overall"].get(name)
+        if each and (each["low"] > 0 if sign > 0 else each["high"] < 0):
+            return f"{title} {'rose' if sign > 0 else 'fell'}"
+    return f"some groups {'gained' if sign > 0 else 'fell'}"
+
+
+def _is_the_thresholds_doing(found: Facts) -> bool:
+    are_classes = all(group["kind"] == Kind.CLASS.value for group in found["leading"])
+    is_ranked_better = found["overall"].get("auroc", {}).get("low", 0) > 0
+    return is_ranked_better and found["decision"] == "trade-off" and are_classes
+
+
+@finding
+def decision(new: str, old: str, found: Facts) -> str:
+    up, down = _reason(found, 1), _reason(found, -1)
+    verdict = {
+        "better": f"{new} can replace {old}: {up}, and no group clearly fell.",
+        "worse": f"Keep {old}: with {new}, {down}, and no group clearly did better.",
+        "trade-off": f"Replacing {old} with {new} is a trade-off: {up}, but {down}.",
+        "alike": f"{new} does about as well as {old}, so either will do.",
+        "undecided": f"These rows cannot tell whether {new} should replace {old}.",
+    }[found["decision"]]
+    if _is_the_thresholds_doing(found):
+        verdict = f"{new} ranks the rows better than {old}, and only its threshold does worse."
+    changes = []
+    for name, title in _MEASURES.items():
+        if each := found["overall"].get(name):
+            ends = (
+                f" ({found['overall']['confidence']:.4g}% interval of the change: "
+                f"{each['low']:+.1f} to {each['high']:+.1f})"
+            )
+            moved = f"{title} went from {each['before']:.1f} to {each['after']:.1f}"
+            changes += (
+                [] if math.isnan(each["change"]) else [moved + ends * (each["low"] <= each["high"])]
+            )
+    return f"{verdict} On all rows, {', and '.join(changes)}."
+
+
+@finding
+def moved(new: str, schema: Schema, group: Facts) -> str:
+    verb = "fell" if group["accuracy"] < group["yardstick"] else "rose"
+    return (
+        f"With {new}, {group_name(schema, group)} {verb} from {group['yardstick']:.1f}% right to "
+        f"{group['accuracy']:.1f}% (n = {group['n']:,})."
+    )
+
+
+@finding
+def no_clear_fall(new: str, schema: Schema, hidden: Facts) -> str:
+    if hidden["gap"] <= SETTLES:
+        gap = max(hidden["gap"], 0.1)
+        return f"With {new}, no group fell by more than {gap:.1f} points, at 95% confidence."
+    return (
+        f"With {new}, a fall of up to {hidden['gap']:.0f} points could be hidden, in "
+        f"{group_name(schema, hidden)} (n = {hidden['n']:,})."
+    )
+
+
+def group_changes(new: str, schema: Schema, found: Facts) -> list[Note]:
+    """Every fall and then every gain, told or counted."""
+    lines = []
+    for verb, told, every in (
+        ("fell", found["leading"], found["surely_worse"] + found["conflicts"]),
+        ("rose", found["leading_gains"], found["surely_better"]),
+    ):
+        lines += [moved(new, schema, group) for group in told]
+        lines += counted_rest(verb, schema, told, every)
+    return lines
+
+
+def compared(new: str, old: str, schema: Schema, found: Facts) -> list[Note]:
+    lines = [decision(new, old, found), *group_changes(new, schema, found)]
+    has_fallen = found["decision"] in ("worse", "trade-off")
+    return lines if has_fallen else [*lines, no_clear_fall(new, schema, found["hidden"])]
+
+
+@finding
+def next_step(new: str, old: str, schema: Schema, found: Facts) -> str:
+    if _is_the_thresholds_doing(found):
+        return f"Next: compare the two at one {option('sensitivity')} or {option('specificity')}."
+    if found["decision"] == "worse":
+        return f"Next: keep {old}, and look for what changed in the data or the training of {new}."
+    if found["decision"] == "trade-off":
+        where = group_name(schema, found["leading"][0]) if found["leading"] else "all rows"
+        return (
+            f"Next: look at the new errors on {where}, and decide whether the gain is worth them."
+        )
+    if found["hidden"]["rows_each"]:
+        start = f"use {new}. To be sure of every group, " * (found["decision"] == "better")
+        return f"Next: {start}{more_rows(found['hidden'], 'a fall')}."
+    return f"Next: use {new}, and audit it on rows from where it will be used."
+
+
+@finding
+def gate(model: str, schema: Schema, found: Facts) -> str:
+    rules = {
+        "floor": f"no group is under {100 * (found['floor'] or 0):g}% right",
+        "margin": f"no group falls by more than {100 * (found['margin'] or 0):g} points",
+    }
+    if found["verdict"] == "pass":
+        held = " and ".join(text for rule, text in rules.items() if found[rule] is not None)
+        return f"{model} passes: at 95% confidence, {held}."
+    group, rule = found["group"], rules[found["rule"]]
+    seen = f"there is no row of {group_name(schema, group)}"
+    if group["n"]:
+        style = ".1f" if found["rule"] == "floor" else "+.1f"
+        value = with_interval(group["value"], group["low"], group["high"], style)
+        what = "the accuracy" if found["rule"] == "floor" else "the change"
+        seen = f"{what} on {group_name(schema, group)} is {value} (n = {group['n']:,})"
+    if found["verdict"] == "fail":
+        return f"{model} fails the rule that {rule}: {seen}."
+    why = "which is too few to judge" if group.get("too_small") else "which may be either side"
+    return (
+        f"These rows cannot tell whether {model} passes the rule that {rule}: {seen}"
+        f"{f', {why}' if group['n'] else ''}."
+    )
+
+
+@finding
+def gate_step(model: str, schema: Schema, found: Facts) -> str:
+    if found["verdict"] == "pass":
+        return f"Next: release {model}, and audit it on rows from where it will be used."
+    if found["verdict"] == "fail":
+        where = group_name(schema, found["group"])
+        return f"Next: do not release {model}. Look at its errors on {where}, and at their labels."
+    return (
+        f"Next: bring each group to about {found['rows_each']:,} rows. That settles it, unless a "
+        f"group lies within {NEAR} points of the limit."
+    )
