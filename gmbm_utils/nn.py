@@ -123,6 +123,7 @@ class GroupDROLoss(nn.Module):
         groups = rows.groups()
         _, first, sizes = np.unique(groups, return_index=True, return_counts=True)
         self.step = step
+        self.checks_groups = True  # which waits for the device at each step
         self.sampling_weights = torch.from_numpy(1 / sizes[groups])
         self.groups = nn.Buffer(torch.from_numpy(np.column_stack(rows.columns()[1:])[first]))
         self.weights = nn.Buffer(torch.ones(len(first)).softmax(0))
@@ -131,7 +132,8 @@ class GroupDROLoss(nn.Module):
     def forward(self, logits: Tensor, labels: Tensor, biases: Tensor) -> Tensor:
         labels, biases = labels.flatten().long(), _columns(biases, self.groups.shape[1] - 1)
         members = (self.groups[:, None] == torch.column_stack([labels, biases])).all(2)
-        _refuse_unseen(members.any(0), labels, biases)
+        if self.checks_groups:
+            _refuse_unseen(members.any(0), labels, biases)
         each = F.cross_entropy(losses.two_or_more(logits), labels, reduction="none")
         members = members.to(self.weights.dtype)
         each = each.to(members.dtype)

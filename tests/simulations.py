@@ -1,16 +1,20 @@
 """Audits where the truth is known. `python tests/simulations.py` prints docs/metrics.md's table."""
 
 import sys
+from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 from scipy.special import ndtr, ndtri
 
+from gmbm_utils import audit, repair
 from gmbm_utils.core.dataset import Schema
 from gmbm_utils.metrics import Outcomes
 from gmbm_utils.tools.audit import uncertainty
 from gmbm_utils.tools.audit.comparison import Comparison
 from gmbm_utils.tools.audit.model_scores import ModelScores
+from gmbm_utils.tools.audit.outcome import judged
 from gmbm_utils.tools.audit.uncertainty import Groups
 
 
@@ -60,12 +64,12 @@ ONE_WEAK = {
 
 
 def false_alarms(world, trials, seed=0):
-    """The share of audits of two equal models with any finding, fall or overall change."""
+    """The share of audits of two equal models with any finding, fall, gain or overall change."""
     rng, alarms = np.random.default_rng(seed), 0
     for _ in range(trials):
         old, new = world.models(rng, 2)
         compared = Comparison(old, new)
-        alarms += bool(new.findings or compared.falls or compared.direction)
+        alarms += bool(new.findings or compared.falls or compared.gains or compared.direction())
     return alarms / trials
 
 
@@ -74,7 +78,7 @@ def named(world, trials, seed=0):
     rng, hits = np.random.default_rng(seed), 0
     for _ in range(trials):
         (model,) = world.models(rng)
-        groups = [model.identity(x) for each in model.findings for x in (each, *each.members)]
+        groups = [model.identity(x.group) for each in model.findings for x in (each, *each.members)]
         hits += any((x.get("label"), x.get("values")) == ("0", {"site": "0"}) for x in groups)
     return hits / trials
 
@@ -128,8 +132,130 @@ def paired_coverage(subjects, repeats, trials, likeness=0.6):
     return [((x["low"] <= truth) & (truth <= x["high"])).mean() for truth, x in frames.items()]
 
 
+def helped_given_gain(trials, before=0.5, after=0.8, usual=(0.97, 0.9)):
+    """The share of "helped", of 1,000 rows. 50 conflict, and the `usual` ones pay a price."""
+    rng, helped = np.random.default_rng(0), 0
+    labels, conflicts = np.arange(1000) % 2, np.arange(1000) < 50
+    schema = Schema("y", ("0", "1"), ("mark",), (("0", "1"),))
+    for _ in range(trials):
+        shared, models = rng.normal(size=1000), []
+        for truth in np.where(conflicts, [[before], [after]], np.c_[list(usual)]):
+            is_wrong = ndtr(0.8 * shared + 0.6 * rng.normal(size=1000)) > truth
+            outcomes = Outcomes(labels, labels ^ is_wrong, (labels ^ conflicts)[:, None], 2)
+            models.append(ModelScores(schema, outcomes))
+        helped += judged(*models, is_skewed_alike=True)["outcome"] == "helped"
+    return helped / trials
+
+
+def repaired(seed, lean):
+    """A whole repair of such rows. With a `lean` of 1, about 30 points are there to gain."""
+    import torch
+
+    rng = np.random.default_rng(seed)
+    labels, conflicts = np.arange(1000) % 2, np.arange(1000) < 50
+    x = rng.normal(size=(1000, 1, 16)).astype("f")
+    x[:, 0, :2] += np.c_[2.5 * (labels - 0.5), 8 * ((labels ^ conflicts) - 0.5)]
+    model = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(16, 2, bias=False))
+    model[1].weight.data.zero_()[1, :2] = torch.tensor([1, 0.29 * lean])
+    return repair(model, (x, labels), labels ^ conflicts, backbone=None, seed=seed)
+
+
+@dataclass(frozen=True)
+class Shape:
+    """Classes differ in size and difficulty, but within a class no attribute matters."""
+
+    classes: int
+    values: tuple[int, ...]  # of each attribute
+    rows: int
+    repeats: int = 1  # rows of a subject, on average
+    has_lists: bool = False  # several labels in a cell
+
+    @classmethod
+    def drawn(cls, rng):
+        has_lists = rng.random() < 0.15
+        classes = round(2 * (5 if has_lists else 100) ** rng.random())
+        values = tuple(rng.integers(2, 6, rng.integers(1, 5)))
+        return cls(
+            classes, values, round(200 * 15 ** rng.random()), rng.choice([1, 1, 5]), has_lists
+        )
+
+    def table(self, rng, accuracy=None):
+        """With two truly equal models, `old` and `new`. `accuracy` replaces the classes' own."""
+        who = np.sort(rng.integers(self.rows // self.repeats, size=self.rows))
+        who = who if self.repeats > 1 else np.arange(self.rows)
+        y = rng.choice(self.classes, self.rows, p=rng.dirichlet([1] * self.classes))
+        table = pd.DataFrame({"who": who, "y": y[who]})
+        for j, count in enumerate(self.values):
+            # The first goes with the class, as a shortcut does.
+            values = np.where(
+                rng.random(self.rows) < 0.6 * (j == 0),
+                y % count,
+                rng.integers(count, size=self.rows),
+            )
+            table[f"a{j}"] = np.char.add("v", values.astype(str))[who]
+        width = self.classes if self.has_lists else 1
+        truth = (
+            rng.beta(6, 1.2, (self.classes, 2))
+            if accuracy is None
+            else np.full((self.classes, 2), accuracy)
+        )
+        has = rng.random((self.rows, width))[who] < 0.3
+        chances = truth[np.arange(width), 1 * has] if self.has_lists else truth[y[who], :1]
+        for name in ("old", "new"):
+            luck = 0.7 * rng.normal(size=has.shape)[who] + 0.51**0.5 * rng.normal(size=has.shape)
+            is_wrong = ndtr(luck) > chances
+            table[name] = (
+                _lists(has ^ is_wrong)
+                if self.has_lists
+                else (y[who] + is_wrong[:, 0]) % self.classes
+            )
+        return table.assign(y=_lists(has)) if self.has_lists else table
+
+    def audit(self, table, **options):
+        options |= {"subject": "who", "separator": ";" if self.has_lists else None}
+        return audit(table, "y", ["old", "new"], [x for x in table if x[0] == "a"], **options)
+
+
+def _lists(has):
+    return [";".join(f"l{k}" for k in np.flatnonzero(row)) for row in has]
+
+
+def over_shapes(trials, seed=0):
+    """The shares with a false difference, a false decision, and a wrong pass of either gate."""
+    rng, wrong = np.random.default_rng(seed), []
+    for _ in range(trials):
+        shape = Shape.drawn(rng)
+        alike = shape.audit(shape.table(rng))
+        blamed = [x for x in alike.main.findings if x.group.grouping.attributes]
+        decision = Comparison(*alike.scored.values()).decision
+        # One group lies just beyond the limit, and all the others are flawless.
+        table = shape.table(rng, 1.0)
+        group = (table["y"] == table["y"][0]) & (table["a0"] == table["a0"][0])
+        is_wrong = group & (rng.random(len(table))[table["who"]] < 0.31)
+        if shape.has_lists:
+            is_wrong = (table["a0"] == table["a0"][0]) & (
+                rng.random(len(table))[table["who"]] < 0.31
+            )
+            table["new"] = table["new"].mask(is_wrong, "")
+        else:
+            table["new"] = table["new"].mask(is_wrong, (table["y"] + 1) % shape.classes)
+        gates = [
+            shape.audit(table, **rule).gate["verdict"] for rule in ({"floor": 0.7}, {"margin": 0.3})
+        ]
+        wrong.append(
+            [bool(blamed), decision not in ("alike", "undecided"), *(x == "pass" for x in gates)]
+        )
+    return np.mean(wrong, axis=0)
+
+
 if __name__ == "__main__":
     trials = int(sys.argv[1]) if sys.argv[1:] else 1000
+    print("Over shapes:", over_shapes(trials), flush=True)
+    print("Helped:", helped_given_gain(trials), helped_given_gain(trials, 0.9, 0.9, (0.9, 0.9)))
+    for lean in (1, 0):
+        found = [repaired(seed, lean) for seed in range(trials // 10)]
+        gain = np.mean([x.evidence["conflicts"]["change"] for x in found])
+        print("Whole repairs:", gain, Counter(x.outcome for x in found), flush=True)
     for name, world in ALIKE.items():
         shares = [false_alarms(world, trials), *coverage(world, trials)]
         print(f"| {name} |", *(f"{100 * x:.1f} |" for x in shares), flush=True)

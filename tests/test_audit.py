@@ -181,7 +181,9 @@ def test_fixing_one_bias_can_worsen_another():
     )
     changes = result.to_dict()["changes"]["new"]
     assert changes["a"]["conflicting"] == 100 and changes["b"]["conflicting"] == -100
-    assert "raised unbiased accuracy for a but lowered it for b" in str(result)
+    assert result.comparisons["new"]["decision"] == "trade-off"
+    assert "'b' conflicts with the class fell from 100.0% right to 0.0%" in str(result)
+    assert "'a' conflicts with the class rose from 0.0% right to 100.0%" in str(result)
 
 
 def test_labels_stay_text_in_every_format(tmp_path):
@@ -217,4 +219,4 @@ def test_a_report_is_not_overwritten_unasked(frame, tmp_path):
 def test_a_models_name_does_not_move_its_warning_to_the_metrics(frame):
     result = audit(frame.assign(low_SBA=1), "y", "low_SBA", ["a", "b"])
     assert "Warning: 'low_SBA' only ever predicts '1'." in result.warnings()
-    assert "mostly noise" in str(result) and "mostly noise" not in "".join(result.warnings())
+    assert "mostly noise" in result.to_html() and "mostly noise" not in "".join(result.warnings())

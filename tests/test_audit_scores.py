@@ -7,12 +7,19 @@ import pandas as pd
 import pytest
 from fairlearn.metrics import MetricFrame, true_negative_rate
 from pytest import approx
-from sklearn.metrics import precision_score, recall_score, roc_auc_score
+from sklearn.metrics import (
+    confusion_matrix,
+    precision_score,
+    recall_score,
+    roc_auc_score,
+    roc_curve,
+)
 
 from gmbm_utils import audit
 from gmbm_utils.cli import main
 from gmbm_utils.core.errors import InputError
-from gmbm_utils.tools.audit import uncertainty
+from gmbm_utils.tools.audit import rates, uncertainty
+from gmbm_utils.tools.audit.rates import COUNTS
 from gmbm_utils.tools.audit.uncertainty import Groups
 
 
@@ -53,6 +60,7 @@ def test_rates_agree_with_scikit_learn_and_fairlearn(clinic):
         "sensitivity": recall_score,
         "specificity": true_negative_rate,
         "ppv": precision_score,
+        "npv": lambda truth, called: precision_score(~truth, ~called),
     }
     theirs = MetricFrame(
         metrics=metrics, y_true=truth, y_pred=called, sensitive_features=clinic["site"]
@@ -60,10 +68,20 @@ def test_rates_agree_with_scikit_learn_and_fairlearn(clinic):
     for site, rows in clinic.groupby("site"):
         ours = report["attributes"]["site"]["values"][site]
         assert ours["n"] == len(rows)
+        counts = confusion_matrix(truth[rows.index], called[rows.index]).ravel()[::-1]
+        assert [ours[name] for name in COUNTS] == list(counts)
         assert ours["auroc"] == approx(100 * roc_auc_score(truth[rows.index], rows["old"]))
         assert [ours[name] for name in metrics] == approx(
             100 * theirs.by_group.loc[site].to_numpy()
         )
+
+
+def test_the_roc_curve_runs_through_scikit_learns_points(clinic):
+    truth, scores = (clinic["y"] == "sick").to_numpy(), clinic["old"].to_numpy()
+    theirs = 100 * np.column_stack(roc_curve(truth, scores, drop_intermediate=False)[:2])
+    ours = np.array(rates.roc_curve(truth, scores))
+    assert np.abs(ours[:, None] - theirs).max(2).min(1).max() < 1e-9
+    assert len(ours) > 50 and ours[[0, -1]].tolist() == [[100, 100], [0, 0]]
 
 
 def test_the_answer_comes_first_and_a_tiny_group_does_not_pose_as_it(clinic):
@@ -90,7 +108,9 @@ def test_two_models_are_compared_on_the_same_rows(clinic):
     )
     assert found["accuracy"]["change"] == approx(100 * (new - old)) and found["accuracy"]["low"] > 0
     assert found["worse"][0]["values"] == {"sex": "M", "site": "A"}
-    assert str(result).startswith("With 'new', y = sick, sex = M, site = A got worse")
+    decision, fall, gain = result.findings()[:3]
+    assert "trade-off" in decision and "y = sick, sex = M, site = A fell" in fall
+    assert "y = sick, sex = F, site = C rose" in gain
 
 
 @pytest.mark.parametrize("repeats", [1, 5])
@@ -146,10 +166,11 @@ def test_two_tables_are_joined_by_id(clinic, tmp_path, capsys):
     guesses.to_csv(tmp_path / "guesses.csv", index=False)
     command = ["audit", str(tmp_path / "truth.csv"), "--predictions", str(tmp_path / "guesses.csv")]
     command += "--on id --label y --score old --positive sick --bias sex --json".split()
-    assert main(command) == 0
+    assert main(command) == 2 and "--drop-blank" in capsys.readouterr().err
+    assert main(command := [*command, "--drop-blank"]) == 0
     report = json.loads(capsys.readouterr().out)
     assert report["auroc"] == approx(scored(clinic[1:]).to_dict()["auroc"])
-    assert any("are not scored: r0." in note for note in report["notes"])
+    assert any("went unscored: r0." in note for note in report["notes"])
     pd.concat([guesses, guesses[:1]]).to_csv(tmp_path / "guesses.csv", index=False)
     assert main(command) == 2 and "repeats 1 ids in 'id': r2399" in capsys.readouterr().err
 
@@ -178,8 +199,13 @@ def test_the_page_is_short_offline_and_sortable(clinic, pictures, tmp_path, brow
     (tmp_path / "r.html").write_text(result.to_html(), encoding="utf-8")
     page = browser_page
     page.goto((tmp_path / "r.html").as_uri())
-    assert page.get_by_text("With 'new', y = sick, site = A got").bounding_box()["y"] < 300
-    assert page.evaluate("document.documentElement.scrollHeight") <= 3.5 * 720
+    for first_screen in (".answer", ".plot .dot"):
+        box = page.locator(first_screen).first.bounding_box()
+        assert box["y"] + box["height"] < 720
+    assert "trade-off" in page.inner_text(".answer") and "Next:" in page.inner_text(".answer")
+    assert "`" not in page.text_content(".gmbm").partition("for (const")[0]
+    assert page.locator(".roc polyline").count() == 9 and "SBA" not in page.inner_text(".gmbm")
+    assert page.evaluate("document.documentElement.scrollHeight") <= 3 * 720
     assert page.evaluate("[...document.images].filter(x => x.naturalWidth).length") == 16
     page.get_by_text("Accuracy of every group").click()
     table = page.locator("details[open] table").first

@@ -179,15 +179,21 @@ def test_urbancars_reads_its_groups_from_its_folders(workspace):
 
 
 def test_the_photographs_are_not_run_until_they_are_there(workspace, resnet_weights):
-    study = Study("tiny", weights=resnet_weights)
+    study = Study("tiny", seeds=1, weights=resnet_weights)
     make_urbancars(workspace.data / "urbancars")
-    shown = compare(study, ["erm", "dfr"], ["waterbirds", "urbancars"])
+    shown = compare(study, ["erm", "dfr"], ["waterbirds", "urbancars"], trials=0)
     cells = shown.frame.set_index("Method")
     assert cells.loc[["ERM", "Published: ERM"], "Waterbirds: worst group"].tolist() == [
         "not run",
         "72.6",
     ]
-    assert 0 <= float(cells.loc["DFR", "UrbanCars: worst group"]) <= 100
+    run = study.run("dfr", "urbancars")
+    right = pd.Series(100.0 * (run["predictions"] == run["labels"]))
+    groups = right.groupby([run["labels"], *run["biases"].T]).mean()
+    assert len(groups) == 8 and cells.loc["DFR", "UrbanCars: worst group"] == f"{groups.min():.1f}"
+    assert study.results.values("urbancars", None, "dfr", "group_mean").item() == approx(
+        groups.mean()
+    )
     assert "DFR also read the validation rows" in str(shown)
     assert len(study.results.values("urbancars", None, "erm", "gap:background")) == 1
 

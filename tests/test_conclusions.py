@@ -116,7 +116,9 @@ def test_many_tiny_conflicting_groups_are_tested_together():
     colour = np.where(np.arange(220) % 22 < 2, (y + 1 + np.arange(220) % 2) % 10, y)
     said = np.where((colour != y) | (np.arange(220) % 11 == 5), (y + 1) % 10, y)
     report = audited(pd.DataFrame({"y": y, "site": colour, "p": said})).to_dict()
-    assert report["conflicts"] == [{"attributes": ["site"], "n": 20, "accuracy": 0, "rest": 90}]
+    assert report["conflicts"] == [
+        {"attributes": ["site"], "n": 20, "accuracy": 0, "rest": 90, "is_new": True}
+    ]
     assert len(report["differences"]) == 20
 
 
@@ -168,14 +170,7 @@ def test_only_enough_rows_give_comfort(groups, verdict):
     assert "'p'" in result.findings()[0] and ("even" in kinds(result)) == (verdict == "even")
 
 
-def test_the_rows_that_are_asked_for_would_settle_it():
-    hidden = audited(rows(*((y, s, 20, 18) for y in (0, 1) for s in "abcd"))).to_dict()["hidden"]
-    assert hidden["settles"] == 10 and 20 < hidden["gap"] < 30
-    world = World((20 + hidden["more_rows"],) * 8, 0.9, first_group=0.8)
-    assert 0.7 < simulations.named(world, 100) < 0.97
-
-
-def test_a_site_that_loses_leads_a_comparison_and_its_chart():
+def test_a_site_that_loses_is_named_in_a_comparison_and_its_chart():
     i = np.arange(4000)
     y, site = i % 2, i // 100
     old = np.where(i % 100 < 12 + site // 2, 1 - y, y)  # the first sites are the best
@@ -186,7 +181,8 @@ def test_a_site_that_loses_leads_a_comparison_and_its_chart():
         categorical="site",
     )
     found = result.to_dict()["comparisons"]["new"]
-    assert found["direction"] == 1 and str(result).startswith("With 'new', site = 1 got worse")
+    assert found["direction"] == 1 and found["decision"] == "trade-off"
+    assert result.findings()[1].startswith("With 'new', site = 1 fell")
     assert [found["surely_worse"][0][key] for key in ("label", "n", "change")] == [None, 100, -28]
     assert 'Intervals of y = 0, site = 1"' in result.to_html()
 
@@ -218,10 +214,15 @@ def test_calibration_is_shown_by_group(risks, tmp_path, browser_page):
     (tmp_path / "r.html").write_text(result.to_html(), encoding="utf-8")
     browser_page.set_viewport_size({"width": 390, "height": 800})
     browser_page.goto((tmp_path / "r.html").as_uri())
-    assert browser_page.locator(".curves polyline").count() == 3 and not browser_page.faults
+    assert browser_page.locator(".calibration polyline").count() == 3 and not browser_page.faults
     assert browser_page.evaluate("document.documentElement.scrollWidth") <= 390
-    assert browser_page.locator(".plot svg").last.bounding_box()["width"] > 180
-    assert browser_page.inner_text(".gmbm").strip().splitlines()[-1].startswith("Next:")
+    assert browser_page.locator(".plot .marks").last.bounding_box()["width"] > 180
+
+
+def test_scores_that_are_off_everywhere_blame_no_site(risks):
+    odds = np.log(risks["risk"] / (1 - risks["risk"])) + (risks["site"] != "c")
+    result = audited(risks.assign(risk=1 / (1 + np.exp(-odds))), None, score="risk")
+    assert [x.facts["where"] for x in result.warnings()] == ["on all rows"]
 
 
 def test_a_score_that_runs_the_wrong_way_is_warned_of(risks):
@@ -237,7 +238,8 @@ def test_a_rate_takes_the_thresholds_place(rate, risks, tmp_path, capsys):
     command = f"--label y --score risk --bias site --json --{rate} 0.9".split()
     assert main(["audit", str(tmp_path / "t.csv"), *command]) == 0
     report = json.loads(capsys.readouterr().out)
-    assert 90 <= report[rate] < 90.2 and any("on the same rows" in x for x in report["notes"])
+    assert report[rate] == approx(90, abs=0.5) and "chosen without it" in " ".join(report["notes"])
+    assert "price of the" in " ".join(report["findings"]) and "y = " not in report["next_step"]
     for bad in (
         {rate: 90},
         {rate: 0.9, "threshold": 0.5},

@@ -54,7 +54,7 @@ def gradients(names):
         trainer.method.eval()
         trainer.step(trainer.order(0)[0])
         found[name] = [p.grad for p in trainer.method.parameters() if p.grad is not None]
-        found[name] += [b for n, b in trainer.method.named_buffers() if n == "weights"]
+        found[name] += [b for n, b in trainer.method.named_buffers() if n.endswith("weights")]
     return found
 
 if __name__ == "__main__":
@@ -227,7 +227,9 @@ def test_slurm_shards_run_side_by_side_and_merge(workspace):
 
 
 def test_slurm_shards_a_comparison_too(workspace):
-    last_job = job_array("--methods", "erm", "gmbm", "--datasets", "fb-cmnist", COMMAND="compare")
+    last_job = job_array(
+        *"--methods erm gmbm --datasets fb-cmnist --trials 0".split(), COMMAND="compare"
+    )
     assert len(Results(workspace.figures / "tiny").records) == 4
     assert "over seeds 0, 1" in last_job()
 
@@ -259,10 +261,12 @@ def test_a_run_resumes_on_a_gpu(tiny, dataset, workspace, monkeypatch):
 @needs_gpu
 def test_a_model_fitted_on_a_gpu_predicts_on_a_cpu(pictures, tmp_path, monkeypatch):
     monkeypatch.setenv("GMBM_DEVICE", "cuda")
-    fitted = fit(pictures(), "file", "y", "mark", tmp_path / "m", backbone="small", epochs=2)
+    fitted = fit(
+        pictures(), "file", "y", "mark", tmp_path / "m", method="gmbm", backbone="small", epochs=2
+    )
     on_gpu = predict(fitted.folder, fitted.held_out).iloc[:, 2:].to_numpy()
     monkeypatch.setenv("GMBM_DEVICE", "cpu")
     assert predict(fitted.folder, fitted.held_out).iloc[:, 2:].to_numpy() == approx(
-        on_gpu, abs=0.02
+        on_gpu, abs=1e-4
     )
     assert json.loads((fitted.folder / "config.json").read_text())["method"] == "gmbm"

@@ -12,18 +12,19 @@ import numpy as np
 import pytest
 import torch
 from nbclient import NotebookClient
+from PIL import Image
 from pytest import approx
+from safetensors.torch import load_file
 from scipy.special import softmax
 
 import gmbm_utils
-from gmbm_utils import Dataset, Study, _run_all, fit, predict, register_dataset
+from gmbm_utils import Dataset, Study, _run_all, comparison, fit, predict, register_dataset
 from gmbm_utils.cli import main
 from gmbm_utils.core.errors import InputError
 from gmbm_utils.core.files import file_digest
 from gmbm_utils.datasets import load_dataset
 from gmbm_utils.framework import registry
-from gmbm_utils.models import normalise
-from gmbm_utils.paper.report.tables import comparison, table
+from gmbm_utils.paper.report.tables import table
 from gmbm_utils.tools.model.folder import load_model
 from gmbm_utils.training.keys import code_name
 from gmbm_utils.training.runs import Run
@@ -75,7 +76,7 @@ def test_a_method_in_one_file_reaches_the_tables_and_fit(import_text, pictures, 
         backbone="small",
         epochs=1,
     )
-    assert list(fitted.audit.models) == ["spectral"]
+    assert list(fitted.audit.models) == ["erm", "spectral"]
 
 
 @pytest.mark.parametrize("reads", [True, False])
@@ -206,6 +207,7 @@ def test_options_reach_a_method_and_idle_ones_are_named(skewed, tmp_path, capsys
     np.save(tmp_path / "x.npy", vectors)
     command = ["fit", str(tmp_path / "t.csv"), "--embeddings", str(tmp_path / "x.npy")]
     command += ["--out", str(tmp_path / "m"), *"--label y --bias a --epochs 1 --overwrite".split()]
+    command += ["--method", "gmbm"]
     assert (
         main([*command, *"--option weight=3 --option fusion=mean --option detach=true".split()])
         == 0
@@ -214,7 +216,7 @@ def test_options_reach_a_method_and_idle_ones_are_named(skewed, tmp_path, capsys
     assert (options["gsft"]["weight"], options["abil"]["fusion"]) == (3, "mean")
     assert "Warning: --option detach=True has no effect" in (tmp_path / "m/README.md").read_text()
     assert main([*command, "--option", "wieght=3"]) == 2 and "weight" in capsys.readouterr().err
-    given = {"epochs": 3, "encoders": "joint", "penalty_weight": 1, "skip_unreadable": True}
+    given = {"epochs": 3, "learning_rate": 0.1, "skip_unreadable": True}
     checks = fit(
         table, "image", "y", "a", embeddings=vectors, method="dfr", check_only=True, **given
     ).checks
@@ -261,20 +263,13 @@ def test_training_the_run_the_export_and_predict_give_the_same_logits(
     )
     model = load_model(fitted.folder)
     runs = [Run(path.parent) for path in workspace.runs.glob("*/run.json")]
-    (run,) = [
-        r
-        for r in runs
-        if torch.equal(r.classifier().head.weight, model.head.weight)
-        and r.record["n_train"] == 48 - len(fitted.held_out)
-        and r.spec.method == list(model.config["options"])[-1]
-    ]
+    stored = load_file(fitted.folder / "model.safetensors")["head.weight"]
+    run = next(r for r in runs if torch.equal(r.classifier().head.weight, stored))
     paths = sorted(fitted.held_out, key=file_digest)  # the order of a run's rows
-    pixels = torch.from_numpy(np.stack([model.read(path) for path in paths]))
-    with torch.no_grad():
-        for logits in (run.classifier()(normalise(pixels, run.spec.network)), model(pixels)):
-            assert logits.numpy() == approx(run["logits"], abs=1e-4)
+    inputs = torch.stack([model.preprocess(Image.open(path)) for path in paths])
     calibration = model.config["calibration"]
     expected = softmax(calibration["scale"] * run["logits"] + calibration["offsets"], axis=1)
+    assert model(inputs).softmax(1).detach().numpy() == approx(expected, abs=1e-4)
     assert predict(fitted.folder, paths).iloc[:, 2:].to_numpy() == approx(expected, abs=1e-4)
 
 

@@ -60,6 +60,8 @@ def test_fit_then_predict_then_audit(table, tmp_path):
         "--epochs",
         "3",
         "--compare",
+        "--method",
+        "gmbm",
     ]
     assert main(command) == 0
     assert "<b>" not in (out / "README.md").read_text() + (out / "report.html").read_text()
@@ -107,13 +109,13 @@ def test_a_loaded_model_gives_what_predict_does(
     photo = next(table.parent.glob("images/*"))
     model = load_model(tmp_path / "m")
     probabilities = model(model.preprocess(Image.open(photo))[None]).softmax(1)[0].tolist()
-    expected = predict(tmp_path / "m", photo, precision="float32").iloc[0, 2:].tolist()
+    expected = predict(tmp_path / "m", photo).iloc[0, 2:].tolist()
     assert probabilities == approx(expected, abs=1e-4)
 
 
 @pytest.mark.parametrize(
     ("given", "expected"),
-    [({}, ("frozen", 100)), ({"encoders": "joint", "penalty_weight": 0.01}, ("joint", 0.01))],
+    [({}, ("frozen", 100)), ({"encoders": "joint", "weight": 0.01}, ("joint", 0.01))],
 )
 def test_gmbm_settings_on_a_frozen_trunk(given, expected, table, tmp_path, resnet_weights):
     fit(
@@ -125,7 +127,8 @@ def test_gmbm_settings_on_a_frozen_trunk(given, expected, table, tmp_path, resne
         weights=resnet_weights,
         size=32,
         epochs=1,
-        **given,
+        method="gmbm",
+        options=given,
     )
     options = json.loads((tmp_path / "m" / "config.json").read_text())["options"]
     assert (options["abil"]["encoders"], options["gsft"]["weight"]) == expected
@@ -148,16 +151,17 @@ def test_leaks_tiny_groups_and_shortcut_strength_are_reported(table):
     files = pd.read_csv(table)["file"]
     shutil.copy(table.parent / files.iloc[0], table.parent / files.iloc[-1])
     report = checks(table, split="split")
-    assert "1 test images have the same picture as a training image (rows 121)" in report
+    assert "Left 1 row out of training for having the same picture as a test row (rows 2)" in report
     assert "groups of 'background' have under 10 training images" in report
     assert "'foreground' gives away" in report
 
 
 def test_a_seeded_split_keeps_subjects_and_copies_together(table):
     edit(table, lambda t: pd.concat([t, t]).assign(person=[i // 3 for i in range(240)]))
-    assert "leak" not in checks(table, subject="person")
+    assert "out of training" not in checks(table, subject="person", split="none")
     edit(table, lambda t: t.assign(person=1))
-    assert "the same 'person' as a training image" in checks(table, subject="person", split="split")
+    with pytest.raises(InputError, match="every training row has .* the same 'person'"):
+        checks(table, subject="person")
 
 
 def test_waterbirds_style_split_and_windows_paths(table):

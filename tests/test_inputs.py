@@ -24,7 +24,7 @@ from gmbm_utils.core import images
 from gmbm_utils.core.errors import InputError
 from gmbm_utils.core.workspace import Workspace
 from gmbm_utils.tools.data import image_paths
-from gmbm_utils.tools.data.tables import read_cells
+from gmbm_utils.tools.data.tables import read_table
 from gmbm_utils.tools.model.folder import load_model
 from gmbm_utils.tools.output import folder as output_folder
 
@@ -62,7 +62,7 @@ def test_any_dialect_reads_back(tmp_path, rows, delimiter, ending, quoting, enco
     writer = csv.writer(text, delimiter=delimiter, lineterminator=ending, quoting=quoting)
     writer.writerows([["id", "y", "a"], *rows])
     (tmp_path / "t.csv").write_bytes(text.getvalue().encode(encoding))
-    assert read_cells(tmp_path / "t.csv", ["id", "y", "a"]).frame.to_numpy().tolist() == rows
+    assert read_table(tmp_path / "t.csv", ["id", "y", "a"]).frame.to_numpy().tolist() == rows
 
 
 @settings(reusing_folder, max_examples=30)
@@ -74,7 +74,7 @@ def test_any_other_format_reads_back(tmp_path, rows, kind):
         frame.to_json(path, orient="records", lines=True)
     else:
         (frame.to_parquet if kind == "parquet" else frame.to_excel)(path, index=False)
-    assert read_cells(path, list(frame)).frame.to_numpy().tolist() == frame.to_numpy().tolist()
+    assert read_table(path, list(frame)).frame.to_numpy().tolist() == frame.to_numpy().tolist()
 
 
 def test_the_sheet_that_opens_is_read_and_named(tmp_path):
@@ -84,7 +84,7 @@ def test_the_sheet_that_opens_is_read_and_named(tmp_path):
         sheet.append([value])
     book.active = 1
     book.save(tmp_path / "t.xlsx")
-    table = read_cells(tmp_path / "t.xlsx", ["y"])
+    table = read_table(tmp_path / "t.xlsx", ["y"])
     assert list(table.frame["y"]) == ["fresh"] and "'Final'" in table.notes[0]
 
 
@@ -103,22 +103,22 @@ def audited(tmp_path):
 @pytest.mark.parametrize(
     ("rows", "options", "n", "accuracy", "note"),
     [
-        ('a,a,x b,a," a,b,z a,a," b,b,x', {}, 3, 200 / 3, "lines that look like rows"),
-        ("a,A,x A,a,x", {}, 2, 100, "as_written=['y']"),
+        ("a,a,x A,a,x b,b,x", {}, 3, 100, "as_written=['y']"),
         ("a,A,x A,a,x", {"as_written": ["y"]}, 2, 0, ""),
         ("2.1,2.10,x 2.10,2.1,x 4,4,x 4.0,4,x", {}, 4, 50, "kept apart"),
         ("True,1,x False,0,x TRUE,0,x", {}, 3, 200 / 3, "was read as"),
         ("0,0,x 1,1,x 1,0,nan", {}, 3, 200 / 3, "looks like a missing value"),
         ("0,0,x 1,1,x 1,0,#N/A", {"drop_blank": True}, 2, 100, "as blank"),
-        ("0,0,x 1,1,x -1,0,x", {}, 3, 200 / 3, "missing=[-1]"),
-        ("0,0,-1 1,1,1 -1.0,0,1", {"missing": ["y=-1"]}, 2, 100, "Dropped 1 rows"),
+        ("0,0,x 1,1,x -1,0,x", {"as_written": "y"}, 3, 200 / 3, ""),
+        ("0,0,x 1,1,x nan,0,x", {"drop_blank": True}, 2, 100, "Dropped 1 row "),
+        ("0,0,-1 1,1,1 -1.0,0,1", {"missing": ["y=-1"]}, 2, 100, "Dropped 1 row "),
         (",0,x 1,1,x -1,0,x", {"fill": {"y": 0}, "missing": [-1]}, 2, 100, "Filled 1"),
         (
             "0,0,5 1,1,50 1,0,unknown",
             {"bins": {"g": [30]}, "missing": ["unknown"]},
             3,
             200 / 3,
-            "unknown on 1",
+            "1 unknown row",
         ),
     ],
 )
@@ -133,6 +133,12 @@ def test_odd_values(rows, options, n, accuracy, note, audited):
     ("rows", "options", "message"),
     [
         (",0,x ,0,x 1,1,x -1,0,x", {"drop_blank": True}, "fill={.y.: 0}"),
+        ('a,a,x b,a," a,b,z a,a," b,b,x', {}, "lines that look like rows"),
+        ("a,A,x A,a,x", {}, "as_written="),
+        ("0,0,x 1,1,x -1,0,x", {}, "missing="),
+        ("a,a,x b,b,x nan,b,x", {}, "'y' is blank in row 4"),
+        ("a,a,x b,b,x #N/A,b,x", {}, "'y' is blank in row 4"),
+        ("a,a,x b,b,x a;b,b,x", {}, "separator="),
         ("0,0,950 1,1,1.200", {"bins": {"g": [1000]}}, "1.200, which is ambiguous"),
         ("0,0,5 1,1,unknown", {"bins": {"g": 2}}, "missing="),
         ("0,0,5 1,1,5", {"bins": {"g": 2}}, "one value"),
@@ -141,6 +147,10 @@ def test_odd_values(rows, options, n, accuracy, note, audited):
 def test_ambiguous_values_get_a_message(rows, options, message, audited):
     with pytest.raises(InputError, match=message):
         audited(rows, **options)
+
+
+def test_values_that_look_like_one_number_are_two(audited):
+    assert set(audited("0,0,1.1 1,1,1.10")["attributes"]["g"]["values"]) == {"1.1", "1.10"}
 
 
 def test_bins_over_ties_and_dates_are_distinct(audited):
@@ -194,7 +204,7 @@ def test_multi_line_cells_take_linear_time(tmp_path):
     def seconds(rows):
         (tmp_path / "t.csv").write_text("y,note\n" + 'a,"one\ntwo"\n' * rows)
         started = time.process_time()
-        assert len(read_cells(tmp_path / "t.csv", ["y"]).frame) == rows
+        assert len(read_table(tmp_path / "t.csv", ["y"]).frame) == rows
         return time.process_time() - started
 
     assert seconds(100_000) < 30 * seconds(10_000)
@@ -241,7 +251,8 @@ def test_deep_images_keep_their_contrast_on_one_stored_scale(dtype, top, picture
         method="erm",
     )
     model = load_model(tmp_path / "m")
-    assert [np.ptp(model.read(tmp_path / name)) for name in ("p000.tif", "p001.tif")] == [255, 127]
+    read = [model.preprocess(Image.open(tmp_path / name)) for name in ("p000.tif", "p001.tif")]
+    assert [round(255 * float(x.max() - x.min())) for x in read] == [255, 127]
     with pytest.raises(InputError, match="no scale for them is known"):
         images.read_image(tmp_path / "p000.tif", 28)
 
@@ -274,7 +285,7 @@ def test_files_are_found_however_their_rows_name_them(tmp_path):
         == names[:4]
     )
     assert found(["three/a.jpg"]) == ["three/a.jpg"]  # and never a namesake
-    with pytest.raises(InputError, match="fit more than one file"):
+    with pytest.raises(InputError, match="More than one file fits"):
         found(["same.jpg"], "one", "two")
 
 
@@ -305,17 +316,21 @@ def test_a_picture_saved_again_is_a_leak(pictures, tmp_path):
     smooth.save(tmp_path / "p020.png", "JPEG", quality=90)
     Image.open(tmp_path / "p001.png").save(tmp_path / "p021.png", "BMP")
     frame.to_csv(table, index=False)
-    assert "2 test images have the same picture as a training image (rows 22, 23)" in checks(
-        table, split="part"
+    assert (
+        "Left 2 rows out of training for having the same picture as a test row (rows 2, 3)"
+        in checks(table, split="part")
     )
 
 
 def test_blank_subjects_and_boolean_splits(pictures):
     frame = pd.read_csv(table := pictures())
     frame.assign(who=["p", "p"] + [""] * 22, is_train=[True, False] * 12).to_csv(table, index=False)
-    assert "leak" not in (report := checks(table, subject="who")) and "18 training" in report
+    assert (
+        "out of" not in (report := checks(table, subject="who", split="none"))
+        and "18 training" in report
+    )
     with pytest.raises(InputError, match="Which is training"):
-        checks(table, split="is_train")
+        checks(table)
 
 
 def test_predict_takes_every_format_and_counts_the_rest(tmp_path, caplog):
@@ -324,7 +339,7 @@ def test_predict_takes_every_format_and_counts_the_rest(tmp_path, caplog):
     shutil.copy(tmp_path / "a.jfif", tmp_path / "no-suffix")
     (tmp_path / "e.HEIC").write_bytes(b"\0\0\0\x18ftypheic")
     assert len(predict(Path(__file__).with_name("released") / "model", tmp_path)) == 5
-    assert "Left out 1 files" in caplog.text and "HEIC is not supported" in caplog.text
+    assert "Left out 1 file:" in caplog.text and "HEIC is not supported" in caplog.text
 
 
 @pytest.fixture
@@ -374,8 +389,8 @@ def test_killed_at_any_rename_a_folder_holds_the_old_model_or_the_new(fit_into, 
     fresh = shutil.copytree(
         tmp_path / "m", tmp_path / "fresh", ignore=lambda *_: ["checksums.json"]
     )
-    seen = []
-    for last in range(9):
+    seen, statuses = [], []
+    for last in range(11):
         fit_into(seed=0)  # whatever the last kill left, the command works
         old = fit_into.predictions()
         if not (child := os.fork()):
@@ -388,13 +403,14 @@ def test_killed_at_any_rename_a_folder_holds_the_old_model_or_the_new(fit_into, 
 
             try:
                 Path.rename, Path.replace = dying(Path.rename), dying(Path.replace)
-                with output_folder.writing(tmp_path / "m") as incoming:
+                with output_folder.writing(tmp_path / "m", True) as incoming:
                     shutil.copytree(fresh, incoming, dirs_exist_ok=True)
             finally:
                 os._exit(0)
-        assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 9
+        statuses.append(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
         seen.append([old, new].index(fit_into.predictions()))
-    assert seen == [0, 0] + [1] * 7
+    assert seen == sorted(seen) and (seen[0], seen[-1]) == (0, 1)
+    assert statuses[:7] == [9] * 7 and statuses[-1] == 0
 
 
 def test_a_collapse_is_shown_on_screen_in_the_page_and_in_the_card(skewed, tmp_path):

@@ -83,7 +83,19 @@ def test_an_audits_chart_still_reads_without_its_styles_and_drawings(browser_pag
     html = audit(rows, "y", "guess", "site")._repr_html_()
     browser_page.set_content(re.sub(r"<(style|script|svg).*?</\1>", "", html, flags=re.S))
     lines = browser_page.inner_text("table.plot").splitlines()
-    assert len(lines) == 5 and lines[1].split("\t")[:2] == ["y = 1, site = b", "10"]
+    assert "y = 1, site = b\t10" in "\n".join(lines[:4])
+    lowest, *_, highest = (x.bounding_box() for x in browser_page.locator(".dot").all())
+    assert lowest["width"] == 8 and highest["x"] - lowest["x"] > 100
+
+
+def test_an_audits_chart_reads_in_a_dark_theme(browser_page):
+    rows = pd.DataFrame({"y": [0, 1] * 20, "guess": [0, 1, 0, 0] * 10, "site": list("aabb") * 10})
+    theme = "<style>.lab table { color: white }</style>"
+    browser_page.set_content(
+        f"<div class=lab>{audit(rows, 'y', 'guess', 'site')._repr_html_()}</div>{theme}"
+    )
+    colour = browser_page.locator("td.name").first.evaluate("x => getComputedStyle(x).color")
+    assert colour == "rgb(26, 26, 26)"
 
 
 def test_a_run_shows_its_method_settings_and_scores(tiny, dataset, workspace):

@@ -4,7 +4,6 @@ import errno
 import gzip
 import html
 import json
-import os
 import shlex
 import shutil
 import struct
@@ -74,7 +73,10 @@ def test_ids_join_as_file_names_do(form, people):
 def test_a_namesake_is_never_joined(people):
     truth = people.assign(id=["a/" + name for name in people["id"]])
     said = truth[["id", "p"]].replace("a/scan_0", "b/scan_0")
-    assert audited(truth.drop(columns="p"), predictions=said, on="id").to_dict()["n"] == 39
+    options = {"predictions": said, "on": "id"}
+    with pytest.raises(InputError, match="1 of the 40 rows .* no prediction.*drop_blank"):
+        audited(truth.drop(columns="p"), **options)
+    assert audited(truth.drop(columns="p"), **options, drop_blank=True).to_dict()["n"] == 39
 
 
 @pytest.mark.parametrize(
@@ -153,7 +155,8 @@ def test_another_code_page_is_asked_for_and_an_assumed_one_is_named(people, tmp_
 def test_several_labels_in_a_cell_are_scored_apart(people):
     people["y"] = ["cough|rash", "cough", "rash", ""] * 10
     people["p"] = ["rash | Cough", "cough|rash", "rash", ""] * 10
-    assert "cells_like_lists" in kinds(audited(people, drop_blank=True).notes())
+    with pytest.raises(InputError, match="separator='|'"):
+        audited(people, drop_blank=True)
     cells = audited(people, separator="|").groups("p", ()).frame.set_index("y")["Accuracy"]
     assert cells.astype(float).to_dict() == {
         "rash: absent": 50,
@@ -268,16 +271,16 @@ def test_what_is_only_partly_read_or_labelled_twice_is_warned_of(pictures, tmp_p
     (tmp_path / "p000.png").write_bytes(b"\x89PNG\r\n\x1a\n" + head + body)
     page = Image.new("L", (9, 9), 7)
     page.save(tmp_path / "p001.png", "TIFF", save_all=True, append_images=[page])
+    with pytest.raises(InputError, match="p001.png.*pages"):
+        checked(table)
+    page.save(tmp_path / "p001.png", "TIFF", save_all=True, append_images=[page.reduce(3)])
     shutil.copy(tmp_path / "p002.png", tmp_path / "p003.png")
     notes = checked(table)
-    assert (notes["deep_colour"]["files"], notes["several_pages"]["files"]) == (
-        ["p000.png"],
-        ["p001.png"],
-    )
+    assert notes["deep_colour"]["files"] == ["p000.png"]
     assert notes["picture_with_two_labels"]["rows"] == ["4 = 5"]
     caplog.clear()
     predict(Path(__file__).with_name("released") / "model", tmp_path)
-    assert "16-bit colour" in caplog.text and "several pages" in caplog.text
+    assert "16-bit colour" in caplog.text
 
 
 @pytest.mark.parametrize("wrap", [lambda x: {"bytes": x, "path": None}, lambda x: x])
@@ -323,7 +326,7 @@ def test_a_file_edited_during_a_pass_is_not_cached_as_it_was(pictures, tmp_path,
 
 
 def test_clearing_removes_all_of_ours_and_nothing_else(pictures, tmp_path, workspace):
-    fit(pictures(), "file", "y", "mark", tmp_path / "m", backbone="small", epochs=1)
+    fit(pictures(), "file", "y", "mark", tmp_path / "m", method="gmbm", backbone="small", epochs=1)
     run = next(workspace.runs.glob("*/run.json")).parent
     mine = [
         workspace.cache / "notes.txt",
@@ -339,36 +342,31 @@ def test_clearing_removes_all_of_ours_and_nothing_else(pictures, tmp_path, works
     assert {path for path in workspace.store.rglob("*") if path.is_file()} == set(mine)
 
 
-@pytest.mark.skipif(not hasattr(os, "fork"), reason="kills a forked process")
-@pytest.mark.filterwarnings("ignore:.*fork")
-def test_killed_at_any_rename_any_reader_sees_the_old_pair_or_the_new(tmp_path):
-    def write(text):
-        with output_folder.writing(tmp_path) as incoming:
-            for name in ("a.csv", "b.html"):
-                (incoming / name).write_text(text)
+def test_of_two_writers_into_one_new_folder_the_second_is_refused(skewed, tmp_path, monkeypatch):
+    table, x = skewed(90)
+    options = {"embeddings": x, "method": "dfr", "out": tmp_path / "m"}
+    fit(table, "image", "y", "a", **options)
+    weights = (tmp_path / "m/model.safetensors").read_bytes()
+    check, calls = output_folder.check, iter([False])
+    # The second looked at the folder before the first had written to it.
+    monkeypatch.setattr(output_folder, "check", lambda *x: next(calls, True) and check(*x))
+    with pytest.raises(InputError, match="overwrite"):
+        fit(table, "image", "y", "a", seed=1, **options)
+    assert (tmp_path / "m/model.safetensors").read_bytes() == weights
 
-    seen = []
-    for last in range(10):
-        write("old")
-        assert sorted(x.name for x in tmp_path.iterdir() if not x.is_symlink()) == [
-            "a.csv",
-            "b.html",
-            "checksums.json",
-        ]
-        if not (child := os.fork()):
-            countdown = iter(range(last))
 
-            def dying(move, countdown=countdown):
-                return lambda *to: move(*to) if next(countdown, None) is not None else os._exit(9)
+def test_an_output_is_never_one_of_the_images(pictures, tmp_path):
+    pictures(4)
+    before = (image := tmp_path / "p000.png").read_bytes()
+    with pytest.raises(InputError):
+        predict(Path(__file__).with_name("released") / "model", tmp_path, image, overwrite=True)
+    assert image.read_bytes() == before
 
-            try:
-                Path.rename, Path.replace = dying(Path.rename), dying(Path.replace)
-                write("new")
-            finally:
-                os._exit(0)
-        os.waitpid(child, 0)
-        seen.append(tuple((tmp_path / name).read_text() for name in ("a.csv", "b.html")))
-    assert set(seen) == {("old", "old"), ("new", "new")}
+
+def test_a_name_with_a_dot_or_a_tilde_is_written_where_it_says(people, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    audited(people, html="~/page.html").summary().save("~/res_q0.99")
+    assert (tmp_path / "page.html").exists() and (tmp_path / "res_q0.99.md").exists()
 
 
 # One splitter
@@ -502,9 +500,9 @@ def test_discover_learns_from_training_rows_and_its_command_keeps_the_split(
     second = found()
     assert second.attributes["shortcut_1"].equals(written["shortcut_1"])
 
-    command = html.unescape(second.html.split("<pre>")[1].split("</pre>")[0])
-    words = shlex.split(command.replace('<span class="accepted">', "").replace("</span>", ""))
-    assert {("--split", "split"), ("--subject", "who")} <= set(zip(words, words[1:], strict=False))
+    words = shlex.split(html.unescape(second.html.split("<pre>")[1].split("<span")[0]))
+    words += ["--bias", "shortcut_1", "--method", "erm"]
+    assert ("--subject", "who") in zip(words, words[1:], strict=False)
     monkeypatch.chdir("/")
     assert [main([*words[1:], "--epochs", "1"]) for _ in range(2)] == [0, 0]
     assert len(pd.read_csv(tmp_path / "found/model/predictions.csv")) == 100
@@ -530,7 +528,8 @@ def test_weights_are_loaded_whole_or_refused(backbone, resnet_weights, pictures,
     torch.save(
         {"epoch": 3, "state_dict": {f"module.{k}": v for k, v in state.items()}}, tmp_path / "c.pth"
     )
-    forms = (resnet_weights, tmp_path / "folder", tmp_path / "c.pth")
+    save_file({f"net.{k}": v for k, v in state.items()}, net := tmp_path / "net.safetensors")
+    forms = (resnet_weights, tmp_path / "folder", tmp_path / "c.pth", net)
     first, *others = (embed(tmp_path / "p000.png", backbone, size=32, weights=x) for x in forms)
     assert all((first == other).all() for other in others)
 
@@ -555,7 +554,7 @@ def test_weights_replaced_under_one_name_are_read_again(
         model = fit(table, "file", "y", None, tmp_path / "m", overwrite=True, **options)
         said.append(pd.read_csv(model.folder / "predictions.csv")["probability_1"].to_numpy())
         assert predict(model.folder, model.held_out)["probability_1"].to_numpy() == approx(
-            said[-1], abs=0.02
+            said[-1], abs=1e-4
         )
     assert said[0] != approx(said[1], abs=1e-4)
 

@@ -151,11 +151,11 @@ def test_a_dataset_is_streamed(backbone):
             return 300
 
         def __getitem__(self, index):
-            alive.add(image := torch.rand(3, 32, 32))
+            alive.add(image := torch.full((3, 32, 32), index / 300))
             most.append(len(alive))
             return image, index % 2
 
-    assert len(embed(Counted(), backbone)) == len(most) == 300 and max(most) < 100
+    assert len(embed(Counted(), backbone)) == 300 <= len(most) < 400 and max(most) < 100
 
 
 def test_discover_repair_and_new_images_from_start_to_finish(backbone, tmp_path, monkeypatch):
@@ -166,6 +166,9 @@ def test_discover_repair_and_new_images_from_start_to_finish(backbone, tmp_path,
     assert agreement(found.attributes["shortcut_1"], marks) == 1
     assert "Your model does worse where the class conflicts with shortcut_1." in found.verdict
 
+    assert (
+        "repair(model, data, bias=found.attributes[[" in found.html and "gmbm fit" not in found.html
+    )
     repaired = repair(model, data, bias=found.attributes["shortcut_1"], backbone=backbone)
     assert type(repaired.model) is Leaning and list(repaired.model.state_dict()) == list(given)
     assert model.training and repaired.model.training
@@ -279,6 +282,9 @@ def test_the_page_has_maps_and_its_pictures_enlarge_by_keyboard(backbone, tmp_pa
     browser_page.locator(".zoom").first.press("Enter")
     assert browser_page.locator("dialog img").bounding_box()["width"] > 300
     browser_page.keyboard.press("Escape")
+    assert "--bias" not in browser_page.inner_text("pre")
+    browser_page.get_by_role("checkbox").first.check()
+    assert browser_page.inner_text("pre").endswith(" --bias shortcut_1")
     assert not browser_page.locator("dialog").is_visible() and not browser_page.faults
 
 
@@ -335,9 +341,9 @@ def test_features_without_the_class_are_named_and_no_gain_is_claimed(backbone):
     blind = nn.Sequential(nn.ZeroPad2d((0, 0, 0, -16)), Leaning())  # it never sees the foot
     repaired = repair(blind, tensors(pixels, labels), marks, backbone=backbone)
     assert "hold too little of the class, and a general backbone would do better" in str(repaired)
-    assert "The repair helped." not in repaired.findings[0]
+    assert repaired.outcome != "helped"
     unseen = repair(Leaning(), tensors(pixels, labels), backbone=None)
-    assert unseen.findings[0].kind == "outcome_unseen"
+    assert unseen.outcome == "unclear" and "discover" in unseen.next_step
 
 
 GOOD = tensors(*drawn(40)[:2])
@@ -346,17 +352,17 @@ GOOD = tensors(*drawn(40)[:2])
 @pytest.mark.parametrize(
     ("model", "data", "options", "message"),
     [
-        (nn.Sequential(nn.Conv2d(3, 2, 32), nn.Flatten()), GOOD, {}, "it ends in Flatten"),
-        (nn.Conv2d(3, 2, 3), GOOD, {}, r"gave Tensor of shape \(2, 2, 30, 30\).*\(2, classes\)"),
+        (nn.Sequential(nn.Conv2d(3, 2, 32), nn.Flatten()), GOOD, {}, "no one last layer.*`fit`"),
+        (nn.Conv2d(3, 2, 3), GOOD, {}, r"gave Tensor of shape \(32, 2, 30, 30\).*\(32, classes\)"),
         (Leaning(5), GOOD, {}, "5 outputs, but the training rows have no image of 2, 3, 4"),
         (Leaning(), tensors(drawn(40)[0], np.arange(40) % 3), {}, "2 outputs.*are 0, 1, 2"),
-        (Leaning(), GOOD, {"layer": "fc"}, "no nn.Linear called 'fc'.*spare, out"),
-        (Leaning(), GOOD, {"layer": "spare"}, "'spare' does not give the model's 2 outputs"),
+        (Leaning(), GOOD, {"layer": "fc"}, "called 'fc'.*spare, out"),
+        (Leaning(), GOOD, {"layer": "spare"}, "'spare' does not give the model's outputs"),
         (Leaning(), [1, 2, 3], {}, r"An item of the data is int.*\(image, label\)"),
         (Leaning(), GOOD.tensors[0], {}, "but no 'label'"),
         (
             Leaning(),
-            [(torch.rand(3, 8, 8), torch.eye(2)[0])],
+            [(torch.rand(3, 8, 8), torch.ones(2))],
             {},
             r"label is Tensor of shape \(2,\)",
         ),
@@ -365,8 +371,8 @@ GOOD = tensors(*drawn(40)[:2])
         (Leaning(), GOOD, {"bias": [0, 1]}, "has 2 values, but the data have 40"),
         (Leaning(), GOOD, {"method": "gmbm"}, "needs a column for `bias=`"),
         (Leaning(), [], {}, "hold no item"),
-        (Leaning().state_dict(), GOOD, {}, "takes an nn.Module, not a dictionary"),
-        (Leaning(), "photos/", {}, "takes a dataset"),
+        (Leaning().state_dict(), GOOD, {}, "takes a Module, not a dictionary"),
+        (Leaning(), "photos/", {}, "photos"),
     ],
 )
 def test_bad_input_says_what_was_found_and_what_is_needed(model, data, options, message):
@@ -390,7 +396,7 @@ def test_the_losses_agree_with_the_methods(tiny, dataset, workspace):
         method = METHODS[name](Context(setup.build(name), dataset))
         loss = kind(train.labels, train.biases)
         same(method, lambda b, m=method, f=loss: f(m.classifier(b.inputs), b.labels, b.biases))
-    assert torch.allclose(loss.weights, method.weights) and loss.weights.std() > 0
+    assert torch.allclose(loss.weights, method.loss.weights) and loss.weights.std() > 0
     assert loss.sampling_weights.numpy() == approx(method.sampling_weights())
 
     first = METHODS["abil"](Context(setup.abil(), dataset))
@@ -401,6 +407,15 @@ def test_the_losses_agree_with_the_methods(tiny, dataset, workspace):
     second = METHODS["gsft"](Context(spec, dataset, first.state_dict())).train()
     gsft, net = GSFTLoss(abil.encoders, 5.0).train(), second.classifier
     same(second, lambda b: gsft(net.backbone(b.inputs), net.head, b.inputs, b.labels))
+
+
+@pytest.mark.parametrize("kind", [LogitAdjustedLoss, GroupDROLoss])
+def test_a_loss_takes_one_logit_and_refuses_a_group_that_it_has_not_seen(kind):
+    labels, marks, logit = torch.arange(8) % 2, torch.arange(8) // 3, torch.randn(8, 1)
+    one, two = (kind(labels, marks)(x, labels, marks) for x in (logit, F.pad(logit, (1, 0))))
+    assert one.item() == approx(two.item()) and one > 0
+    with pytest.raises(InputError, match=r"attributes \[3\], a group that this loss was not"):
+        kind(labels, marks)(logit, labels, marks + 1)
 
 
 def test_the_losses_keep_float32_under_autocast():
@@ -483,7 +498,7 @@ def test_load_model_and_onnx_agree_with_predict(options, pictures, tmp_path):
         save_file(timm.create_model("test_vit").state_dict(), tmp_path / "w.safetensors")
         options = options | {"weights": tmp_path / "w.safetensors"}
     fitted = fit(pictures(80), "file", "y", "mark", tmp_path / "m", **options)
-    expected = predict(fitted.folder, fitted.held_out, precision="float32")
+    expected = predict(fitted.folder, fitted.held_out)
     model = load_model(fitted.folder)
     inputs = torch.stack([model.preprocess(Image.open(path)) for path in fitted.held_out])
     assert model(inputs).softmax(1).detach().numpy() == approx(

@@ -1,14 +1,16 @@
 """What `fit` exports and says: probabilities, thresholds, unseen sites and the card."""
 
 import json
+from datetime import date
 
 import numpy as np
 import pandas as pd
 import pytest
 from pytest import approx
 from scipy.special import expit
+from sklearn.metrics import roc_auc_score
 
-from gmbm_utils import InputError, fit, predict
+from gmbm_utils import InputError, __version__, fit, predict
 from gmbm_utils.tools.fit.calibration import calibrated
 
 
@@ -106,16 +108,59 @@ def test_each_site_is_scored_by_models_that_never_saw_it(fitted):
         fitted(table.assign(site=y), x, "site", hold_out="site")
 
 
-def test_the_card_opens_with_a_verdict_and_gives_the_exported_models_worst_group(fitted, skewed):
+def test_a_class_that_one_site_has_does_not_count_against_that_site(fitted):
+    rng = np.random.default_rng(0)
+    y = np.repeat([0, 1, 2], [160, 160, 80])
+    table = pd.DataFrame({"image": range(400), "y": y, "site": rng.integers(3, size=400) * (y < 2)})
+    model = fitted(
+        table, rng.normal(size=(400, 3)) + 9 * np.eye(3)[y], None, method="erm", hold_out="site"
+    )
+    report = json.loads((model.folder / "metrics.json").read_text())["hold_out"]["audit"]
+    assert report["n"] == 320 and report["accuracy"] > 95
+    assert "no training row is '2'" in str(model)
+
+
+def test_a_sensitivity_that_the_positives_cannot_support_is_refused(fitted):
+    table, x, _ = clinic(400)
+    table = table.assign(y=1 * (table.index < 12), split=np.where(table.index % 4, "train", "test"))
+    with pytest.raises(InputError, match="9 positive rows, which support a sensitivity of 0.9 "):
+        fitted(table, x, sensitivity=0.99)
+
+
+def test_the_card_opens_with_the_outcome_and_has_erms_column_and_its_origin(fitted, skewed):
     table, x = skewed(900, agreement=0.97)
-    model = fitted(table, x, "a", split="split")
+    model = fitted(table, x, "a")
     report = json.loads((model.folder / "metrics.json").read_text())
     card = (model.folder / "README.md").read_text("utf-8")
-    title, verdict, *_, step = card.strip().split("\n\n")
-    assert "'auto'" in title and "'auto'" in verdict and step.startswith("Next:")
-    assert card.count("The worst group") + card.count("The lowest") == 1
-    assert f"with {report['worst']['accuracy']:.1f}% right" in card
-    assert f"{report['models']['erm']['worst_group']:.1f}% right" not in card
+    _, verdict, *_, step = card.strip().split("\n\n")
+    assert model.outcome == report["outcome"] == "helped" and "better than plain ERM" in verdict
+    assert step.startswith("Next:") and "predict" in step
+    worst = [f"{report['models'][name]['worst_group']:.1f}" for name in ("erm", "auto")]
+    assert (
+        "| Metric | erm | auto |" in card and f"| Worst joint group | {' | '.join(worst)} |" in card
+    )
+    assert f"{date.today()} by gmbm-utils {__version__}" in card and "digest" in card
+
+
+def test_auroc_needs_no_positive_class_and_erms_scores_are_saved(fitted, skewed):
+    table, x = skewed(600)
+    model = fitted(table.assign(y=table["y"].map({0: "cat", 1: "dog"})), x, "a")
+    written = pd.read_csv(model.folder / "predictions.csv")
+    (erms,) = [name for name in written if name.startswith("erm_probability_")]
+    positive, report = erms.rpartition("_")[2], model.audit.to_dict()["models"]
+    for name, column in (("erm", erms), ("auto", f"probability_{positive}")):
+        area = 100 * roc_auc_score(written["y"] == positive, written[column])
+        assert report[name]["auroc"] == approx(area) and f"{area:.1f}" in str(model)
+
+
+@pytest.mark.parametrize("is_split_given", [True, False])
+def test_with_no_attributes_only_a_split_of_ours_is_said_to_share_the_shortcuts(
+    is_split_given, fitted, skewed
+):
+    table, x = skewed(900)
+    model = fitted(table, x, None, method="unlabelled", split="split" if is_split_given else "none")
+    assert ("share the training rows' shortcuts" in str(model)) != is_split_given
+    assert "`discover`" in model.audit.next_step() and "`predict`" in model.audit.next_step()
 
 
 @pytest.mark.parametrize("method", ["auto", "unlabelled"])
@@ -129,4 +174,4 @@ def test_erm_is_never_compared_with_itself(method, fitted, skewed):
     pages = [(model.folder / name).read_text("utf-8") for name in ("README.md", "report.html")]
     for text in (str(model), *pages):
         assert "plain ERM" in text and "'erm'" not in text and "&#39;erm&#39;" not in text
-        assert "clearly beat" not in text
+        assert "better than plain" not in text

@@ -1,9 +1,7 @@
 """What must stay as it is: each method's arithmetic, and whatever earlier releases wrote."""
 
-import importlib
 import itertools
 import json
-import pickle
 import shutil
 from pathlib import Path
 
@@ -14,7 +12,7 @@ import torch
 from pytest import approx
 from safetensors.torch import load_file, save_file
 
-from gmbm_utils import _moved, audit, fit, predict
+from gmbm_utils import audit, fit, predict
 from gmbm_utils.core.errors import InputError
 from gmbm_utils.core.workspace import Workspace
 from gmbm_utils.framework.spec import RunSpec
@@ -33,16 +31,12 @@ def store(tmp_path_factory):
     return Workspace(*[tmp_path_factory.mktemp("store")] * 3)
 
 
-def test_each_committed_method_computes_what_it_did(store):
-    changed = [
-        name
-        for name in pins.NAMES
-        if pins.values(pins.trained(name, store)) != approx(PINNED.get(name), rel=pins.TOLERANCE)
-    ]
-    assert not changed, (
-        f"These now compute something else: {changed}. If that is meant, run `gmbm reproduce "
-        "--profile full` for their rows of figures/full, and then `python tests/pins.py`."
-    )
+@pytest.mark.parametrize("name", pins.NAMES)
+def test_a_method_computes_what_its_version_did(name, store):
+    found = pins.pin(pins.trained(name, store))
+    advice = "If that is meant, raise the method's `version`, and run `python tests/pins.py`."
+    assert found["values"] == approx(PINNED[name]["values"], rel=pins.TOLERANCE), advice
+    assert found["versions"] == PINNED[name]["versions"], "Run `python tests/pins.py`."
 
 
 def test_the_released_methods_compute_what_they_did_then(tiny, dataset, store):
@@ -57,7 +51,7 @@ def test_a_pin_fails_for_every_method_that_computes_something_else():
     alike = {
         pair
         for pair in itertools.combinations(PINNED, 2)
-        if PINNED[pair[0]] == approx(PINNED[pair[1]], rel=100 * pins.TOLERANCE)
+        if PINNED[pair[0]]["values"] == approx(PINNED[pair[1]]["values"], rel=100 * pins.TOLERANCE)
     }
     assert alike == {
         ("erm", "erm-sampler"),  # FB-CMNIST always has the sampler
@@ -72,8 +66,9 @@ def test_a_released_model_predicts_the_same():
     assert found == approx(np.array(EXPECTED["probabilities"]), abs=1e-4)
 
 
-def test_a_model_of_version_2_predicts_the_same():
-    folder = RELEASED / "model-2"  # as 74df4d3 wrote it
+@pytest.mark.parametrize("version", [2, 3])
+def test_a_model_of_a_later_version_predicts_the_same(version):
+    folder = RELEASED / f"model-{version}"  # as 74df4d3 and 7b254db wrote them
     expected = json.loads((folder / "expected.json").read_text())
     found = predict(folder, np.array(expected["vectors"]))
     assert list(found["prediction"]) == expected["predictions"]
@@ -126,10 +121,7 @@ def test_every_released_key_of_an_audit_gives_what_it_gave():
     check(EXPECTED["audit"], audit(table, "y", "prediction", "a", train=training).to_dict())
 
 
-def test_released_import_paths_and_pickles_work():
-    for old in _moved.MOVED:
-        assert dir(importlib.import_module(f"gmbm_utils.{old}"))
-    from gmbm_utils.store import Run as Moved
-
-    assert Moved is Run
-    assert pickle.loads(b"cgmbm_utils.config\nRunSpec\n.") is RunSpec
+def test_a_released_folder_of_discover_gives_the_same_sides():
+    expected = json.loads((RELEASED / "found/expected.json").read_text())
+    found = predict(RELEASED / "found", sorted(RELEASED.glob("found/*.png")))
+    assert found.drop(columns="image").to_dict("list") == expected

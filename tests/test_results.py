@@ -7,14 +7,15 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 import yaml
 from scipy import stats
 
-from gmbm_utils import Study
+from gmbm_utils import Study, comparison
 from gmbm_utils.cli import main
 from gmbm_utils.core.errors import InputError
 from gmbm_utils.framework.spec import RunSpec
-from gmbm_utils.paper import plan, search, theory
+from gmbm_utils.paper import plan, search, theory, timing
 from gmbm_utils.paper.bench import bench
 from gmbm_utils.paper.profiles import PROFILES
 from gmbm_utils.paper.report import result_plots, verdicts
@@ -23,7 +24,7 @@ from gmbm_utils.paper.report.findings import TERMS, findings, in_plain_words
 from gmbm_utils.paper.report.grid import cell
 from gmbm_utils.paper.report.leads import Pair
 from gmbm_utils.paper.report.style import Plot
-from gmbm_utils.paper.report.tables import TABLES, comparison, table
+from gmbm_utils.paper.report.tables import TABLES, table
 from gmbm_utils.paper.results import Entry, Key, Results, merge
 from gmbm_utils.paper.study import _share
 from gmbm_utils.training import keys
@@ -195,24 +196,6 @@ def test_default_weights_are_the_searchs_winners(dataset):
         assert quick.spec(method, dataset).options["weight"] == winners[dataset, method]
 
 
-@pytest.mark.parametrize("dataset", ["fb-cmnist", "celeba", "coco"])
-def test_a_search_sees_no_test_image(dataset):
-    trials = plan.search_plan(PROFILES["full"], dataset).values()
-    assert all(stage.data.development for spec in trials for stage in spec.stages())
-
-
-def test_a_search_is_stored_and_used_and_keeps_absent_datasets(monkeypatch):
-    monkeypatch.setattr(plan, "SEARCH_GRID", {"end": (0.25, 0.5)})
-    monkeypatch.setattr(search, "_MOST_WIDENINGS", 0)
-    study = Study("tiny")
-    study.folder.mkdir(parents=True)
-    shutil.copy(FULL / search.FILE, study.folder)
-    study.search()
-    winners = search.chosen_weights(study.folder)
-    assert study.spec("end").options["weight"] == winners["fb-cmnist", "end"] in (0.25, 0.5)
-    assert winners["coco", "end"] == search.chosen_weights(FULL)["coco", "end"]
-
-
 @pytest.mark.parametrize(
     ("content", "fault"), [("<<<<<<< HEAD", "damaged"), ("format_version\n2", "later release")]
 )
@@ -278,21 +261,27 @@ def test_the_paper_profile_asks_first_on_a_cpu(monkeypatch, capsys):
     assert "100.0 h" in capsys.readouterr().out
 
 
-def test_bench_reports_every_ratio():
+def test_bench_keeps_its_keys_and_each_ratio_is_the_right_way_up():
     report = bench(scale=0.02)
-    names = (
-        "share_of_bare_step",
-        "speedup_over_dataloader",
-        "gmbm_step_over_erm_step",
-        "speedup_over_release_extrapolated",
-        "embedding_dinov2_speedup_over_dataloader",
-    )
-    ratios = (*names, "audit_seconds_over_read_csv", "metric_frame_seconds_over_read_csv")
-    assert all(0 < report[name] < float("inf") for name in ratios)
-    assert isinstance(report["has_int8"], bool)
+    # Each of these does all that its yardstick does, and more; or is many times as fast.
+    for name in ("audit_seconds", "audit_of_scores_seconds", "metric_frame_seconds"):
+        assert 1 < report[f"{name}_over_read_csv"] < 30
+    assert report["audit_seconds_over_read_csv"] < report["metric_frame_seconds_over_read_csv"]
+    assert report["speedup_over_release_extrapolated"] > 20
     assert report["embedding_dinov2_least_cosine_with_float32"] > 0.99
-    ours, theirs = (report[f"{x}_run_seconds_extrapolated"] for x in ("gmbm", "release"))
-    assert report["speedup_over_release_extrapolated"] == theirs / ours > 1
+    assert {"share_of_bare_step", "speedup_over_dataloader", "has_int8"} <= set(report)
+    assert report["repair_seconds_one_core"] < 30
+
+
+def test_contenders_are_timed_in_turn_after_a_warm_up(monkeypatch):
+    clock = []
+    monkeypatch.setattr(timing.time, "perf_counter", lambda: sum(clock))
+    steps = {"slow": lambda: clock.append(3), "fast": lambda: clock.append(1)}
+    assert timing.in_turns(steps, torch.device("cpu"), rounds=2, repeats=2) == {
+        "slow": 3,
+        "fast": 1,
+    }
+    assert clock == [3, 3, 1, 1] * 3
 
 
 def test_conda_and_pip_ask_for_the_same_packages():

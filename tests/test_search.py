@@ -162,7 +162,7 @@ def test_a_lead_is_the_paired_t_interval(ours):
         record["spec"] = study.spec(method, "noise").to_dict()
         keys = [Key("noise", None, method, seed) for seed in range(len(values))]
         merge(study.folder, [Entry(k, {"accuracy": values[k.seed]}, record) for k in keys])
-    shown = compare(study, ["erm", "lff"], "noise", train=False)
+    shown = compare(study, ["erm", "lff"], "noise", trials=0, train=False)
     lead, published = shown.frame.iloc[2:, 2]
     assert published == "88.0" and shown.rule_before == 3 and "a large network" in str(shown)
     assert shown.frame["Bias labels"].tolist()[:2] == ["yes", "no"]  # ERM's sampler reads them
@@ -180,7 +180,9 @@ def test_a_lead_is_the_paired_t_interval(ours):
     [
         ("--datasets noise --trials 2 --rule mean-balanced", "no balanced validation rows"),
         ("--datasets noise --trials 2 --rule best", "mean-skewed"),
-        ("--datasets noise --rule no-labels", "Say how many"),
+        ("--datasets noise --trials 0 --rule no-labels", "there are none"),
+        ("--datasets noise --backbone resnet18", "go with --table"),
+        ("", "at least one name in datasets"),
         ("--datasets noise --trials 99999", "from 0 to 1024"),
         ("--datasets noise:0.9", "has no q"),
         ("--datasets biased-mnist:99", "from 0 to 1"),
@@ -204,8 +206,17 @@ def test_the_command_takes_a_method_from_a_file_and_keeps_earlier_output(tmp_pat
         "class Mine(Method):\n"
         "    reads_biases = False\n"
     )
-    command = "compare --profile tiny --methods erm mine --datasets noise --include".split()
+    command = (
+        "compare --profile tiny --methods erm mine --datasets noise --trials 0 --include".split()
+    )
     command += [str(tmp_path / "mine.py"), "--out", str(tmp_path / "v1.2")]
     assert main(command) == 0 and "mine − ERM" in capsys.readouterr().out
     assert all((tmp_path / f"v1.2.{kind}").exists() for kind in ("md", "tex", "csv"))
     assert main(command) == 2 and "--overwrite" in capsys.readouterr().err
+
+
+def test_with_no_options_a_comparison_has_three_seeds_and_a_search_and_says_how_long(caplog):
+    noise()
+    shown = str(compare(Study("tiny"), ["erm", "lff"], "noise"))
+    assert "over seeds 0, 1, 2" in shown and "Each method had 8 trials" in shown
+    assert caplog.messages[0].startswith("Training takes about")

@@ -8,17 +8,14 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 from pytest import approx
 from torch import nn
 
-from gmbm_utils import InputError, Preprocessing, audit, embed, fit, predict, register_backbone
+from gmbm_utils import InputError, Preprocessing, embed, fit, predict, register_backbone
 from gmbm_utils.core.dataset import refine_groups
-from gmbm_utils.core.files import digest
 from gmbm_utils.models import devices, precision
 from gmbm_utils.models.embeddings import Embedder
-from gmbm_utils.tools.data import table_files
-from gmbm_utils.tools.data import tables as reader
-from gmbm_utils.tools.model import decision
 from gmbm_utils.tools.model.folder import load_model
 
 CPU = torch.device("cpu")
@@ -68,8 +65,8 @@ def test_precisions_never_mix_and_an_image_is_rounded_alike_in_any_company(
 ):
     pictures(12)
     name, paths = register_backbone(layers(), Preprocessing(32)), sorted(tmp_path.glob("*.png"))
-    some, exact = embed(paths[:4], name), embed(paths, name, precision="float32")
-    fast = embed(paths, name)
+    some, exact = embed(paths[:4], name, precision="fast"), embed(paths, name)
+    fast = embed(paths, name, precision="fast")
     assert (fast[:4] == some).all() and (fast != exact).any(1).all()
     assert precision.centred_cosines(torch.tensor(fast), torch.tensor(exact)).min() > 0.98
     embedder = Embedder(layers(), Preprocessing(32), CPU)
@@ -78,105 +75,24 @@ def test_precisions_never_mix_and_an_image_is_rounded_alike_in_any_company(
         embed(paths, name, precision="half")
 
 
-def test_a_model_gives_the_same_classes_in_any_precision_and_predict_uses_the_cache(
+def test_what_fit_scores_is_what_the_model_gives_though_it_trained_in_int8(
     int8, pictures, tmp_path, workspace, monkeypatch
 ):
-    options = {"backbone": register_backbone(layers(), Preprocessing(32)), "method": "auto"}
+    options = {"backbone": register_backbone(layers(), Preprocessing(32))}
     options["options"] = {"candidates": "logit-adjustment"}
-    table = pictures(200)
-    fitted = fit(table, "file", "y", "mark", tmp_path / "m", **options)
-    fit(table, "file", "y", "mark", tmp_path / "exact", precision="float32", **options)
+    fitted = fit(pictures(200), "file", "y", "mark", tmp_path / "m", **options)
     runs = [json.loads(path.read_text()) for path in workspace.runs.glob("*/run.json")]
-    assert sorted(run["precision"] for run in runs) == ["float32"] * 2 + ["int8"] * 2
-    monkeypatch.setattr(Embedder, "__call__", None)
-    fast, exact = (predict(fitted.folder, tmp_path, precision=x) for x in (None, "float32"))
-    assert list(fast["prediction"]) == list(exact["prediction"]) and not fast.equals(exact)
-    written = pd.read_csv(fitted.folder / "predictions.csv", dtype=str)
-    assert list(predict(fitted.folder, fitted.held_out)["prediction"]) == list(
-        written["prediction"]
+    assert {run["precision"] for run in runs} == {"int8"}
+    scored = pd.read_csv(fitted.folder / "predictions.csv")["probability_1"].to_numpy()
+    model = load_model(fitted.folder)
+    inputs = torch.stack([model.preprocess(Image.open(path)) for path in fitted.held_out])
+    assert model(inputs).softmax(1)[:, 1].detach().numpy() == approx(scored, abs=1e-5)
+    fast = predict(fitted.folder, fitted.held_out, precision="fast")["probability_1"].to_numpy()
+    assert 1e-5 < np.abs(fast - scored).max() < 0.1
+    monkeypatch.setattr(Embedder, "__call__", None)  # the cache has them
+    assert predict(fitted.folder, fitted.held_out)["probability_1"].to_numpy() == approx(
+        scored, abs=1e-5
     )
-
-
-@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
-def test_a_model_of_version_2_keeps_its_releases_arithmetic(
-    dtype, int8, pictures, tmp_path, monkeypatch
-):
-    name = register_backbone(layers(), Preprocessing(32))
-    fitted = fit(pictures(60), "file", "y", "mark", tmp_path / "m", backbone=name, method="dfr")
-    config = json.loads((fitted.folder / "config.json").read_text()) | {"format_version": 2}
-    config = {k: x for k, x in config.items() if k not in ("calibration", "threshold", "checksum")}
-    (fitted.folder / "config.json").write_text(json.dumps(config | {"checksum": digest(config)}))
-    monkeypatch.setattr(devices, "has_bfloat16", lambda _: dtype == torch.bfloat16)
-    monkeypatch.setattr(decision, "_ROUNDING", 1e6 if dtype == torch.bfloat16 else 0)
-    model, paths = load_model(fitted.folder), fitted.held_out
-    pixels = torch.tensor(np.stack([model.read(path) for path in paths]))
-    vectors = Embedder(layers(), Preprocessing(32), CPU, str(dtype).removeprefix("torch."))(pixels)
-    expected = torch.tensor(model.from_vectors(vectors.numpy())).softmax(1).numpy()
-    assert predict(fitted.folder, paths).iloc[:, 2:].to_numpy() == approx(expected, abs=1e-5)
-
-
-CELLS = st.sampled_from(
-    [
-        "a",
-        "b",
-        "1",
-        "",
-        " ",
-        " a",
-        "a ",
-        '"a,b"',
-        '"x\ny"',
-        '"q""r"',
-        "'=1",
-        "y",
-        "é",
-        '"',
-        'a"b',
-        "\xa0a",
-    ]
-)
-
-
-@given(
-    st.lists(st.lists(CELLS, min_size=2, max_size=4), min_size=1, max_size=4)
-    | st.lists(st.lists(CELLS, min_size=3, max_size=3), min_size=1, max_size=3),
-    st.sampled_from(["\n", "\r\n"]),
-)
-def test_a_table_reads_the_same_at_once_as_row_by_row(tmp_path_factory, rows, ending):
-    path = tmp_path_factory.mktemp("tables") / "t.csv"
-    path.write_bytes(ending.join(["y,p,s", "1,1,a", *map(",".join, rows)]).encode())
-
-    def read(many):
-        with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(table_files, "_MANY_LINES", many)
-            try:
-                table = reader.read_cells(path, ["y", "s"])
-            except InputError as error:
-                return str(error)
-        return table.frame.to_dict(), table.notes
-
-    assert read(0) == read(10**9)
-
-
-def test_a_large_audit_is_the_same_by_either_reader(tmp_path, monkeypatch):
-    rng = np.random.default_rng(0)
-    columns = {"y": rng.choice(["0", "1", "1.0", "NA"], 6000), "risk": rng.random(6000).round(4)}
-    columns |= {"site": rng.choice(["a", "A", "b", ""], 6000), "age": rng.integers(90, size=6000)}
-    pd.DataFrame(columns | {"who": rng.integers(900, size=6000)}).to_csv(
-        tmp_path / "t.csv", index=False
-    )
-    options = {"bins": {"age": 3}, "missing": ["y=NA"], "fill": {"site": "c"}, "subject": "who"}
-
-    def audited():
-        return audit(
-            tmp_path / "t.csv", "y", None, ["site", "age"], score="risk", **options
-        ).to_dict()
-
-    with monkeypatch.context() as patch:
-        patch.setattr(reader, "_row_by_row", None)
-        fast = audited()
-    monkeypatch.setattr(table_files, "_MANY_LINES", 10**9)
-    assert fast == audited()
 
 
 @given(st.lists(st.tuples(st.integers(0, 5), st.integers(0, 9)), min_size=1, max_size=60))

@@ -22,7 +22,7 @@ from gmbm_utils.models.feed import Feed
 from gmbm_utils.paper import variants
 from gmbm_utils.training import checkpoints, pool
 from gmbm_utils.training.cache import find, train
-from gmbm_utils.training.keys import code_name, run_key
+from gmbm_utils.training.keys import run_key
 from gmbm_utils.training.loop import Trainer
 
 # Trains a run. With a method's name as its second argument, it dies in that stage's second epoch.
@@ -88,7 +88,11 @@ def test_each_method_trains_on_three_attributes_and_resumes_exactly(
     whole = train(spec, dataset, workspace)
     assert whole["predictions"].shape == (256,) and whole["features"].shape == (256, 128)
     if issubclass(METHODS[spec.method], Solved):
-        assert len(whole.history) == 1 and np.ptp(whole["logits"]) > 0
+        assert_same(train(spec, dataset, elsewhere), whole)
+        feed = Feed(dataset, spec.network, workspace.cache, torch.device("cpu"))
+        logits = torch.cat([whole.classifier()(x) for x in feed.in_order(dataset.test)])
+        assert_close(logits, torch.from_numpy(whole["logits"]), atol=1e-4, rtol=1e-4)
+        assert len(set(whole["predictions"])) > 1
         return
     initial = Trainer(spec, dataset, workspace.cache, torch.device("cpu"), whole.parent)
     assert not torch.equal(initial.method.classifier.head.weight, whole.classifier().head.weight)
@@ -157,19 +161,18 @@ def test_badd_adds_the_mean_of_frozen_encoders(tiny, dataset, workspace):
     assert first.history["attention_1"].tolist() == [0.5, 0.5]
 
 
-def test_keys_follow_the_settings_and_the_data_but_not_the_device(tiny):
+def test_keys_follow_the_settings_and_the_data(tiny):
     specs = [tiny.base, tiny.abil(), tiny.abil(beta=0.3), tiny.gmbm()]
     specs.append(tiny.with_recipe(sampler=False).gmbm())
     assert len({run_key(spec, data) for spec in specs for data in "ab"}) == 10
-    assert run_key(tiny.base, "a", "cuda", 4) == run_key(tiny.base, "a", "cpu", 1)
     assert run_key(tiny.gmbm(weight=1), "a") == run_key(tiny.gmbm(weight=np.float32(1)), "a")
 
 
-def test_a_loss_is_in_the_keys_of_the_methods_that_use_it(monkeypatch):
-    methods = ("erm", "gsft", "flac")
-    before = [code_name(method) for method in methods]
-    monkeypatch.setattr("gmbm_utils.methods.flac.flac", lambda *tensors: tensors[0].sum())
-    assert [m for m, old in zip(methods, before, strict=True) if code_name(m) != old] == ["flac"]
+def test_a_methods_version_is_in_its_keys_and_in_those_of_its_later_stages(tiny, monkeypatch):
+    specs = {"erm": tiny.base, "abil": tiny.abil(), "gmbm": tiny.gmbm()}
+    before = {name: run_key(spec, "a") for name, spec in specs.items()}
+    monkeypatch.setattr(METHODS["abil"], "version", METHODS["abil"].version + 1)
+    assert [x for x in specs if run_key(specs[x], "a") != before[x]] == ["abil", "gmbm"]
 
 
 def test_killed_in_either_stage_a_run_resumes_to_the_same_predictions(

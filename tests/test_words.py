@@ -21,7 +21,6 @@ from gmbm_utils import (
 )
 from gmbm_utils.cli import main
 from gmbm_utils.core.images import read_image
-from gmbm_utils.models import precision
 from gmbm_utils.models.embeddings import Embedder
 from gmbm_utils.models.image_text import ImageText
 
@@ -132,7 +131,6 @@ def test_the_real_library_tags_once_and_phrases_stay_text(
     assert main([*command, "--attribute", "scene=indoors,outdoors", "--overwrite"]) == 2
 
 
-@precision.using("float32")
 def test_the_image_and_phrase_vectors_are_the_librarys(siglip, photos, tmp_path, workspace):
     import torch
     import transformers
@@ -187,7 +185,7 @@ def test_tags_are_right_and_whatever_rests_on_them_says_so(
         sample=sample,
         backbone=backbone,
     ).table
-    assert ((table["top"] == "red") == (table["mark"] == "1")).mean() > 0.95
+    assert list(table["top"] == "red") == list(table["mark"] == "1")
     result = audit(table.assign(guess="blue"), "label", "guess", "top")
     assert "'top' are model-labelled" in str(result) and "model-labelled" in result.to_html()
     fit(tmp_path / "tags.csv", bias="top", out=tmp_path / "m", backbone=backbone, method="dfr")
@@ -210,6 +208,23 @@ def test_a_persons_corrections_are_kept_and_move_the_images_like_them(reader, ph
     assert (second.table["foot"][is_like].drop(corrected) == "blue").mean() > 0.5
     third = tag(tmp_path / "b.csv", attribute="foot=dull,blue")
     assert list(third.table["foot"]) == list(second.table["foot"])
+
+
+def test_tag_loses_nothing_that_a_person_wrote(reader, photos, tmp_path):
+    options = {"attribute": "foot=dull,blue", "out": tmp_path / "a.csv", "overwrite": True}
+    table = tag(photos(40), **options).table
+    table.assign(mine=1).to_csv(tmp_path / "a.csv", index=False)
+    with pytest.raises(InputError, match="never replaced"):
+        tag(tmp_path / "t.csv", **options)
+    with pytest.raises(InputError, match=".csv"):
+        tag(tmp_path / "t.csv", **options | {"out": tmp_path / "a.xlsx"})
+    table.loc[0, "foot"] = mine = {"dull": "blue", "blue": "dull"}[table["foot"][0]]
+    table.to_csv(tmp_path / "a.csv", index=False)
+    (tmp_path / "0.png").write_bytes(b"")
+    assert (
+        tag(tmp_path / "a.csv", attribute="foot=dull,blue", skip_unreadable=True).table["foot"][0]
+        == mine
+    )
 
 
 def test_images_that_are_all_alike_are_not_cut_in_two(reader, photos):
@@ -244,7 +259,6 @@ def test_words_name_a_mark_and_set_the_class_itself_aside(reader, photos, backbo
         "a red corner, against none",
         "probably the class itself",
     ]
-    assert '"accepted"> --bias shortcut_1<' in found.html
     sides = predict(tmp_path / "found", [tmp_path / f"{i}.png" for i in range(400)])
     assert list(sides["shortcut_1"]) == list(found.attributes["shortcut_1"])
     assert "No phrase of the vocabulary fits it well" in str(

@@ -32,6 +32,7 @@ class GroupDRO(Method):
     def use_attributes(self, biases: np.ndarray) -> None:
         device, labels = self.classifier.head.weight.device, self.context.dataset.train.labels
         self.loss = GroupDROLoss(labels, biases, self.options.step).to(device)
+        self.loss.checks_groups = False
         self.biases = nn.Buffer(torch.tensor(biases, device=device), persistent=False)
 
     def sampling_weights(self) -> np.ndarray:

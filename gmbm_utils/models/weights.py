@@ -76,8 +76,7 @@ def read_weights(weights: str) -> dict[str, Tensor]:
     elif torch.__version__ < _SAFE_UNPICKLER:
         raise InputError(
             f"Before PyTorch {_SAFE_UNPICKLER}, a file such as {path} can run code when it is "
-            "read. "
-            "Upgrade PyTorch, or give a .safetensors file."
+            "read. Upgrade PyTorch, or give a .safetensors file."
         )
     else:
         state = torch.load(path, "cpu", weights_only=True)

@@ -30,6 +30,7 @@ from gmbm_utils.paper import plan
 from gmbm_utils.paper.audit_bench import audit_bench
 from gmbm_utils.paper.embedding_bench import embedding_bench
 from gmbm_utils.paper.profiles import PROFILES
+from gmbm_utils.paper.repair_bench import repair_bench
 from gmbm_utils.paper.timing import Step, in_turns
 from gmbm_utils.training.cache import train
 from gmbm_utils.training.loop import Trainer
@@ -196,4 +197,5 @@ def bench(scale: float = 1.0, precision: str | None = None) -> dict[str, Any]:
         "speedup_over_release_extrapolated": theirs / ours,
         **embedding_bench(scale, chosen_precision(precision) == "float32"),
         **audit_bench(scale),
+        **repair_bench(scale),
     }

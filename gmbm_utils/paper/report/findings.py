@@ -78,20 +78,18 @@ def findings(results: Results) -> str:
         f"{mean('logit-adjustment', *_FACES)}: what `auto` adds is the choosing.",
         "**Bias labels are not always needed.** Without them, `unlabelled` has "
         f"{mean('unlabelled')} on FB-CMNIST, and lifts blond hair's worst group from "
-        f"{mean('erm-linear', *blond)} to {mean('unlabelled', *blond)}. On UTKFace "
-        "it cannot tell the shortcuts from the class, and keeps ERM's head. There, a few phrases "
-        f"lift the worst group from {mean('erm-linear', *_FACES)} to {mean('words', *_FACES)}. On "
-        "BAR's "
+        f"{mean('erm-linear', *blond)} to {mean('unlabelled', *blond)}. On UTKFace it cannot tell "
+        "the shortcuts from the class, and keeps ERM's head. There, a few phrases lift the worst "
+        f"group from {mean('erm-linear', *_FACES)} to {mean('words', *_FACES)}. On BAR's "
         "photographs of actions, phrases do harm: accuracy falls from "
-        f"{mean('erm-linear', 'bar', 'accuracy')} to "
-        f"{mean('words', 'bar', 'accuracy')}.",
+        f"{mean('erm-linear', 'bar', 'accuracy')} to {mean('words', 'bar', 'accuracy')}.",
         "**GMBM+ leads on the field's coloured digits, and `unlabelled` comes close.** On "
         f"Multi-Color MNIST and on Biased MNIST at q = 0.999, GMBM+ has {field('gmbm-plus')}, in "
         f"three times the epochs. `unlabelled` has {field('unlabelled')}; GMBM with its sampler, "
         f"{field('gmbm-sampler')}; and ERM, {field('erm')}. Our set-ups differ from the published "
         "ones, so these are no records.",
-        "**Online gating, as we read it, shows no clear gain.** After a new shortcut appears, its "
-        "lead over plain fine-tuning is "
+        "**Online gating, as we read it, shows no clear gain.** After a new shortcut appears, "
+        "its lead over plain fine-tuning is "
         f"{lead('gating', 'stream-tuned', 'changing-stream', 'accuracy')}.",
         f"**Neither metric can stand alone.** MABA is {mean('gmbm', *maba)} for GMBM and "
         f"{mean('erm', *maba)} for ERM, and SBA rates random guessing as better than ERM.",

@@ -115,8 +115,8 @@ def cells_untrained(cells: int) -> str:
 @caution
 def rows_unweighted(rows: int) -> str:
     return (
-        f"the train-weighted average leaves out {counted(rows, 'training row')}, whose groups have no "
-        "audited row."
+        f"the train-weighted average leaves out {counted(rows, 'training row')}, whose groups have "
+        "no audited row."
     )
 
 

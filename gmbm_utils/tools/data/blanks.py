@@ -50,7 +50,7 @@ def settled(cells: Cells, roles: Roles, reading: Reading) -> Cells:
         if (rows := counts(cells.frame[column]).get("", 0)) == len(cells.frame):
             raise InputError(f"{cells.name}: {quoted(column)} is known on no row. Leave it out.")
         if rows:
-            text = f"{quoted(column)} is unknown on {counted(rows, 'row')}, which its groups leave out."
+            text = f"The groups of {quoted(column)} leave out {counted(rows, 'unknown row')}."
             cells.notes.append(note("attribute_unknown", text, column=column, rows=rows))
     return cells
 

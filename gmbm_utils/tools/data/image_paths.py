@@ -161,7 +161,7 @@ def locate(texts: pd.Series, folder: Path, search: Sequence[Path] = ()) -> list[
     ]
     if clashes:
         raise InputError(
-            f"More than one file fits {counted(len(clashes), 'row')}. Give their folders in the table, or "
-            f"narrow {option('images')}:{listed(clashes)}"
+            f"More than one file fits {counted(len(clashes), 'row')}. Give their folders in the "
+            f"table, or narrow {option('images')}:{listed(clashes)}"
         )
     return [next(iter(found[text])) for text in texts]

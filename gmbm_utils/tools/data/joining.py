@@ -93,8 +93,8 @@ def join(truth: Cells, guesses: Cells, left: str, right: str, drop: bool) -> Cel
     ):
         if ids:
             text = (
-                f"{counted(len(ids), 'row')} of {one} had no match among the scored rows of {other}, and "
-                f"are not scored: {some(ids, 10)}."
+                f"{counted(len(ids), 'row')} of {one} had no match among the scored rows of "
+                f"{other}, and went unscored: {some(ids, 10)}."
             )
             notes.append(warning("ids_unmatched", text, table=one, other=other, ids=ids))
     frame = truth.frame.loc[rows.index].join(added.loc[rows].set_axis(rows.index))

@@ -61,14 +61,14 @@ def remarks(looks: np.ndarray, paths: Sequence[Path], window: Window) -> list[st
     if len(spans) and window:
         black, white = window
         text = (
-            f"There are over 8 bits in {counted(len(spans), 'image')}: {black:g} is black and {white:g} white, here "
-            "and in the model."
+            f"There are over 8 bits in {counted(len(spans), 'image')}: {black:g} is black and "
+            f"{white:g} white, here and in the model."
         )
         notes.append(note("deep_scale", text, images=len(spans), black=black, white=white))
         if faint := (255 * spans < _FEWEST_LEVELS * (white - black)).sum():
             text = (
-                f"on that scale, under {_FEWEST_LEVELS} grey levels are left in {counted(faint, 'image')}. Bring "
-                "all to one range, or save them with 8 bits."
+                f"on that scale, under {_FEWEST_LEVELS} grey levels are left in "
+                f"{counted(faint, 'image')}. Bring all to one range, or save them with 8 bits."
             )
             notes.append(warning("faint_images", text, images=faint, levels=_FEWEST_LEVELS))
     for kind, consequence in _PARTLY_READ.items():

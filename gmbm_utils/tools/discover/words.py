@@ -91,8 +91,7 @@ def plain_model(agrees: dict[Any, Any], conflicts: dict[Any, Any], is_clear: boo
         )
     return (
         f"The model's accuracy, as a mean over the classes, is {first} where the side agrees with "
-        "the "
-        f"class, and {second} where it conflicts. {verdict}"
+        f"the class, and {second} where it conflicts. {verdict}"
     )
 
 

@@ -60,8 +60,7 @@ def tagged(attribute: Attribute) -> str:
 def nearly_all(name: str, value: str, share: float) -> str:
     return (
         f"nearly every image ({share:.0%}) gets {quoted(value)}, so {quoted(name)} can show "
-        "little. "
-        "Either the images are alike in this, or the phrases do not fit them: try others."
+        "little. Either the images are alike in this, or the phrases do not fit them: try others."
     )
 
 
@@ -78,8 +77,7 @@ def next_step(page: Path | None) -> str:
     return (
         f"Next: look at the least sure images{f' in {page}' if page else ''}. Correct any wrong "
         f"cells and tag that table into a new file, then name the column with {option('bias')} in "
-        "`audit` or "
-        "`fit`."
+        "`audit` or `fit`."
     )
 
 
