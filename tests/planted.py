@@ -78,17 +78,15 @@ def repair_story(model=None):
     found = discover(data, model=model)
     agreement = np.mean((found.attributes["shortcut_1"] == "B") == marks)
     print(found, f"\nshortcut_1 is the mark on {max(agreement, 1 - agreement):.1%}.")
-    middle = time.perf_counter()
-    repaired = repair(model, data, bias=found.attributes["shortcut_1"])
-    print(
-        repaired,
-        f"\ndiscover: {middle - started:.0f} s, repair: {time.perf_counter() - middle:.0f} s",
-    )
-    # The held-out rows have few conflicts, so fresh faces with the mark on half settle it.
+    print(f"discover: {time.perf_counter() - started:.0f} s")
+    # The given rows have few conflicts, so fresh faces with the mark on half settle it.
     fresh = marked_faces(4500, 1200, 0.5)
-    before, after = (worst_group(x, *fresh) for x in (model, repaired.model))
-    print(f"Worst group of fresh faces: {before:.1f}, then {after:.1f}")
-    return found
+    print(f"Worst group of fresh faces, before: {worst_group(model, *fresh):.1f}", flush=True)
+    for method in ("auto", "gmbm"):
+        started = time.perf_counter()
+        repaired = repair(model, data, bias=found.attributes["shortcut_1"], method=method)
+        print(repaired, f"\n{method}: {time.perf_counter() - started:.0f} s")
+        print(f"Worst group of fresh faces: {worst_group(repaired.model, *fresh):.1f}", flush=True)
 
 
 def written(text, corner):

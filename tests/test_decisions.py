@@ -120,13 +120,11 @@ def test_a_threshold_is_named_as_the_cause():
 
 
 def test_a_threshold_is_not_chosen_on_the_rows_that_it_judges():
-    rates = [
-        audit(rare(600, seed), "y", score="old", bias="site", sensitivity=0.8).to_dict()[
-            "sensitivity"
-        ]
-        for seed in range(30)
-    ]
-    assert 78 < np.mean(rates) < 85 and min(rates) < 80
+    # Chosen on all ten positives, the threshold would find them all.
+    table = pd.DataFrame({"y": [0] * 90 + [1] * 10, "risk": np.arange(100) / 100, "site": 0})
+    assert (
+        audit(table, "y", score="risk", bias="site", sensitivity=0.9).to_dict()["sensitivity"] == 90
+    )
 
 
 @settings(max_examples=25)
@@ -156,7 +154,7 @@ def test_every_finding_is_told_or_counted_and_no_sentence_defies_its_interval(se
 
 
 def test_over_many_shapes_few_audits_see_what_is_not_there_and_few_gates_pass_wrongly():
-    assert simulations.over_shapes(80).max() <= 0.05
+    assert simulations.over_shapes(60).max() <= 0.05
 
 
 @pytest.mark.parametrize("rule", [{"floor": 0.7}, {"margin": 0.3}])

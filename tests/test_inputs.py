@@ -107,7 +107,7 @@ def audited(tmp_path):
         ("a,A,x A,a,x", {"as_written": ["y"]}, 2, 0, ""),
         ("2.1,2.10,x 2.10,2.1,x 4,4,x 4.0,4,x", {}, 4, 50, "kept apart"),
         ("True,1,x False,0,x TRUE,0,x", {}, 3, 200 / 3, "was read as"),
-        ("0,0,x 1,1,x 1,0,nan", {}, 3, 200 / 3, "looks like a missing value"),
+        ("0,0,x 1,1,x 1,0,nan", {"keep_blank": True}, 3, 200 / 3, "1 unknown row"),
         ("0,0,x 1,1,x 1,0,#N/A", {"drop_blank": True}, 2, 100, "as blank"),
         ("0,0,x 1,1,x -1,0,x", {"as_written": "y"}, 3, 200 / 3, ""),
         ("0,0,x 1,1,x nan,0,x", {"drop_blank": True}, 2, 100, "Dropped 1 row "),

@@ -142,11 +142,10 @@ def test_an_equal_column_twice_and_rs_row_names(people, tmp_path):
         )
 
 
-def test_another_code_page_is_asked_for_and_an_assumed_one_is_named(people, tmp_path):
+def test_another_code_page_can_be_given_and_an_assumed_one_is_named(people, tmp_path):
     path = tmp_path / "t.csv"
     people.replace({"F": "женщина"}).to_csv(path, index=False, encoding="cp1251")
-    with pytest.raises(InputError, match="encoding='cp1251'"):
-        audited(path)
+    assert "encoding_assumed" in kinds(audited(path).notes())
     assert "женщина" in audited(path, encoding="cp1251").schema.values[0]
     people.replace({"F": "féminin"}).to_csv(path, index=False, encoding="cp1252")
     assert kinds(audited(path).notes())["encoding_assumed"] == {"encoding": "cp1252"}
@@ -216,7 +215,7 @@ def test_a_class_with_no_training_row_is_left_out_by_name(pictures):
     ],
 )
 def test_a_wrong_type_is_an_input_error(call):
-    with pytest.raises(InputError, match="takes|no option|whole number"):
+    with pytest.raises(InputError, match="takes|no option|whole number|must be"):
         call()
 
 
@@ -427,7 +426,7 @@ def test_changing_the_test_rows_changes_no_weight(method, skewed, tmp_path):
     before = model("before")
     is_test = (table["split"] == "test").to_numpy()
     table.loc[is_test, ["y", "age"]] = np.c_[np.arange(80) % 3, np.arange(80) + 500]
-    table.loc[is_test, ["a", "who"]] = np.c_[np.arange(80) % 3 - 5, np.arange(80) // 2]
+    table.loc[is_test, ["a", "who"]] = np.c_[np.arange(80) % 3 - 5, np.arange(80) // 2 + 900]
     x[is_test] = 100 * x[is_test] + 7
     assert model("after") == before  # which holds the weights' checksum, and the calibration
 

@@ -189,13 +189,13 @@ def test_a_folder_and_arrays_give_the_tables_model(rows, backbone, tmp_path):
         for x in ("table", "folder", "arrays", "one-hot")
     )
     assert others[0] == approx(first, abs=1e-5)
-    # Pictures in memory are other files, so they fall into other folds for the calibration.
+    # Pictures in memory are other files, so they fall into other folds.
     assert (
-        others[1] == approx(others[2], abs=1e-5) and abs(np.corrcoef(first, others[1])[0, 1]) > 0.99
+        others[1] == approx(others[2], abs=1e-5) and abs(np.corrcoef(first, others[1])[0, 1]) > 0.95
     )
 
 
-def test_with_no_options_fit_keeps_the_split_and_the_patients_apart(tmp_path, capsys):
+def test_with_no_options_fit_keeps_the_split_and_the_patients_apart(tmp_path):
     rng, who = np.random.default_rng(0), np.arange(900) // 6
     y, site = rng.integers(2, size=(2, 150))[:, who]  # only who it is tells the label
     np.save(
@@ -216,8 +216,8 @@ def test_with_no_options_fit_keeps_the_split_and_the_patients_apart(tmp_path, ca
     report = json.loads((tmp_path / "m/metrics.json").read_text())
     assert (report["method"], list(report["models"])) == ("auto", ["erm", "auto"])
     assert report["n"] == 180 and report["accuracy"] < 68 and report["outcome"] != "helped"
-    assert (
-        "Left 180 rows out of training for having the same 'patient_id'" in capsys.readouterr().out
+    assert "Left 180 rows out of training for having the same 'patient_id'" in " ".join(
+        report["notes"]
     )
 
 

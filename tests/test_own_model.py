@@ -342,7 +342,7 @@ def test_features_without_the_class_are_named_and_no_gain_is_claimed(backbone):
     repaired = repair(blind, tensors(pixels, labels), marks, backbone=backbone)
     assert "hold too little of the class, and a general backbone would do better" in str(repaired)
     assert repaired.outcome != "helped"
-    unseen = repair(Leaning(), tensors(pixels, labels), backbone=None)
+    unseen = repair(blind, tensors(pixels, labels), backbone=None)
     assert unseen.outcome == "unclear" and "discover" in unseen.next_step
 
 
@@ -354,7 +354,12 @@ GOOD = tensors(*drawn(40)[:2])
     [
         (nn.Sequential(nn.Conv2d(3, 2, 32), nn.Flatten()), GOOD, {}, "no one last layer.*`fit`"),
         (nn.Conv2d(3, 2, 3), GOOD, {}, r"gave Tensor of shape \(32, 2, 30, 30\).*\(32, classes\)"),
-        (Leaning(5), GOOD, {}, "5 outputs, but the training rows have no image of 2, 3, 4"),
+        (
+            Leaning(5),
+            GOOD,
+            {"classes": [0, 4, 2, 3, 1]},
+            "5 outputs, but the training rows have no image of 4, 2, 3",
+        ),
         (Leaning(), tensors(drawn(40)[0], np.arange(40) % 3), {}, "2 outputs.*are 0, 1, 2"),
         (Leaning(), GOOD, {"layer": "fc"}, "called 'fc'.*spare, out"),
         (Leaning(), GOOD, {"layer": "spare"}, "'spare' does not give the model's outputs"),

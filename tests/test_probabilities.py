@@ -117,7 +117,7 @@ def test_a_class_that_one_site_has_does_not_count_against_that_site(fitted):
     )
     report = json.loads((model.folder / "metrics.json").read_text())["hold_out"]["audit"]
     assert report["n"] == 320 and report["accuracy"] > 95
-    assert "no training row is '2'" in str(model)
+    assert "no training row is '2'" in " ".join(model.checks)
 
 
 def test_a_sensitivity_that_the_positives_cannot_support_is_refused(fitted):

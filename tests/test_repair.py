@@ -185,7 +185,7 @@ def test_a_whole_repair_of_1000_rows_knows_whether_it_helped(lean, outcome):
 def test_a_refit_that_does_harm_says_so():
     rng, labels = np.random.default_rng(0), np.arange(120) % 2
     x = torch.tensor(rng.normal(size=(120, 2, 400)), dtype=torch.float32)
-    x[:, 0] += 0.25 * torch.tensor(labels)[:, None] - 0.125  # too faint to learn from so few rows
+    x[:, 0] += 0.2 * torch.tensor(labels)[:, None] - 0.1  # too faint to learn from so few rows
     model = nn.Sequential(nn.Flatten(), nn.Linear(800, 2, bias=False))
     model[1].weight.data.zero_()[1, :400] = 1
     repaired = repair(

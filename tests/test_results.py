@@ -123,8 +123,8 @@ def test_a_plot_never_sets_different_seeds_against_each_other(tmp_path):
     merge(
         tmp_path, [Entry(Key("fb-cmnist", 0.99, m, s), {"unbiased": x}, record) for m, s, x in runs]
     )
-    (axis,) = result_plots.method_bars(Results(tmp_path), values).axes
-    assert [bar.get_width() for bar in axis.patches] == [20, 50]
+    axis, _ = result_plots.accuracy_against_cost(Results(tmp_path)).axes
+    assert [line.get_xdata()[0] for line in axis.lines] == [20, 50]
 
 
 def test_committed_tables_and_claims_come_from_the_committed_results():

@@ -86,7 +86,7 @@ def setup(
         )
         network = profile.digit_network if network == Network() else network
         recipe = profile.digit_recipe
-    elif network.embeds and not profile.stand_in:
+    elif network.embeds and (not profile.stand_in or source.tuned_stages is not None):
         data = replace(data, limit=profile.photo_limit, size=source.size or _EMBEDDING_SIZE)
         network = replace(network, precision=profile.precision)
         recipe = profile.embedding_recipe

@@ -58,7 +58,11 @@ def _check_type(name: str, value: object, annotation: Any) -> None:
 def _kind(annotation: Any) -> tuple[Any, str]:
     if annotation in _KINDS:
         return _KINDS[annotation]
-    is_class = isinstance(annotation, type) and annotation not in (Any, bool)
+    is_class = isinstance(annotation, type) and annotation not in (
+        Any,
+        bool,
+        inspect.Parameter.empty,
+    )
     return (annotation, f"a {annotation.__name__}") if is_class else (object, "")
 
 

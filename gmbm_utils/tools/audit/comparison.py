@@ -43,23 +43,6 @@ def _changes(
     return [dict(zip(found, each, strict=True)) for each in zip(*records, strict=True)]
 
 
-def _group_changes(old: ModelScores, new: ModelScores) -> pd.DataFrame:
-    """The groups of `views` with their change in accuracy, the largest fall first."""
-    parts = []
-    for view in new.views:
-        known, groups = new.grouping(view)
-        change = uncertainty.paired_change(old.correct[known], new.correct[known], groups)
-        parts.append(
-            new.cells(view).assign(
-                before=old.cells(view)["accuracy"],
-                change=change["value"],
-                low=change["low"],
-                high=change["high"],
-            )
-        )
-    return pd.concat(parts).sort_values(["too_small", "change"], ignore_index=True)
-
-
 @dataclass(frozen=True)
 class Comparison:
     """What the evidence supports, where `among` models are compared with the old one."""
@@ -114,11 +97,15 @@ class Comparison:
 
     @cached_property
     def doubt(self) -> Doubt:
-        return hidden_fall(self.new.without_strays(self._groups), self.changed)
+        return hidden_fall(self.new.in_doubt(self._cells), self.changed)
 
-    @cached_property
-    def _groups(self) -> pd.DataFrame:
-        return _group_changes(self.old, self.new)
+    def _cells(self, view: tuple[int, ...]) -> pd.DataFrame:
+        """With the change in accuracy, and its interval."""
+        old, new = self.old, self.new
+        known, groups = new.grouping(view)
+        change = uncertainty.paired_change(old.correct[known], new.correct[known], groups)
+        ends = {"change": change["value"], "low": change["low"], "high": change["high"]}
+        return new.cells(view).assign(before=old.cells(view)["accuracy"], **ends)
 
     def interval(self, fall: Finding) -> tuple[float, float]:
         """Of its change, allowing for its having been picked."""
@@ -158,10 +145,11 @@ class Comparison:
         if known.any():
             gains = new.correct[known].astype(np.int8) - old.correct[known]
             change, half = uncertainty.mean_of_groups(gains, groups)
+        cells = pd.concat(map(self._cells, new.views)).sort_values(["too_small", "change"])
         facts = ("before", "accuracy", "change", "low", "high", "too_small")
         listed = [
             new.named(cell) | {name: cell[name] for name in facts}
-            for cell in self._groups.head(MOST_GROUPS_LISTED).to_dict("records")
+            for cell in cells.head(MOST_GROUPS_LISTED).to_dict("records")
         ]
         by_value = (_changes(old, new, *new.by_value(j)) for j in new.joint)
         return overall | {

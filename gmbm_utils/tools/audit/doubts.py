@@ -55,7 +55,7 @@ def hidden_gap(cells: pd.DataFrame) -> Doubt | None:
 def hidden_fall(cells: pd.DataFrame, changed: float) -> Doubt:
     """`changed` is the share of all rows on which the two models differ in being right."""
     cell = cells.nsmallest(1, "low").to_dict("records")[0]
-    rows = rows_to_settle(changed + SETTLES / 200, SETTLES, cells)
+    rows = rows_to_settle(changed + SETTLES / 100, SETTLES, cells)
     return Doubt(cell, max(0.0, -cell["low"]), rows)
 
 

@@ -166,9 +166,14 @@ class ModelScores:
 
     @cached_property
     def doubt(self) -> Doubt | None:
+        return hidden_gap(self.in_doubt(self.cells))
+
+    def in_doubt(self, cells_of: Callable[[tuple[int, ...]], pd.DataFrame]) -> pd.DataFrame:
+        """The groups that a gap could hide in. Among joint ones, some are always tiny."""
         views = dict.fromkeys([*((j,) for j in self.joint), *self.views])
-        every = [self.cells(view).assign(view=i) for i, view in enumerate(views)]
-        return hidden_gap(self.without_strays(pd.concat(every, ignore_index=True)))
+        every = (cells_of(view).assign(view=i) for i, view in enumerate(views))
+        kept = (x[~x["too_small"]] if view[1:] else x for view, x in zip(views, every, strict=True))
+        return self.without_strays(pd.concat(kept, ignore_index=True))
 
     def without_strays(self, cells: pd.DataFrame) -> pd.DataFrame:
         """A value with hardly any rows gets a warning, and must not decide what is said."""

@@ -35,22 +35,17 @@ def judged(old: ModelScores, new: ModelScores, is_skewed_alike: bool) -> dict[st
         found["auroc"] = _between(old.summary["auroc"], new.summary["auroc"], change)
     pools = [x.ids == 1 for x in new.groups.every if x.kind is Kind.CONFLICTS]
     conflicts = np.any(pools, axis=0)[new.groups.pattern_of] if pools else np.zeros(0, bool)
-    signs = ["groups", "auroc"]
+    groups = found["groups"]
+    is_gain = {"groups": True, "conflicts": False, "auroc": groups["high"] >= 0}
     if conflicts.any() and not conflicts.all():
         found["conflicts"] = _in_rows(old, new, conflicts)
         # Trading the one side's errors for as many of the other's is no gain.
-        if _in_rows(old, new, ~conflicts)["after"] > found["conflicts"]["before"]:
-            signs.insert(1, "conflicts")
-    groups = found["groups"]
-    by = next((x for x in signs if x in found and found[x]["low"] > 0), None)
-    outcome: Outcome = "unclear"
+        is_fair = _in_rows(old, new, ~conflicts)["after"] > found["conflicts"]["before"]
+        is_gain["conflicts"] = is_fair and groups["change"] > 0
+    by = next((x for x in is_gain if is_gain[x] and x in found and found[x]["low"] > 0), None)
     is_hidden = is_skewed_alike and not new.joint
-    if by and groups["change"] > 0:
-        outcome = "helped"
-    elif groups["high"] < 0 and not is_hidden:
-        outcome, by = "harmed", "groups"
-    else:
-        by = "groups"
+    outcome: Outcome = "harmed" if groups["high"] < 0 and not is_hidden else "unclear"
+    outcome, by = ("helped", by) if by else (outcome, "groups")
     return found | {"outcome": outcome, "by": by, "is_gain_hidden": is_hidden}
 
 

@@ -67,7 +67,7 @@ def moved(new: str, schema: Schema, group: Facts) -> str:
 def no_clear_fall(new: str, schema: Schema, hidden: Facts) -> str:
     if hidden["gap"] <= SETTLES:
         gap = max(hidden["gap"], 0.1)
-        return f"With {new}, no group fell by more than {gap:.1f} points, at 95% confidence."
+        return f"With {new}, no group with enough rows fell by more than {gap:.1f} points, at 95% confidence."
     return (
         f"With {new}, a fall of up to {hidden['gap']:.0f} points could be hidden, in "
         f"{group_name(schema, hidden)} (n = {hidden['n']:,})."
@@ -75,15 +75,13 @@ def no_clear_fall(new: str, schema: Schema, hidden: Facts) -> str:
 
 
 def group_changes(new: str, schema: Schema, found: Facts) -> list[Note]:
-    """Every fall and then every gain, told or counted."""
-    lines = []
-    for verb, told, every in (
-        ("fell", found["leading"], found["surely_worse"] + found["conflicts"]),
-        ("rose", found["leading_gains"], found["surely_better"]),
-    ):
-        lines += [moved(new, schema, group) for group in told]
-        lines += counted_rest(verb, schema, told, every)
-    return lines
+    """Every fall and every gain, told or counted."""
+    falls, gains = found["leading"], found["leading_gains"]
+    return [
+        *(moved(new, schema, group) for group in falls + gains),
+        *counted_rest("fell", schema, falls, found["surely_worse"] + found["conflicts"]),
+        *counted_rest("rose", schema, gains, found["surely_better"]),
+    ]
 
 
 def compared(new: str, old: str, schema: Schema, found: Facts) -> list[Note]:

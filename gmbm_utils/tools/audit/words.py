@@ -77,8 +77,8 @@ def skill_unknown(model: str, rows: int) -> str:
 @finding
 def even(model: str, gap: float) -> str:
     return (
-        f"{model} treats the groups about alike: none is more than {max(gap, 0.1):.1f} points "
-        "below the rest of its class, at 95% confidence."
+        f"{model} treats the groups about alike: none with enough rows is more than "
+        f"{max(gap, 0.1):.1f} points below the rest of its class, at 95% confidence."
     )
 
 

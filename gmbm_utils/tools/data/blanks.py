@@ -65,7 +65,8 @@ def without_blanks(cells: Cells, columns: Sequence[str], drop: bool, offer: str 
         row = incomplete.idxmax()
         raise InputError(
             f"{cells.name}: column {quoted(blank.loc[row].idxmax())} is blank in row {row} "
-            f"({rows:,} such rows). Fill them in, or pass {option('drop_blank', True)}{offer}."
+            f"({counted(rows, 'such row')}). Fill them in, or pass "
+            f"{option('drop_blank', True)}{offer}."
         )
     if incomplete.all():
         raise InputError(f"{cells.name} has no complete row below its header. Add some.")

@@ -50,7 +50,10 @@ def writing(folder: Path, overwrite: bool) -> Iterator[Path]:
             incoming.mkdir()
             yield incoming
             new = {path.name: file_digest(path) for path in sorted(incoming.iterdir())}
-            check(folder, new, overwrite)  # the user, or another command, may have written since
+            if any((folder / name).exists() for name in (*new, CHECKSUMS)):
+                check(
+                    folder, new, overwrite
+                )  # the user, or another command, may have written since
             listing = {"made_by": MADE_BY, "sha256": checksums(folder) | new}
             write_json(incoming / CHECKSUMS, listing)
             incoming.rename(folder / PENDING)
