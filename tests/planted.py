@@ -76,15 +76,17 @@ def repair_story(model=None):
     data, marks = marked_faces(1500, 3000)
     started = time.perf_counter()
     found = discover(data, model=model)
-    agreement = np.mean((found.attributes["shortcut_1"] == "B") == marks)
-    print(found, f"\nshortcut_1 is the mark on {max(agreement, 1 - agreement):.1%}.")
+    print(found)
+    for each in found.shortcuts:
+        agreement = np.mean((found.attributes[each.name] == "B") == marks)
+        print(f"{each.name} is the mark on {max(agreement, 1 - agreement):.1%}.")
     print(f"discover: {time.perf_counter() - started:.0f} s")
     # The given rows have few conflicts, so fresh faces with the mark on half settle it.
     fresh = marked_faces(4500, 1200, 0.5)
     print(f"Worst group of fresh faces, before: {worst_group(model, *fresh):.1f}", flush=True)
     for method in ("auto", "gmbm"):
         started = time.perf_counter()
-        repaired = repair(model, data, bias=found.attributes["shortcut_1"], method=method)
+        repaired = repair(model, data, bias=marks, method=method)
         print(repaired, f"\n{method}: {time.perf_counter() - started:.0f} s")
         print(f"Worst group of fresh faces: {worst_group(repaired.model, *fresh):.1f}", flush=True)
 

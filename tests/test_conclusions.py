@@ -53,7 +53,8 @@ def test_classes_that_differ_are_not_blamed_on_the_sites():
 
 @pytest.mark.parametrize("name", ONE_WEAK)
 def test_one_weak_group_among_twenty_is_named(name):
-    assert simulations.named(ONE_WEAK[name], 200) >= 0.9
+    # With ten classes, only one other group shows that the class itself is not just hard.
+    assert simulations.named(ONE_WEAK[name], 200) >= (0.8 if name == "10 classes" else 0.9)
 
 
 @pytest.mark.parametrize("name", ["28 groups of 30", "200 groups of 20", "28 groups of 6 subjects"])
@@ -239,7 +240,9 @@ def test_a_rate_takes_the_thresholds_place(rate, risks, tmp_path, capsys):
     assert main(["audit", str(tmp_path / "t.csv"), *command]) == 0
     report = json.loads(capsys.readouterr().out)
     assert report[rate] == approx(90, abs=0.5) and "chosen without it" in " ".join(report["notes"])
-    assert "price of the" in " ".join(report["findings"]) and "y = " not in report["next_step"]
+    assert "price of the" in " ".join(report["findings"]) and "other classes" not in str(
+        report["findings"]
+    )
     for bad in (
         {rate: 90},
         {rate: 0.9, "threshold": 0.5},

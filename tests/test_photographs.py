@@ -91,7 +91,10 @@ def test_auto_beats_erm_and_never_looks_at_test_labels(skewed, fit_on):
     table, vectors = skewed(900)
     report, weights, shown = fit_on(table, vectors, method="auto")
     assert report["worst_group"] > report["models"]["erm"]["worst_group"] + 15
-    assert report["comparisons"]["auto"]["group_mean"]["low"] > 0 and "beats plain ERM" in shown
+    assert (
+        report["comparisons"]["auto"]["group_mean"]["low"] > 0
+        and "is better than plain ERM" in shown
+    )
     assert all(name in shown for name in ("Group weights", "Logit adjustment", "DFR", "GMBM"))
     is_test = table["split"] == "test"
     table.loc[is_test, "y"] = np.random.default_rng(0).permutation(table["y"][is_test])
@@ -176,7 +179,7 @@ def test_an_attribute_known_on_some_rows_is_predicted_and_scored_where_known(ske
         (lambda x: x[:-1], "59 rows, but the table has 60"),
         (
             lambda x: np.where(np.arange(60)[:, None] == 7, np.nan, x),
-            "NaN or infinity in 1 rows \\(7",
+            "NaN or infinity in 1 row \\(7",
         ),
         (lambda x: x.astype(object), "cannot be read"),
         (lambda x: x[:, 0], "one row an image"),

@@ -1,5 +1,6 @@
 """The search that every method gets, and the table that reports it."""
 
+import logging
 import shutil
 from dataclasses import dataclass
 from types import SimpleNamespace
@@ -217,6 +218,7 @@ def test_the_command_takes_a_method_from_a_file_and_keeps_earlier_output(tmp_pat
 
 def test_with_no_options_a_comparison_has_three_seeds_and_a_search_and_says_how_long(caplog):
     noise()
+    caplog.set_level(logging.INFO, "gmbm_utils")
     shown = str(compare(Study("tiny"), ["erm", "lff"], "noise"))
     assert "over seeds 0, 1, 2" in shown and "Each method had 8 trials" in shown
     assert caplog.messages[0].startswith("Training takes about")

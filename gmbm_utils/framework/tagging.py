@@ -4,16 +4,17 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 
 from gmbm_utils.core.dataset import Files
-from gmbm_utils.framework.heads import Objective, solve_heads
+from gmbm_utils.framework.heads import FOLDS, Objective, held_out_logits, solve_heads
 from gmbm_utils.models.image_text import ImageText
 
 SAMPLE = 1000
 NEARLY_ALL = 0.97
 _CLEAR = 4.0  # deviations between two groups of scores; one cloud cut in two gives less
 _TURNS = 20
-_L2 = 0.03
+_L2 = (0.03, 1e-3, 3e-5)  # noisy tags need the strongest, which leans on whatever goes with them
 
 
 def sample_of(files: Files, rows: np.ndarray, size: int) -> np.ndarray:
@@ -60,5 +61,10 @@ def spread(
     """Logits for all `vectors`, from a linear head on the `values` that are known for `rows`."""
     every = torch.from_numpy(vectors)
     scaled = None if weights is None else torch.from_numpy(weights / weights.mean()).float()
-    (head,) = solve_heads(every[rows], values, count, [Objective(_L2, weights=scaled)])
+    objectives = [Objective(l2, weights=scaled) for l2 in _L2]
+    best = 0
+    if len(rows) >= 2 * FOLDS:
+        logits = held_out_logits(every[rows], values, count, objectives, seed=0)
+        best = int(np.argmin([F.cross_entropy(x, torch.from_numpy(values)) for x in logits]))
+    (head,) = solve_heads(every[rows], values, count, [objectives[best]])
     return head(every).numpy()

@@ -12,6 +12,7 @@ from gmbm_utils.tools.audit.uncertainty import MANY_UNITS
 # The shares of audits that may raise each false alarm. They leave room below 5% for the tests that
 # are not exact.
 DIFFERENCES = 0.02
+IN_WEAK_CLASSES = 0.015
 FALLS = 0.01  # and as many gains
 OVERALL_CHANGE = 0.01  # both ways
 _NORMAL_FROM = 400  # the variance at which the exact tails are no longer worth their time

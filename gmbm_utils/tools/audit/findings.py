@@ -12,6 +12,7 @@ from gmbm_utils.tools.audit.groupings import Group, Grouping, Groupings, Kind
 
 MOST_FINDINGS = 300  # of classes, and as many of other groups
 _SCREEN = 0.6  # of the evidence needed. No exact test finds anything below this rough z-score
+_SUSPECT = 2.5  # a rough z-score, from which a class's cells are looked at harder
 _LEAST_REST = 0.1  # of a group's rows, for them to show that the fault is not the whole group's
 
 
@@ -89,9 +90,17 @@ def differences(
     tests = evidence.decisive_tests(np.concatenate([[], *least]), evidence.DIFFERENCES)
     needed = evidence.needed(evidence.DIFFERENCES, tests)
 
+    # A cell's test takes its class's errors as given, so those may say where to look harder.
+    *_, by_class = tables.values()
+    is_suspect = (by_class.rough_evidence() > _SUSPECT)[by_class.grouping.ids]
+    suspects = sum(len(np.unique(x.ids[is_suspect])) for x in groups.every if x.kind is Kind.CELL)
+    credit = max(needed - evidence.needed(evidence.IN_WEAK_CLASSES, suspects), 0)
+
     def judged(group: Group, is_tested: bool) -> Finding:
         table = tables[id(group.grouping)]
         found = table.finding(group.number)
+        if group.grouping.kind is Kind.CELL and is_suspect[group.patterns].all():
+            found = replace(found, evidence=found.evidence + credit)
         if is_tested and wrong[group.patterns].sum() < 2:  # no finding rests on one row
             return replace(found, evidence=0.0)
         if subjects is None or not is_tested or found.evidence < needed:

@@ -67,7 +67,10 @@ def moved(new: str, schema: Schema, group: Facts) -> str:
 def no_clear_fall(new: str, schema: Schema, hidden: Facts) -> str:
     if hidden["gap"] <= SETTLES:
         gap = max(hidden["gap"], 0.1)
-        return f"With {new}, no group with enough rows fell by more than {gap:.1f} points, at 95% confidence."
+        return (
+            f"With {new}, no group with enough rows fell by more than {gap:.1f} points, at 95% "
+            "confidence."
+        )
     return (
         f"With {new}, a fall of up to {hidden['gap']:.0f} points could be hidden, in "
         f"{group_name(schema, hidden)} (n = {hidden['n']:,})."

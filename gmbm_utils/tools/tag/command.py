@@ -1,7 +1,7 @@
 """`gmbm tag`: turn a few words into a column of attribute values, which a person can correct."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,7 @@ import pandas as pd
 from scipy.special import softmax
 from torch import nn
 
-from gmbm_utils.core.dataset import UNKNOWN
+from gmbm_utils.core.dataset import UNKNOWN, Files
 from gmbm_utils.core.errors import InputError
 from gmbm_utils.core.files import digest, output_file, write_text
 from gmbm_utils.core.settings import DINOV2, check_whole
@@ -111,13 +111,14 @@ def tag(
     is_learnt = np.ones(len(data), bool) if data.parts is None else data.parts != TEST
     learnt = np.flatnonzero(is_learnt if is_learnt.any() else ~is_learnt)
     corrected = np.flatnonzero(np.any([x[usable] != UNKNOWN for x in known.values()], axis=0))
-    sampled = learnt[tagging.sample_of(files, learnt, sample)]
-    looked = np.union1d(sampled, np.intersect1d(corrected, learnt)[:sample])
+    looked = learnt
     if len(data) <= sample:
         features = tagging.seen_by(model, files, np.arange(len(data)))
         vectors = features[looked]
     else:
         features = viewer.vectors(View.BACKBONE, files.paths)
+        looked = _telling_rows(model, files, features, learnt, wanted.values(), sample)
+        looked = np.union1d(looked, np.intersect1d(corrected, learnt)[:sample])
         vectors = tagging.seen_by(model, files, looked)
         data.notes.append(report.was_spread(len(looked), len(data), network.name))
 
@@ -138,6 +139,28 @@ def tag(
         write_text(path, to_csv(frame))
         write_text(page, report.page(html, _content(path)))
     return Tagged(frame, findings, html, page)
+
+
+def _telling_rows(
+    model: ImageText,
+    files: Files,
+    features: np.ndarray,
+    rows: np.ndarray,
+    attributes: Iterable[list[str]],
+    size: int,
+) -> np.ndarray:
+    """Half by chance, and then those of which a head on that half is least sure.
+
+    Such a head leans on whatever goes with the attribute, so those are where the two part.
+    """
+    first = rows[tagging.sample_of(files, rows, size // 2)]
+    vectors, rest = tagging.seen_by(model, files, first), np.setdiff1d(rows, first)
+    margins = []
+    for values in attributes:
+        tags = tagging.as_logits(tagging.scores(model, vectors, values)).argmax(1)
+        logits = np.sort(tagging.spread(features, first, tags, len(values))[rest], axis=1)
+        margins.append(logits[:, -1] - logits[:, -2])
+    return np.union1d(first, rest[np.min(margins, axis=0).argsort()[: size - len(first)]])
 
 
 def _content(path: Path) -> str:
