@@ -51,7 +51,8 @@ def gradients(names):
         dataset = study.dataset(q=0.5)
         parent = spec.parent and train(spec.parent, dataset, study.workspace)
         trainer = Trainer(spec, dataset, study.workspace.cache, torch.device("cpu"), parent)
-        trainer.method.eval()
+        for part in trainer.method.modules():
+            part.training = type(part).__name__ == "GroupDROLoss"
         trainer.step(trainer.order(0)[0])
         found[name] = [p.grad for p in trainer.method.parameters() if p.grad is not None]
         found[name] += [b for n, b in trainer.method.named_buffers() if n.endswith("weights")]

@@ -149,18 +149,20 @@ def _telling_rows(
     attributes: Iterable[list[str]],
     size: int,
 ) -> np.ndarray:
-    """Half by chance, and then those of which a head on that half is least sure.
+    """Half by chance and then, in rounds, those of which a head on the others is least sure.
 
     Such a head leans on whatever goes with the attribute, so those are where the two part.
     """
-    first = rows[tagging.sample_of(files, rows, size // 2)]
-    vectors, rest = tagging.seen_by(model, files, first), np.setdiff1d(rows, first)
-    margins = []
-    for values in attributes:
-        tags = tagging.as_logits(tagging.scores(model, vectors, values)).argmax(1)
-        logits = np.sort(tagging.spread(features, first, tags, len(values))[rest], axis=1)
-        margins.append(logits[:, -1] - logits[:, -2])
-    return np.union1d(first, rest[np.min(margins, axis=0).argsort()[: size - len(first)]])
+    seen = rows[tagging.sample_of(files, rows, size // 2)]
+    for total in (3 * size // 4, size):
+        vectors, rest = tagging.seen_by(model, files, seen), np.setdiff1d(rows, seen)
+        margins = []
+        for values in attributes:
+            tags = tagging.as_logits(tagging.scores(model, vectors, values)).argmax(1)
+            logits = np.sort(tagging.spread(features, seen, tags, len(values))[rest], axis=1)
+            margins.append(logits[:, -1] - logits[:, -2])
+        seen = np.union1d(seen, rest[np.min(margins, axis=0).argsort()[: total - len(seen)]])
+    return seen
 
 
 def _content(path: Path) -> str:
