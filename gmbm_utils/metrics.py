@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from gmbm_utils.core.dataset import UNKNOWN, cross_counts, group_ids, refine_groups
+from gmbm_utils.core.dataset import UNKNOWN, cross_counts, group_ids, ids_of_columns, refine_groups
 from gmbm_utils.core.errors import InputError
 from gmbm_utils.core.settings import check_choice
 from gmbm_utils.core.words import option
@@ -104,17 +104,22 @@ class Outcomes:
     @cached_property
     def _rows(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The distinct (label, prediction, biases) rows, with their test and training counts."""
-        rows = np.column_stack([self.labels, self.predictions, self.biases]).astype(np.int64)
-        if self.train_labels is not None:
-            train = np.column_stack([self.train_labels, self.train_labels, self.train_biases])  # type: ignore[list-item]
-            rows = np.concatenate([rows, train])
-        ids = group_ids(rows - UNKNOWN)
+        columns = [self.labels, self.predictions, *self.biases.T]
+        if self.train_labels is not None and self.train_biases is not None:
+            train = [self.train_labels, self.train_labels, *self.train_biases.T]
+            columns = list(map(np.concatenate, zip(columns, train, strict=True)))
+        ids = ids_of_columns(columns)
         n = len(self.labels)
         size = ids.max() + 1
         test_counts, train_counts = (
             np.bincount(part, minlength=size) for part in (ids[:n], ids[n:])
         )
-        return rows[_representatives(ids)], test_counts, train_counts
+        first = _representatives(ids)
+        return (
+            np.column_stack([x[first] for x in columns]).astype(np.int64),
+            test_counts,
+            train_counts,
+        )
 
     def _rows_knowing(self, attributes: Sequence[int]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """`_rows`, with no count for those in which one of `attributes` is unknown."""

@@ -227,6 +227,14 @@ def group_ids(columns: np.ndarray) -> np.ndarray:
     return ids
 
 
+def ids_of_columns(columns: Sequence[np.ndarray]) -> np.ndarray:
+    """`group_ids` of columns that may hold UNKNOWN, with no copy of them all."""
+    ids = np.zeros(len(columns[0]), np.int64)
+    for column in columns:
+        ids = refine_groups(ids, column - UNKNOWN)
+    return ids
+
+
 def refine_groups(ids: np.ndarray, column: np.ndarray) -> np.ndarray:
     """Split numbered groups by one more column. Renumbering each time avoids overflow."""
     keys = ids * (int(column.max(initial=0)) + 1) + column

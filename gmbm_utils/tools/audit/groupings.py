@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from gmbm_utils.core.dataset import UNKNOWN, group_ids
+from gmbm_utils.core.dataset import UNKNOWN, group_ids, ids_of_columns
 from gmbm_utils.metrics import Outcomes
 
 _MOST_PAIRED = 6  # attributes
@@ -59,7 +59,7 @@ class Groupings:
     @cached_property
     def pattern_of(self) -> np.ndarray:
         """Of each row."""
-        return group_ids(np.column_stack([self.outcomes.labels, self.outcomes.biases - UNKNOWN]))
+        return ids_of_columns([self.outcomes.labels, *self.outcomes.biases.T])
 
     @cached_property
     def _examples(self) -> np.ndarray:
