@@ -94,15 +94,15 @@ def maba_reading(value: float) -> str:
     )
 
 
-@caution
+@note
 def conflicts_from_audited_rows() -> str:
     return (
-        f"conflicting cells were judged from the audited rows. Give {option('train')} to use the "
+        f"Conflicting cells were judged from the audited rows. Give {option('train')} to use the "
         "training data, and for MABA."
     )
 
 
-@caution
+@note
 def order_limited(order: int | None) -> str:
     return f"SBA and MABA cover combinations of at most {order} attributes."
 

@@ -229,8 +229,9 @@ def _members(groups: Groupings, pool: Finding, judged: _Judge) -> tuple[Finding,
     """The low cells of a pool."""
     inside = pool.group.patterns
     attributes = pool.group.grouping.attributes
-    (cells,) = (x for x in groups.every if (x.kind, x.attributes) == (Kind.CELL, attributes))
-    numbers = np.unique(cells.ids[inside])[:MOST_FINDINGS]
+    holding = (x for x in groups.every if x.kind is Kind.CELL and {*attributes} <= {*x.attributes})
+    cells = next(holding)
+    numbers = np.setdiff1d(cells.ids[inside], UNKNOWN)[:MOST_FINDINGS]
     members = [judged(Group(cells, int(number)), False) for number in numbers]
     middle = (pool.accuracy + pool.yardstick) / 2
     low = [each for each in members if each.accuracy <= middle]

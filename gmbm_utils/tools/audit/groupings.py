@@ -11,6 +11,7 @@ import numpy as np
 from gmbm_utils.core.dataset import UNKNOWN, group_ids, ids_of_columns
 from gmbm_utils.metrics import Outcomes
 
+_RARER_THAN_CHANCE = 0.8
 _MOST_PAIRED = 6  # attributes
 
 
@@ -107,19 +108,31 @@ class Groupings:
 
     def _every(self) -> Iterator[Grouping]:
         joint = tuple(range(self.biases.shape[1]))
-        conflicts = []
+        conflicts = {}
         for j in joint:
             cells = self.cells((j,))
             yield cells
             yield self.values((j,))
-            is_conflicting = self.outcomes.cells([j])["conflicting"].to_numpy(int)
-            conflicts.append(np.append(is_conflicting, UNKNOWN)[cells.ids])
-            yield Grouping(Kind.CONFLICTS, (j,), conflicts[-1])
+            if (is_conflicting := self._conflicting(j)).any():
+                conflicts[j] = np.append(is_conflicting, UNKNOWN)[cells.ids]
+                yield Grouping(Kind.CONFLICTS, (j,), conflicts[j])
         for pair in itertools.combinations(joint, 2) if len(joint) <= _MOST_PAIRED else ():
             yield self.values(pair)
             if pair != joint:
                 yield self.cells(pair)
         if len(joint) > 1:
             yield self.cells(joint)
-            yield Grouping(Kind.CONFLICTS, joint, np.min(conflicts, axis=0))
+        if len(conflicts) > 1:
+            yield Grouping(Kind.CONFLICTS, tuple(conflicts), np.min([*conflicts.values()], axis=0))
         yield self.cells(())
+
+    def _conflicting(self, j: int) -> np.ndarray:
+        """Of each cell. None is, unless the attribute goes with the class enough to lean on."""
+        cells = self.outcomes.cells([j])
+        rows = cells["n"] if self.outcomes.train_labels is None else cells["n_train"]
+        by_label, by_value = (
+            rows.groupby(cells[x]).transform("sum") for x in ("label", f"value_{j}")
+        )
+        by_chance = (by_label * by_value / max(rows.sum(), 1))[cells["conflicting"]].sum()
+        is_tied = rows[cells["conflicting"]].sum() < _RARER_THAN_CHANCE * by_chance
+        return cells["conflicting"].to_numpy(int) * is_tied

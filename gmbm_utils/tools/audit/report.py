@@ -178,7 +178,9 @@ class Audit:
         parts.append(tables.worst_groups(self.name, self.main))
         if self.main.scores is not None and self.schema.attributes:
             parts.append(tables.rates(self.name, self.main, 12))
-        parts += [self.summary(brief=True), "\n".join(self._at(Level.NOTE))]
+        on_metrics = cautions.metric_cautions(self.main)  # the page and the JSON have those
+        notes = [note for note in self._at(Level.NOTE) if note not in on_metrics]
+        parts += [self.summary(brief=True), "\n".join(notes)]
         return "\n\n".join(filter(None, map(str, [*parts, self.next_step()])))
 
     def __repr__(self) -> str:

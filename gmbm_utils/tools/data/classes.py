@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -146,4 +147,8 @@ def scores_in(cells: Cells, column: str) -> np.ndarray:
             value = math.nan if amount is None else float(amount / (100 if "%" in text else 1))
         return value if math.isfinite(value) else None
 
+    texts = cells.frame[column].array
+    with suppress(ValueError):  # plain numbers are read at once
+        if np.isfinite(scores := texts.categories.to_numpy().astype(float)[texts.codes]).all():
+            return scores
     return cells.parsed(column, parse, "A score must be a finite number, such as 0.87.")

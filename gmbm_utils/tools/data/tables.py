@@ -164,9 +164,9 @@ def _cleaned(
     for place, column in frame.items():
         texts = column.array.categories.tolist()
         check_limit(name, max(map(len, texts)), MOST_CELL_LENGTH, "characters in a cell")
-        clean = [from_spreadsheet(text.strip()) for text in texts]
-        if clean == texts:
+        if not re.search(r"[\s']", "".join(texts)):
             continue
+        clean = [from_spreadsheet(text.strip()) for text in texts]
         if padded := sum(text != text.strip() for text in counts(column)):
             text = f"Removed stray spaces around {padded} values of {quoted(header[place])}."
             notes.append(note("spaces_removed", text, column=header[place], values=padded))
