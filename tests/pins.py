@@ -38,6 +38,11 @@ NAMES += [f"{name} on the mlp" for name in ("gmbm", "gmbm-plus", "unlabelled")]
 NAMES += sorted(plan.planned_methods() - {*variants.TUNED_TRUNK, *ON_VECTORS[:4], "words"})
 
 
+def _dropout(x, p, training, inplace):
+    """PyTorch's own draws other masks in other releases."""
+    return x * (torch.rand(x.shape) >= p) / (1 - p) if training else x
+
+
 @contextmanager
 def in_float64():
     def start_in(dtype):
@@ -47,7 +52,10 @@ def in_float64():
 
     start_in(torch.float64)
     try:
-        with mock.patch.multiple(torch.Tensor, float=torch.Tensor.double, half=torch.Tensor.double):
+        with (
+            mock.patch.multiple(torch.Tensor, float=torch.Tensor.double, half=torch.Tensor.double),
+            mock.patch("torch.nn.functional.dropout", _dropout),
+        ):
             yield
     finally:
         start_in(torch.float32)
