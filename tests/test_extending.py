@@ -148,6 +148,22 @@ def test_editing_a_value_that_a_method_reads_changes_its_key(edit, import_text):
     assert key("first", "0.1") == key("again", "0.1") != key("edited", "0.9")
 
 
+@pytest.mark.parametrize("decorator", ["", "@dataclass(frozen=True)"])
+def test_editing_an_option_with_no_annotation_changes_the_key(decorator, import_text):
+    def key(name, value):
+        options = f"    {decorator}\n    class Options(Method.Options):\n        weight = {value}\n"
+        import_text(name, f"from dataclasses import dataclass\n{SPECTRAL}\n{options}")
+        return code_name("spectral")
+
+    assert key("first", 1) == key("again", 1) != key("edited", 2)
+
+
+def test_a_forward_that_returns_a_bare_tensor_is_told_what_to_return(import_text):
+    import_text("mine", SPECTRAL.replace('{"loss": ', "(").replace(".mean()}", ".mean())"))
+    with pytest.raises(InputError, match="must return a dictionary"):
+        Study("tiny").run("spectral")
+
+
 def test_a_global_that_shares_a_locals_name_changes_nothing(import_text):
     import_text("first", SPECTRAL)
     before = code_name("spectral")

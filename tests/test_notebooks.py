@@ -67,8 +67,20 @@ def test_every_notebook_runs(
     assert "This run" in (folder / "report/index.html").read_text()
 
 
-def test_the_site_builds_from_what_is_committed_and_keeps_a_users_files(tmp_path, browser_page):
+def test_the_site_builds_from_what_is_committed_and_keeps_a_users_files(
+    tmp_path, browser_page, monkeypatch
+):
+    clone = tmp_path / "clone"
+    for name in ("notebooks", "figures/full"):
+        shutil.copytree(ROOT / name, clone / name)
+    shutil.copy(ROOT / "run_all.sh", clone)
+    for words in ("init", "add .", "-c user.name=t -c user.email=t@example.org commit -m all"):
+        subprocess.run(["git", *words.split()], cwd=clone, check=True, capture_output=True)
+    used = clone / "notebooks/13_audit_your_model.ipynb"
+    used.write_text(used.read_text("utf-8").replace("background", "my patients"), "utf-8")
+    monkeypatch.setattr("gmbm_utils.core.workspace._CHECKOUT", clone)
     assert main(["site", "--out", str(tmp_path / "site")]) == 0
+    assert "my patients" not in (tmp_path / f"site/{used.stem}.html").read_text("utf-8")
     check_site(tmp_path / "site", browser_page)
     browser_page.goto((tmp_path / "site/index.html").as_uri())
     assert browser_page.locator("h1").bounding_box()["y"] < 150

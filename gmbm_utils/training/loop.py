@@ -18,6 +18,7 @@ from gmbm_utils.core.dataset import Dataset
 from gmbm_utils.core.errors import DivergedError, InputError
 from gmbm_utils.core.files import partial_files
 from gmbm_utils.core.settings import Recipe
+from gmbm_utils.core.words import described
 from gmbm_utils.framework.base import Solved
 from gmbm_utils.framework.completion import completed
 from gmbm_utils.framework.spec import RunSpec
@@ -146,6 +147,11 @@ class Trainer:
         batch = self.method.draw(self.feed, index)
         with devices.mixed_precision(self.device):
             record = self._forward(batch)
+        if not (isinstance(record, dict) and isinstance(record.get("loss"), Tensor)):
+            raise InputError(
+                f"The forward of {self.spec.method} gave {described(record)}. It must return a "
+                'dictionary of scalar tensors, such as {"loss": loss}.'
+            )
         self.optimiser.zero_grad()
         record["loss"].backward()
         self.optimiser.step()

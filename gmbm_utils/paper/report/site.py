@@ -1,18 +1,24 @@
 """The report as a small site that works offline. Equations become MathML, which needs no script."""
 
+import io
 import re
+import subprocess
 from collections.abc import Iterator
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
+from zipfile import ZipFile
 
 from gmbm_utils.core.errors import InputError
 from gmbm_utils.core.files import write_bytes
+from gmbm_utils.core.workspace import Workspace
 from gmbm_utils.paper.report.claims import claims_page
 from gmbm_utils.paper.report.findings import TERMS, findings, in_plain_words
 from gmbm_utils.paper.report.gallery import gallery
 from gmbm_utils.paper.report.our_tables import beside_committed
+from gmbm_utils.paper.results import Results
 from gmbm_utils.paper.study import Study
 from gmbm_utils.tools.output import folder as output_folder
 
@@ -56,39 +62,40 @@ def _notebook_body(path: Path) -> tuple[str, str]:
     return title, "\n".join(parts)
 
 
-def _front_page(study: Study, has_run: bool) -> str:
+def _front_page(committed: Results, own: Results | None) -> str:
     parts = [
         "# The GMBM compendium",
         "An image classifier can lean on a shortcut, such as a colour, in place of what it should "
         "recognise. The paper *Multi-Attribute Bias Mitigation via Representation Learning* offers "
         "a cure, called GMBM. We ran it again, independently.",
         "![Colour gives the digit away in training, but not in testing](full/shortcut.png)",
-        in_plain_words(study.committed),
+        in_plain_words(committed),
         "[The gallery](gallery.html) has the evidence, [the verdicts](verdicts.html) quote each "
         "claim, and the notebooks explain one question each.",
-        *("## Terms", TERMS, "## The findings in detail", findings(study.committed)),
+        *("## Terms", TERMS, "## The findings in detail", findings(committed)),
     ]
-    if has_run:
-        ours = beside_committed(study.results, study.committed, _SHOWN)
+    if own:
+        ours = beside_committed(own, committed, _SHOWN)
         parts += ["## This run", "The notebooks here show this machine's run.", ours.to_markdown()]
     return "\n\n".join(parts)
 
 
-def _files(study: Study, notebooks: Path, has_run: bool) -> Iterator[tuple[str, bytes]]:
+def _files(
+    committed: Results, notebooks: Path, own: Results | None = None
+) -> Iterator[tuple[str, bytes]]:
     from jinja2 import Environment, PackageLoader
     from pygments.formatters import HtmlFormatter
 
-    committed = study.committed.folder
     texts = {
-        "index": ("Findings", _front_page(study, has_run)),
-        "gallery": ("Gallery", gallery(study.committed).replace("full/claims.md", "verdicts.html")),
-        "verdicts": ("Verdicts", claims_page(study.committed)),
+        "index": ("Findings", _front_page(committed, own)),
+        "gallery": ("Gallery", gallery(committed).replace("full/claims.md", "verdicts.html")),
+        "verdicts": ("Verdicts", claims_page(committed)),
     }
     pages = {}
     for name, (title, text) in texts.items():
         for file in re.findall(r"\]\(full/([^)]+)\)", text):
-            if (committed / file).exists():
-                yield file, (committed / file).read_bytes()
+            if (committed.folder / file).exists():
+                yield file, (committed.folder / file).read_bytes()
         pages[name] = title, _markdown().render(text.replace("](full/", "]("))
     pages |= {x.stem: _notebook_body(x) for x in sorted(notebooks.glob("[0-9][0-9]_*.ipynb"))}
 
@@ -106,26 +113,38 @@ def _files(study: Study, notebooks: Path, has_run: bool) -> Iterator[tuple[str, 
 def build(study: Study) -> Path:
     """Write the pages around whichever notebooks have been executed, and return the first."""
     report = study.folder / "report"
-    for name, content in _files(study, report, has_run=True):
+    for name, content in _files(study.committed, report, study.results):
         write_bytes(report / name, content)
     return report / "index.html"
 
 
 def build_committed(out: str | Path | None = None) -> Path:
     """The same from the committed notebooks and results. Nothing is trained or drawn."""
-    study = Study("full")
-    notebooks = study.committed.folder.parents[1] / "notebooks"
-    if not notebooks.is_dir():
-        raise InputError(
-            "The site is made from the notebooks. In your clone, run: python -m gmbm_utils site"
-        )
+    workspace = Workspace.locate()
+    checkout = workspace.committed.parents[1]
     if not all(map(find_spec, ("nbconvert", "latex2mathml", "mdit_py_plugins"))):
         raise InputError(
             'The site needs more packages. In your clone, run: pip install ".[notebooks]"'
         )
-    folder = Path(out).expanduser() if out else study.workspace.figures / "site"
+    folder = Path(out).expanduser() if out else workspace.figures / "site"
     output_folder.check(folder, ["index.html"], overwrite=True)
-    with output_folder.writing(folder, overwrite=True) as incoming:
-        for name, content in _files(study, notebooks, has_run=False):
-            write_bytes(incoming / name, content)
+    with TemporaryDirectory() as scratch:
+        _unpack_commit(checkout, Path(scratch))
+        files = _files(Results(Path(scratch, "figures/full")), Path(scratch, "notebooks"))
+        with output_folder.writing(folder, overwrite=True) as incoming:
+            for name, content in files:
+                write_bytes(incoming / name, content)
     return folder / "index.html"
+
+
+def _unpack_commit(checkout: Path, folder: Path) -> None:
+    """The files on disk may hold what a user ran on their own data, which must not be published."""
+    command = ["git", "archive", "--format=zip", "HEAD", "notebooks", "figures/full"]
+    try:
+        archive = subprocess.check_output(command, cwd=checkout, stderr=subprocess.DEVNULL)
+    except (OSError, subprocess.CalledProcessError):
+        raise InputError(
+            "The site is made from what git has committed. In a git clone of the project, run: "
+            "python -m gmbm_utils site"
+        ) from None
+    ZipFile(io.BytesIO(archive)).extractall(folder)
