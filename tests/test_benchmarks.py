@@ -178,6 +178,42 @@ def test_urbancars_reads_its_groups_from_its_folders(workspace):
         assert folder.match("test/obj-{}_bg-{}_co_occur_obj-{}".format(*kinds))
 
 
+def test_biased_utkface_follows_the_published_recipe(workspace):
+    (folder := workspace.data / "utkface/UTKFace").mkdir(parents=True)
+    for i in range(400):
+        Image.new("RGB", (8, 8), i).save(folder / f"{i % 90}_{i % 2}_{i // 2 % 2 * 3}_{i}.jpg")
+    Image.new("RGB", (8, 8)).save(folder / "39_1_2017.jpg")  # it lacks its race
+    data = Study("full").dataset("utkface-race")
+    female, male = pd.crosstab(data.train.labels, data.train.biases[:, 0]).to_numpy()
+    assert (male[0], female[1]) == (female[0] // 10, male[1] // 10) and male[1] > 70
+    assert (len(data.validation), len(data.test)) == (40, 40)
+    for row, label, (white,) in zip(*data.test.columns(), strict=True):
+        assert data.images.files.paths[row].name.split("_")[1:3] == [str(1 - label), "30"[white]]
+
+
+def test_the_trap_sets_use_the_images_on_disk_and_a_split_for_each_seed(workspace, resnet_weights):
+    root, rng = workspace.data / "isic", np.random.default_rng(0)
+    (root / "images").mkdir(parents=True), (root / "trap_sets").mkdir()
+    rows = pd.DataFrame(rng.random((60, 4)), columns=["hair", "ruler", "gel_bubble", "dark_corner"])
+    rows = rows.assign(image=[f"ISIC_{i}" for i in range(60)], label=np.arange(60) % 2)
+    for name in rows["image"][10:]:
+        Image.fromarray(rng.integers(0, 255, (8, 8, 3), np.uint8)).save(root / f"images/{name}.jpg")
+    for part, some in {"train": rows[:30], "val": rows[30:40], "test": rows[40:]}.items():
+        some.to_csv(root / f"trap_sets/{part}_bias_1_1.csv")
+    study = Study("tiny", weights=resnet_weights)
+    data = study.dataset("isic-trap")
+    assert (len(data.train), len(data.test), data.note) == (20, 20, "a sample: 50 of 60 images")
+    assert list(data.test.biases[:, data.schema.attributes.index("hair")]) == list(
+        rows["hair"][40:] > 0.6
+    )
+    run = study.run("erm", "isic-trap")
+    odds, is_sick = run["logits"] @ [-1, 1], run["labels"] == 1
+    in_order = 100 * (odds[is_sick, None] > odds[~is_sick]).mean()
+    assert study.results.values("isic-trap", None, "erm", "auroc").item() == approx(in_order)
+    with pytest.raises(InputError, match="train_bias_1_2.csv is missing"):
+        study.dataset("isic-trap", seed=1)
+
+
 def test_the_photographs_are_not_run_until_they_are_there(workspace, resnet_weights):
     study = Study("tiny", seeds=1, weights=resnet_weights)
     make_urbancars(workspace.data / "urbancars")

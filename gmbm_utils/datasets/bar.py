@@ -7,7 +7,7 @@ from gmbm_utils.core.errors import MissingDataError
 from gmbm_utils.core.settings import DINOV2, DataSpec
 from gmbm_utils.core.workspace import Workspace
 from gmbm_utils.datasets import photos
-from gmbm_utils.datasets.registry import register_dataset
+from gmbm_utils.datasets.registry import Published, register_dataset
 
 PHRASES: dict[str, list[object]] = {
     "classes": [
@@ -21,9 +21,17 @@ PHRASES: dict[str, list[object]] = {
         ],
     ],
 }  # fmt: skip
+PUBLISHED = Published(
+    "the tables of Kappiyath et al., ICLR 2025, and Ciranni et al., 2025",
+    "a ResNet-18, with no bias labels",
+    {"LfF": 63.0, "DebiAN": 69.9, "DDB": 72.8, "Sebra": 75.4},
+    "We have not checked that Sebra's split is the official one.",
+)
 
 
-@register_dataset("bar", "BAR", backbone=DINOV2, size=168, phrases=PHRASES, metric="accuracy")
+@register_dataset(
+    "bar", "BAR", backbone=DINOV2, size=168, phrases=PHRASES, metric="accuracy", published=PUBLISHED
+)
 def load(spec: DataSpec, workspace: Workspace) -> Dataset:
     """The official split. The places are not labelled, and every test image has an unusual one."""
     for root in photos.search_roots(workspace.data, "bar"):

@@ -11,7 +11,7 @@ from gmbm_utils.core.images import content_digests
 from gmbm_utils.core.settings import DINOV2, DataSpec
 from gmbm_utils.core.workspace import Workspace
 from gmbm_utils.datasets import photos
-from gmbm_utils.datasets.registry import register_dataset
+from gmbm_utils.datasets.registry import Published, register_dataset
 
 YOUNGEST = 20
 OLDER = 35
@@ -25,10 +25,16 @@ PHRASES: dict[str, list[object]] = {
         ["a young adult", "a middle-aged or old person"],
     ],
 }
+PUBLISHED = Published(
+    "Hong and Yang, NeurIPS 2021, and later papers",
+    "a fine-tuned ResNet-18 at 64 pixels",
+    {"ERM": 87.4, "BC+BB": 91.0, "FLAC": 92.0, "BAdd": 92.2},
+    "We have not confirmed those figures in the papers.",
+)
 
 
-def annotation_table(workspace: Workspace) -> pd.DataFrame:
-    """Each adult's path and male, white and older as 0 or 1, with one row for identical files."""
+def _files(workspace: Workspace) -> pd.DataFrame:
+    """Each whose name has every field: its path and age, and whether it is male and white."""
     roots = photos.search_roots(workspace.data, "utkface")
     folders = [folder for root in roots for folder in (root / "UTKFace", root)]
     paths = next(filter(None, (sorted(folder.glob("*_*_*.jpg")) for folder in folders)), [])
@@ -39,9 +45,13 @@ def annotation_table(workspace: Workspace) -> pd.DataFrame:
             "faces from https://susanqq.github.io/UTKFace/ and unpack UTKFace.tar.gz there."
         )
     table = pd.DataFrame(fields, columns=["path", "age", "gender", "race"])
+    return table.assign(male=table["gender"] == 0, white=table["race"] == 0)
+
+
+def annotation_table(workspace: Workspace) -> pd.DataFrame:
+    """Each adult's path and male, white and older as 0 or 1, with one row for identical files."""
+    table = _files(workspace)
     table = table.assign(
-        male=table["gender"] == 0,
-        white=table["race"] == 0,
         older=table["age"] >= OLDER,
         content=content_digests(table["path"], workspace.cache),
     )
@@ -64,3 +74,28 @@ def load(spec: DataSpec, workspace: Workspace) -> Dataset:
     schema = Schema("gender", ("female", "male"), ("race", "age"), values)
     paths = list(table["path"][used])
     return photos.photo_dataset(spec, workspace, schema, paths, codes[used], ~is_test[used], [])
+
+
+@register_dataset(
+    "utkface-race",
+    "Biased UTKFace",
+    backbone=DINOV2,
+    size=112,
+    seeded=True,
+    develops=True,
+    metric="unbiased",
+    published=PUBLISHED,
+)
+def load_race(spec: DataSpec, workspace: Workspace) -> Dataset:
+    """Hong and Yang's recipe. As there, identical files stay, and may be on both sides."""
+    table = _files(workspace)
+    table = table.iloc[np.random.default_rng(spec.seed).permutation(len(table))]
+    parts = np.digitize(np.arange(len(table)) / len(table), [0.8, 0.9])
+    codes = table[["male", "white"]].to_numpy(np.int64)
+    conflicts, used = codes[:, 0] != codes[:, 1], np.ones(len(table), bool)
+    for white in (0, 1):
+        pool = (parts == 0) & (codes[:, 1] == white)
+        used[np.flatnonzero(pool & conflicts)[(pool & ~conflicts).sum() // 10 :]] = False
+    schema = Schema("gender", ("female", "male"), ("race",), (("not White", "White"),))
+    paths = list(table["path"][used])
+    return photos.official_dataset(spec, workspace, schema, paths, codes[used], parts[used])

@@ -42,6 +42,8 @@ ON_BENCHMARKS = (
 )  # fmt: skip
 FIELD_PHOTOS = ("waterbirds", "urbancars")
 ON_FIELD_PHOTOS = ("erm", "jtt", "unlabelled", "group-dro", "gmbm", "dfr", "auto")
+PUBLISHED_PHOTOS = ("utkface-race", "isic-trap")
+ON_PUBLISHED_PHOTOS = ("erm-linear", "dfr", "gmbm", "auto", "unlabelled")
 ON_STREAMS = (*variants.ON_A_STREAM, "gating")
 STREAM_QS = (0.99, 0.1)  # the new colours are a shortcut, or say nothing
 BIASED_MNIST_QS = (0.995, 0.999)
@@ -194,6 +196,7 @@ def plan(profile: Profile, weights: Weights) -> dict[str, list[Experiment]]:
         "words": on_each(["utkface", "bar"], extra(["words"])),
         "benchmarks": runs(["erm", "unlabelled"], "multi-color-mnist")
         + runs(extra([*ON_BENCHMARKS, *variants.AT_PUBLISHED_LENGTH]), "multi-color-mnist")
+        + on_each(PUBLISHED_PHOTOS, extra(ON_PUBLISHED_PHOTOS))
         + on_each(FIELD_PHOTOS, extra(ON_FIELD_PHOTOS))
         + runs(extra(ON_BENCHMARKS), "biased-mnist", BIASED_MNIST_QS),
         "gating": runs(extra(ON_STREAMS), "changing-stream", STREAM_QS)

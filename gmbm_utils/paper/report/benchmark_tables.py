@@ -46,6 +46,14 @@ def _photographs(results: Results) -> Table:
     return _titled("The field's photographs", table)
 
 
+def _beside_published(results: Results) -> Table:
+    places = [Place(name, None) for name in (*plan.PUBLISHED_PHOTOS, "bar")]
+    table = stored_comparison(results, plan.ON_PUBLISHED_PHOTOS, places)
+    title = "Photographs, beside published figures. Our backbone is stronger, so none is a record"
+    note = "BAR has no attributes, so the methods that need them cannot run on it."
+    return _titled(title, replace(table, notes=(*table.notes, note)))
+
+
 def _blocks(results: Results) -> Table:
     scores = {f"block:{name}": title for name, title in _BLOCKS.items()} | {"blocks": "Mean"}
     columns = [Line(title, {"dataset": MULTI_COLOR, "metric": x}) for x, title in scores.items()]
@@ -82,6 +90,7 @@ def _gating(results: Results) -> Table:
 BENCHMARK_TABLES: dict[str, Callable[[Results], Table]] = {
     "field_digits": _digits,
     "field_photos": _photographs,
+    "published_photos": _beside_published,
     "blocks": _blocks,
     "gating": _gating,
 }

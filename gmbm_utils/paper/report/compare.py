@@ -24,7 +24,7 @@ from gmbm_utils.tools.data.request import Reading, Roles
 from gmbm_utils.training.keys import one_request
 
 _REGISTER_FIRST = "Register your own first; the command takes its file with --include."
-_SCORES = {"blocks": "mean of four blocks", "unbiased": "unbiased accuracy"}
+_SCORES = {"blocks": "mean of four blocks", "unbiased": "unbiased accuracy", "auroc": "AUROC"}
 
 
 @dataclass(frozen=True)

@@ -27,7 +27,7 @@ _SECTIONS = {
     "The field's own benchmarks": (
         "Other papers report on these. Their figures stand beside ours, and come from other "
         "set-ups.",
-        ["field_digits", "blocks", "field_photos"],
+        ["published_photos", "field_digits", "blocks"],
     ),
     "After deployment": (
         "The paper suggests online gating in one sentence. This is our reading of it.",
