@@ -164,6 +164,14 @@ def test_a_forward_that_returns_a_bare_tensor_is_told_what_to_return(import_text
         Study("tiny").run("spectral")
 
 
+def test_a_library_is_only_named_wherever_pip_put_it(import_text, tmp_path, monkeypatch):
+    (site := tmp_path / "cluster-module/helper-1.0.dist-info").mkdir(parents=True)
+    (site.parent / "helper.py").write_text("handle = (x for x in '')\ndef help(): return handle")
+    monkeypatch.syspath_prepend(site.parent)
+    import_text("mine", f"{USES_CRITERION}\nfrom helper import help as criterion\n")
+    assert code_name("spectral") == code_name("spectral")
+
+
 def test_a_global_that_shares_a_locals_name_changes_nothing(import_text):
     import_text("first", SPECTRAL)
     before = code_name("spectral")

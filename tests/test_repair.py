@@ -13,7 +13,15 @@ from torch import nn
 from torch.nn.utils import parametrizations
 from torch.utils.data import TensorDataset
 
-from gmbm_utils import InputError, discover, export_onnx, repair
+from gmbm_utils import (
+    InputError,
+    Preprocessing,
+    discover,
+    embed,
+    export_onnx,
+    register_backbone,
+    repair,
+)
 
 
 def of_torchvision(name, **options):
@@ -115,6 +123,27 @@ def test_a_wrapped_or_retyped_model_is_repaired(make):
     assert repaired.outcome == "helped" and list(repaired.model.state_dict()) == list(
         model.state_dict()
     )
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float64])
+def test_a_retyped_model_is_fine_tuned_in_its_own_type(dtype):
+    pixels, labels, marks = drawn(100)
+    model, data = Leaning().to(dtype), tensors(pixels, labels)
+    repaired = repair(model, data, marks, method="gmbm", epochs=1, backbone=None)
+    check_scores(repaired, model, data, dtype)
+    assert repaired.model.out.weight.dtype == dtype and repaired.evidence["n"] == 25
+
+
+@pytest.mark.parametrize("precision", ["float32", "fast"])
+def test_a_backbone_may_flatten_with_view(precision):
+    class Viewing(nn.Conv2d):
+        def forward(self, images):
+            return super().forward(images).view(len(images), -1)
+
+    module, (pixels, labels, _) = Viewing(3, 4, 16, 16), drawn(4)
+    found = embed(pixels, register_backbone(module, Preprocessing(32)), precision=precision)
+    images = tensors(pixels, labels).tensors[0].contiguous()
+    assert found == approx(module(images).detach().numpy(), abs=0.03)
 
 
 def test_a_tied_head_is_refused_by_name():

@@ -117,9 +117,7 @@ def small_and_wrong(schema: Schema, example: Facts, count: int) -> str:
 def overall(scores: Facts, positive: str | None) -> str:
     rates = "".join(f", {TITLES[x]} {metric(scores, x)}" for x in RATES[:3] if x in scores)
     of = "" if positive is None else f" for {quoted(positive)}"
-    return (
-        f"On all {counted(scores['n'], 'row')}: accuracy {metric(scores, 'accuracy')}{rates}{of}."
-    )
+    return f"On {counted(scores['n'], 'row')}: accuracy {metric(scores, 'accuracy')}{rates}{of}."
 
 
 def more_rows(hidden: Facts, what: str) -> str:
