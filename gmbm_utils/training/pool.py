@@ -3,6 +3,7 @@
 import graphlib
 import logging
 import os
+import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from functools import lru_cache
@@ -136,6 +137,8 @@ def train_all(
     def on_epoch(spec: RunSpec, epoch: dict[str, float]) -> None:
         epochs = spec.recipe.epochs
         progress.desc = f"{titles[spec]}: epoch {epoch['epoch']}/{epochs}, loss {epoch['loss']:.3f}"
+        if not progress.n:  # the first epoch waited for any embedding, so it sets no pace
+            progress.start_t, progress.initial = time.time(), work[spec] / epochs
         progress.update(work[spec] / epochs)
 
     if here:
