@@ -130,16 +130,15 @@ def train_all(
         device = devices.name(devices.pick_device())
         _log.info("Training on %s. Stages: %d. Processes: %d.", device, len(work), processes)
 
-    progress = Progress(
-        "", sum(work.values()), "{desc} | {percentage:.0f}%, about {remaining} left"
-    )
+    total = sum(work.values())
+    progress = Progress("", total, "{desc} | {percentage:.0f}%, about {remaining} left")
 
     def on_epoch(spec: RunSpec, epoch: dict[str, float]) -> None:
         epochs = spec.recipe.epochs
         progress.desc = f"{titles[spec]}: epoch {epoch['epoch']}/{epochs}, loss {epoch['loss']:.3f}"
         if not progress.n:  # the first epoch waited for any embedding, so it sets no pace
             progress.start_t, progress.initial = time.time(), work[spec] / epochs
-        progress.update(work[spec] / epochs)
+        progress.update(min(work[spec] / epochs, total - progress.n))
 
     if here:
         for spec, job in jobs.items():
