@@ -248,3 +248,9 @@ def test_the_table_of_groups_compiles(tmp_path):
 
 def test_a_share_near_its_end_is_not_rounded_to_it():
     assert [percent(x) for x in (0.5, 0.99996, 0.00012)] == ["50.0%", "99.9960%", "0.012%"]
+
+
+def test_a_page_shows_an_option_as_code_and_a_users_text_as_text():
+    table = world(800, p=lambda t: 0.9 - 0.5 * (t["site"] == 0)).replace({"s0": "`<b>`"})
+    page = audit(table, "y", "p", "site").to_html()
+    assert "<code>fit</code>" in page and "<b>" not in page

@@ -38,7 +38,7 @@ def _prose(sentence: str) -> str:
     """Escaped, with what stands between backticks as code."""
     from markupsafe import Markup, escape
 
-    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(sentence)))
+    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(sentence))))
 
 
 def render(template: str, **values: Any) -> str:
