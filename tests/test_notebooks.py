@@ -199,7 +199,7 @@ def test_a_notebook_is_small_and_its_outputs_match_its_cells(path, tmp_path):
     assert sum("parameters" in cell["metadata"].get("tags", []) for cell in cells) == 1
     assert notebook_outputs.is_current(path), "Run ./run_all.sh --store-outputs"
     assert len(text) < 700_000 and str(ROOT) not in text
-    assert "IProgress" not in text and (
+    assert '"stderr"' not in text and (
         path.stem[:2] not in ("08", "09", "15") or "not run" not in text
     )
     (tmp_path / "edited.ipynb").write_text(text.replace("import Study", "import  Study"), "utf-8")

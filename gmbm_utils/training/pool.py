@@ -4,6 +4,7 @@ import graphlib
 import logging
 import os
 import time
+import warnings
 from collections.abc import Callable, Mapping
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from functools import lru_cache
@@ -175,6 +176,8 @@ def _in_parallel(
     on_epoch: OnEpoch,
     on_finish: Callable[[RunSpec], None],
 ) -> None:
+    # loky takes a backbone that a worker has loaded for a leak, and starts that worker afresh.
+    warnings.filterwarnings("ignore", "A worker was restarted")
     order = graphlib.TopologicalSorter({spec: {spec.parent} & jobs.keys() for spec in jobs})
     order.prepare()
     epochs = get_context().SimpleQueue()
