@@ -136,7 +136,9 @@ def test_a_step_is_float32_under_bfloat16_and_never_waits_for_the_host(
             )
             return operation(*arguments, **options or {})
 
-    monkeypatch.setattr(devices, "mixed_precision", lambda _: torch.autocast("cpu", torch.bfloat16))
+    monkeypatch.setattr(
+        devices, "mixed_precision", lambda *_: torch.autocast("cpu", torch.bfloat16)
+    )
     # Only on a CPU does one_hot read its input back, to check it.
     monkeypatch.setattr("torch.nn.functional.one_hot", lambda x, n: torch.eye(n).long()[x])
     with Spy():

@@ -89,7 +89,7 @@ def _add_words(parser: argparse.ArgumentParser, has_classes: bool = True) -> Cal
             default=[],
             type=_described,
             metavar="CLASS=PHRASE",
-            help="what a class's images show; repeat it for each",
+            help="what a class's images show, if its name does not say",
         )
     add("--text-model", metavar="NAME|DIR", help=f"default: {SIGLIP}")
     return add
@@ -214,7 +214,8 @@ def _add_fit(parser: argparse.ArgumentParser) -> None:
     )
     add("--compare", action="store_true", help="if the method uses the sampler, show ERM with it")
     add("--check-only", action="store_true", help="check the table and images, then stop")
-    _add_words(parser)
+    add = _add_words(parser)
+    add("--words", action="store_true", help="start from what the classes are called")
     add = _add_rates(parser)
     add("--prevalence", type=float, metavar="P", help="the positive class's share in real use")
     add = parser.add_argument_group("training").add_argument
@@ -235,7 +236,8 @@ def _fit(**given: Any) -> None:
     from gmbm_utils.tools.output import cache_folder
 
     options = as_arguments(given)
-    method = chosen_method(options["method"], options["bias"] or (), bool(options["describe"]))
+    has_words = options["words"] or bool(options["describe"])
+    method = chosen_method(options["method"], options["bias"] or (), has_words)
     options["options"] = options_from_text(method, options["options"] or {})
     fitted = gmbm_utils.fit(**options)
     if fitted.audit:

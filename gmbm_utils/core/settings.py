@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -120,7 +121,12 @@ class Network:
     @property
     def embeds(self) -> bool:
         """Whether training reads one cached vector an image, and never the pixels."""
-        return self.name in (DINOV2, GIVEN_EMBEDDINGS) or self.name.startswith(("timm/", "custom/"))
+        is_of_a_family = self.is_image_text or self.name.startswith(("timm/", "custom/"))
+        return is_of_a_family or self.name in (DINOV2, GIVEN_EMBEDDINGS)
+
+    @property
+    def is_image_text(self) -> bool:
+        return self.name == SIGLIP or bool(re.fullmatch(r"siglip/(\d+-){6}\w+", self.name))
 
     @property
     def pretrained(self) -> bool:

@@ -9,18 +9,6 @@ from gmbm_utils.core.workspace import Workspace
 from gmbm_utils.datasets import photos
 from gmbm_utils.datasets.registry import Published, register_dataset
 
-PHRASES: dict[str, list[object]] = {
-    "classes": [
-        "a person climbing", "a person diving", "a person fishing", "a person pole vaulting",
-        "a race", "a person throwing",
-    ],
-    "attributes": [
-        [
-            "a rock wall", "underwater", "a water surface", "the sky", "a paved track",
-            "a playing field",
-        ],
-    ],
-}  # fmt: skip
 PUBLISHED = Published(
     "the tables of Kappiyath et al., ICLR 2025, and Ciranni et al., 2025",
     "a ResNet-18, with no bias labels",
@@ -29,9 +17,7 @@ PUBLISHED = Published(
 )
 
 
-@register_dataset(
-    "bar", "BAR", backbone=DINOV2, size=168, phrases=PHRASES, metric="accuracy", published=PUBLISHED
-)
+@register_dataset("bar", "BAR", backbone=DINOV2, size=168, metric="accuracy", published=PUBLISHED)
 def load(spec: DataSpec, workspace: Workspace) -> Dataset:
     """The official split. The places are not labelled, and every test image has an unusual one."""
     for root in photos.search_roots(workspace.data, "bar"):

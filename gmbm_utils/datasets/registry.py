@@ -50,7 +50,7 @@ class Benchmark:
     recipe: OwnRecipe | None = None
     columns: Mapping[str, str] = field(default_factory=dict, hash=False)  # attributes' titles
     develops: bool = False  # whether its loader makes a balanced development split
-    # For the method `words`: a phrase for each of its "classes", and phrases for "attributes".
+    # For the method `words`: a phrase for each of its "classes", where their names will not do.
     phrases: Mapping[str, Sequence[object]] = field(default_factory=dict, hash=False)
     metric: str = "worst_group"  # by which methods are compared on it
     scores: Scorer | None = None  # its own, beside those that every dataset gets

@@ -1,6 +1,8 @@
 """UTKFace, skewed so that the annotated gender goes with the annotated race and age."""
 
 import re
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -8,7 +10,7 @@ import pandas as pd
 from gmbm_utils.core.dataset import Dataset, Schema
 from gmbm_utils.core.errors import MissingDataError
 from gmbm_utils.core.images import content_digests
-from gmbm_utils.core.settings import DINOV2, DataSpec
+from gmbm_utils.core.settings import ALL_STAGES, DINOV2, DataSpec, Network, Recipe
 from gmbm_utils.core.workspace import Workspace
 from gmbm_utils.datasets import photos
 from gmbm_utils.datasets.registry import Published, register_dataset
@@ -17,14 +19,7 @@ YOUNGEST = 20
 OLDER = 35
 KEPT_PER_CONFLICT = 0.05
 _NAME = re.compile(r"(\d+)_([01])_([0-4])_\d+\.jpg.*")
-# The four races are those that the dataset's own annotations name.
-PHRASES: dict[str, list[object]] = {
-    "classes": ["a woman", "a man"],
-    "attributes": [
-        ["a White person", "a Black person", "an Asian person", "an Indian person"],
-        ["a young adult", "a middle-aged or old person"],
-    ],
-}
+PHRASES = {"classes": ["a woman", "a man"]}
 PUBLISHED = Published(
     "Hong and Yang, NeurIPS 2021, and later papers",
     "a fine-tuned ResNet-18 at 64 pixels",
@@ -99,3 +94,27 @@ def load_race(spec: DataSpec, workspace: Workspace) -> Dataset:
     schema = Schema("gender", ("female", "male"), ("race",), (("not White", "White"),))
     paths = list(table["path"][used])
     return photos.official_dataset(spec, workspace, schema, paths, codes[used], parts[used])
+
+
+def _fine_tuning(usual: Recipe, network: Network) -> Recipe:
+    """docs/methods.md says how the rate was chosen. Under Adam, decay wears pretrained weights."""
+    return replace(usual, epochs=min(5, usual.epochs), learning_rate=3e-3, weight_decay=0.0)
+
+
+# The same rows, under a backbone that learns, as it does in the paper.
+_register_tuned = partial(
+    register_dataset,
+    backbone="resnet18",
+    size=64,
+    seeded=True,
+    recipe=_fine_tuning,
+    tuned_stages=ALL_STAGES,
+)
+_register_tuned("utkface-tuned", "UTKFace, fine-tuned")(load)
+_register_tuned(
+    "utkface-race-tuned",
+    "Biased UTKFace, fine-tuned",
+    develops=True,
+    metric="unbiased",
+    published=PUBLISHED,
+)(load_race)

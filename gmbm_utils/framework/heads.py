@@ -40,6 +40,9 @@ class Head:
     def __call__(self, vectors: Tensor) -> Tensor:
         return F.linear(vectors, self.weight, self.bias)
 
+    def __add__(self, other: "Head") -> "Head":
+        return Head(self.weight + other.weight, self.bias + other.bias)
+
 
 def linear_classifier(network: Network, head: Head) -> Classifier:
     classifier = Classifier(network, len(head.bias), readout=Readout(linear=True))
@@ -81,15 +84,6 @@ def solve_heads(
             raw = weight @ axes.T / deviation
             heads.append(Head(raw, bias - raw @ mean))
     return heads
-
-
-def regress(vectors: Tensor, targets: Tensor, l2: float) -> Head:
-    """Ridge regression on standardised vectors. The head reads the raw ones."""
-    scaled, mean, deviation = standardised(vectors)
-    variances, axes = principal_axes(scaled)
-    products = axes.T @ scaled.T @ (targets - targets.mean(0)) / len(scaled)
-    weight = (axes @ (products / (variances[:, None] + l2))).T / deviation
-    return Head(weight, targets.mean(0) - weight @ mean)
 
 
 def held_out_logits(

@@ -52,6 +52,12 @@ def single_shortcut_prior(train: Split, classes: int, sampler: bool) -> Tensor:
     return torch.from_numpy(np.log(prior)).float()
 
 
+def class_prior(train: Split, classes: int) -> Tensor:
+    """log P(y), which allows for the classes' sizes alone: [n, classes]."""
+    shares = np.bincount(train.labels, minlength=classes).clip(min=0.5) / len(train)
+    return torch.from_numpy(np.log(shares)).float().expand(len(train), -1)
+
+
 def joint_posterior(train: Split, classes: int) -> np.ndarray:
     """P(y | b) from the counts of each combination of values, plus one: [n, classes]."""
     values = group_ids(train.biases)

@@ -28,9 +28,8 @@ def seen_by(model: ImageText, files: Files, rows: np.ndarray) -> np.ndarray:
 
 
 def scores(model: ImageText, vectors: np.ndarray, phrases: Sequence[str]) -> np.ndarray:
-    """[n, phrases]: how well each fits, as it is and as a photo's caption."""
-    texts = model.phrases(phrases) + model.phrases([f"a photo of {x}" for x in phrases])
-    return vectors @ (texts / np.linalg.norm(texts, axis=1, keepdims=True)).T
+    """[n, phrases]: how well each fits."""
+    return vectors @ model.captions(phrases).T
 
 
 def as_logits(scores: np.ndarray) -> np.ndarray:

@@ -12,8 +12,9 @@ from torch import Tensor, nn
 
 from gmbm_utils.core.errors import InputError
 from gmbm_utils.core.files import digest
-from gmbm_utils.core.settings import DINOV2, Network
+from gmbm_utils.core.settings import DINOV2, SIGLIP, Network
 from gmbm_utils.core.words import option
+from gmbm_utils.models.siglip import Tower
 from gmbm_utils.models.weights import (
     load_whole,
     read_weights,
@@ -78,6 +79,10 @@ def register_backbone(module: nn.Module, preprocessing: Preprocessing = IMAGENET
 def describe(name: str) -> Backbone:
     if name == DINOV2:
         return Backbone(768, Preprocessing(resample="bicubic"), _dinov2, DINOV2)
+    if name == SIGLIP or name.startswith("siglip/"):
+        tower = Tower.named(name)
+        steps = Preprocessing(tower.size, (0.5,) * 3, (0.5,) * 3, tower.resample)
+        return Backbone(tower.width, steps, tower.build, SIGLIP)
     if name.startswith("timm/"):
         return _describe_timm(name.removeprefix("timm/"))
     if name not in CUSTOM:

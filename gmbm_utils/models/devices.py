@@ -174,7 +174,10 @@ def true_float32() -> Iterator[None]:
             setattr(switch, name, value)
 
 
-def mixed_precision(device: torch.device) -> torch.autocast:
-    """bfloat16 on GPUs that have it. It keeps float32's range, so losses need no scaling."""
-    enabled = device.type == "cuda" and has_bfloat16(device)
+def mixed_precision(device: torch.device, is_large: bool) -> torch.autocast:
+    """bfloat16 where the device has it, and on a CPU only for a network that gains by it.
+
+    It keeps float32's range, so losses need no scaling.
+    """
+    enabled = (is_large or device.type == "cuda") and has_bfloat16(device)
     return torch.autocast(device.type, torch.bfloat16, enabled=enabled)

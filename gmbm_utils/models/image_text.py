@@ -10,27 +10,18 @@ from typing import Any
 import numpy as np
 import torch
 from PIL import Image
-from torch import Tensor, nn
+from torch import Tensor
 
 from gmbm_utils.core.dataset import Files
 from gmbm_utils.core.errors import InputError
 from gmbm_utils.core.files import digest
 from gmbm_utils.core.memo import open_memo
-from gmbm_utils.core.settings import SIGLIP
+from gmbm_utils.core.settings import SIGLIP, Network
 from gmbm_utils.core.words import option, quoted, short
 from gmbm_utils.models import devices
-from gmbm_utils.models.backbones import Preprocessing
 from gmbm_utils.models.embeddings import Frozen
+from gmbm_utils.models.siglip import Tower
 from gmbm_utils.models.weights import weights_digest
-
-
-class _Pooled(nn.Module):
-    def __init__(self, vision: nn.Module) -> None:
-        super().__init__()
-        self.vision = vision
-
-    def forward(self, images: Tensor) -> Tensor:
-        return self.vision(pixel_values=images).pooler_output
 
 
 def _unit(vectors: np.ndarray) -> np.ndarray:
@@ -40,12 +31,13 @@ def _unit(vectors: np.ndarray) -> np.ndarray:
 class ImageText:
     """Images and phrases as unit vectors. Both are cached, so a new phrase takes seconds."""
 
-    def __init__(self, cache: Path, name: str | Path | None = None, is_exact: bool = False) -> None:
+    def __init__(
+        self, cache: Path, name: str | Path | None = None, precision: str = "auto"
+    ) -> None:
         name = str(name or os.environ.get("GMBM_TEXT_MODEL") or SIGLIP)
         folder = Path(name).expanduser()
         self.name = str(folder) if folder.is_dir() else name
         self._cache = cache
-        self._is_exact = is_exact
         settings = self._loaded("AutoImageProcessor")
         self._config = self._loaded("AutoConfig")
         if self._config.model_type != "siglip":
@@ -53,13 +45,15 @@ class ImageText:
                 f"{name} is a {self._config.model_type} model. {option('text_model')} takes one of "
                 f"the SigLIP family, such as {SIGLIP}."
             )
-        self._preprocessing = Preprocessing(
-            self._config.vision_config.image_size,
-            tuple(settings.image_mean),
-            tuple(settings.image_std),
+        vision = self._config.vision_config
+        self.size = vision.image_size
+        tower = Tower(
+            *(vision.hidden_size, vision.num_hidden_layers, vision.num_attention_heads),
+            *(vision.intermediate_size, vision.patch_size, self.size),
             Image.Resampling(settings.resample).name.lower(),
         )
-        self.identity = weights_digest(self.name)
+        self.network = Network(tower.name, self.name, precision=precision)
+        self._identity = weights_digest(self.name)
 
     def _loaded(self, kind: str, **options: Any) -> Any:
         try:
@@ -90,15 +84,18 @@ class ImageText:
         return self._loaded("AutoModel", use_safetensors=True).float().eval().requires_grad_(False)
 
     def images(self, files: Files) -> np.ndarray:
-        def tower() -> nn.Module:
-            return _Pooled(self._model.vision_model)
+        chunks = Frozen.of(self.network, self.size).arrays(
+            files, self._cache, devices.pick_device()
+        )
+        return np.concatenate(list(chunks))
 
-        frozen = Frozen("SigLIP", self.identity, self._preprocessing, tower, self._is_exact)
-        return _unit(np.concatenate(list(frozen.arrays(files, self._cache, devices.pick_device()))))
+    def captions(self, phrases: Sequence[str]) -> np.ndarray:
+        """The mean of each phrase as it is and as a photo's caption."""
+        return _unit(self.phrases(phrases) + self.phrases([f"a photo of {x}" for x in phrases]))
 
     @torch.no_grad()
     def phrases(self, phrases: Sequence[str]) -> np.ndarray:
-        keys = {phrase: digest(self.identity, phrase) for phrase in phrases}
+        keys = {phrase: digest(self._identity, phrase) for phrase in phrases}
         with open_memo(self._cache / "phrases.sqlite") as memo:
             if lacking := [phrase for phrase, key in keys.items() if memo.get(key) is None]:
                 tokens = self._tokens(lacking)

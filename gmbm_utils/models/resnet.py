@@ -5,6 +5,7 @@ from collections import OrderedDict
 from functools import lru_cache
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from gmbm_utils.core.errors import InputError
@@ -23,6 +24,20 @@ class _PoolBothSides(nn.Module):
 
     def forward(self, maps: Tensor) -> Tensor:
         return torch.cat([maps.mean((2, 3)), self.stage(maps).mean((2, 3))], dim=1)
+
+
+class _SmallMapConvolution(nn.Conv2d):
+    """A padded 3 × 3 convolution. On a 2 × 2 map over half of its products are with the padding."""
+
+    def forward(self, maps: Tensor) -> Tensor:
+        if maps.shape[2:] != (2, 2):
+            return super().forward(maps)
+        weight, values = self.weight.permute(0, 2, 3, 1), maps.permute(0, 2, 3, 1).flatten(1)
+        if torch.is_autocast_enabled(maps.device.type):
+            weight = weight.to(maps.dtype)  # once, and not for each place
+        places = [weight[:, i : i + 2, j : j + 2].flatten(1) for i in (1, 0) for j in (1, 0)]
+        outputs = torch.stack([F.linear(values, each) for each in places], dim=1)
+        return outputs.unflatten(1, (2, 2)).permute(0, 3, 1, 2)
 
 
 def last_channels(network: Network) -> int:
@@ -57,6 +72,9 @@ def _resnet(name: str, weights: str | None, content: str | None) -> nn.Module:
     with torch.random.fork_rng(devices=[]):
         resnet = torchvision.models.get_model(name, weights=None)
     del resnet.fc
+    for layer in resnet.layer4.modules():
+        if isinstance(layer, nn.Conv2d) and (layer.kernel_size, layer.stride) == ((3, 3), (1, 1)):
+            layer.__class__ = _SmallMapConvolution
     if weights is not None:
         try:
             state = read_weights(weights)

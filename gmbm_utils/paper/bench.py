@@ -100,7 +100,7 @@ class _Bench:
 
         def step() -> None:
             inputs, labels = (tensor.to(self.device) for tensor in next(batches))
-            with devices.mixed_precision(self.device if tuned else torch.device("cpu")):
+            with devices.mixed_precision(self.device if tuned else torch.device("cpu"), False):
                 loss = F.cross_entropy(model(inputs), labels)
             optimiser.zero_grad()
             loss.backward()

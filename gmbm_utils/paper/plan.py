@@ -5,11 +5,12 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any
 
-from gmbm_utils.core.settings import DataSpec, Network, Option
+from gmbm_utils.core.settings import SIGLIP, DataSpec, Network, Option
 from gmbm_utils.datasets import BENCHMARKS, benchmark
 from gmbm_utils.framework.pipelines import Setup
 from gmbm_utils.framework.spec import RunSpec
 from gmbm_utils.methods import METHODS
+from gmbm_utils.models.siglip import Tower
 from gmbm_utils.paper import variants
 from gmbm_utils.paper.profiles import PROFILES, Profile
 from gmbm_utils.paper.results import Key
@@ -44,12 +45,14 @@ FIELD_PHOTOS = ("waterbirds", "urbancars")
 ON_FIELD_PHOTOS = ("erm", "jtt", "unlabelled", "group-dro", "gmbm", "dfr", "auto")
 PUBLISHED_PHOTOS = ("utkface-race", "isic-trap")
 ON_PUBLISHED_PHOTOS = ("erm-linear", "dfr", "gmbm", "auto", "unlabelled")
+TUNED_PHOTOS = ("utkface-tuned", "utkface-race-tuned")
+ON_TUNED_PHOTOS = ("erm", "logit-adjustment", "badd", "gmbm")
 ON_STREAMS = (*variants.ON_A_STREAM, "gating")
 STREAM_QS = (0.99, 0.1)  # the new colours are a shortcut, or say nothing
 BIASED_MNIST_QS = (0.995, 0.999)
 PARTS = (
     "abil", "gsft", "baselines", "ablations", "plus", "celeba", "coco", "latent",
-    "photographs", "unlabelled", "words", "benchmarks", "gating",
+    "photographs", "unlabelled", "words", "benchmarks", "tuned", "gating",
 )  # fmt: skip
 _EMBEDDING_SIZE = 168
 _SEEDS_WHEN_CLOSE = 5
@@ -89,7 +92,8 @@ def setup(
         network = profile.digit_network if network == Network() else network
         recipe = profile.digit_recipe
     elif network.embeds and (not profile.stand_in or source.tuned_stages is not None):
-        data = replace(data, limit=profile.photo_limit, size=source.size or _EMBEDDING_SIZE)
+        size = Tower.named(network.name).size if network.is_image_text else source.size
+        data = replace(data, limit=profile.photo_limit, size=size or _EMBEDDING_SIZE)
         network = replace(network, precision=profile.precision)
         recipe = profile.embedding_recipe
     else:
@@ -124,6 +128,7 @@ def experiment(
     shared = setup(profile, dataset, q, seed)
     backbone = METHODS[build(shared, {}).method].default_backbone
     is_open = benchmark(dataset).tuned_stages is None and not shared.base.network.embeds
+    is_open = is_open or (backbone == SIGLIP and not profile.stand_in)  # it works on no other
     if backbone and shared.base.network.pretrained and is_open:
         shared = setup(profile, dataset, q, seed, backbone)
     spec = build(shared, options or {})
@@ -199,6 +204,7 @@ def plan(profile: Profile, weights: Weights) -> dict[str, list[Experiment]]:
         + on_each(PUBLISHED_PHOTOS, extra(ON_PUBLISHED_PHOTOS))
         + on_each(FIELD_PHOTOS, extra(ON_FIELD_PHOTOS))
         + runs(extra(ON_BENCHMARKS), "biased-mnist", BIASED_MNIST_QS),
+        "tuned": on_each(TUNED_PHOTOS, extra(ON_TUNED_PHOTOS)),
         "gating": runs(extra(ON_STREAMS), "changing-stream", STREAM_QS)
         + runs(extra(ON_STREAMS), "steady-stream"),
     }

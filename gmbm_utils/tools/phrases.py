@@ -40,9 +40,9 @@ def attributes(given: object) -> dict[str, list[str]]:
 
 
 def descriptions(given: Mapping[object, str], classes: Sequence[str]) -> dict[str, str]:
-    """A phrase for each class, in the classes' order."""
+    """A phrase for each class, in the classes' order. One that is not described keeps its name."""
     known = {value_key(name): name for name in classes}
-    found = {}
+    found = {name: name.replace("_", " ") for name in classes}
     for name, phrase in given.items():
         if str(name) not in classes and value_key(str(name)) not in known:
             raise InputError(
@@ -52,11 +52,6 @@ def descriptions(given: Mapping[object, str], classes: Sequence[str]) -> dict[st
         if not isinstance(phrase, str) or not tidy(phrase):
             raise InputError(f"The phrase for {quoted(name)} is empty. Say what its images show.")
         found[str(name) if str(name) in classes else known[value_key(str(name))]] = tidy(phrase)
-    if lacking := [name for name in classes if name not in found]:
-        raise InputError(
-            f"{option('describe')} needs a phrase for every class, but has none for "
-            f"{some(map(quoted, lacking))}."
-        )
     if len(set(map(fold, found.values()))) < len(found):
-        raise InputError(f"{option('describe')} gives two classes one phrase. Tell them apart.")
-    return {name: found[name] for name in classes}
+        raise InputError(f"Two classes have one phrase. Tell them apart with {option('describe')}.")
+    return found

@@ -17,7 +17,7 @@ from torch.optim import lr_scheduler
 from gmbm_utils.core.dataset import Dataset
 from gmbm_utils.core.errors import DivergedError, InputError
 from gmbm_utils.core.files import partial_files
-from gmbm_utils.core.settings import Recipe
+from gmbm_utils.core.settings import ALL_STAGES, Recipe
 from gmbm_utils.core.words import described
 from gmbm_utils.framework.base import Solved
 from gmbm_utils.framework.completion import completed
@@ -145,7 +145,7 @@ class Trainer:
 
     def step(self, index: Tensor) -> dict[str, Tensor]:
         batch = self.method.draw(self.feed, index)
-        with devices.mixed_precision(self.device):
+        with devices.mixed_precision(self.device, self.spec.network.tuned_stages == ALL_STAGES):
             record = self._forward(batch)
         if not (isinstance(record, dict) and isinstance(record.get("loss"), Tensor)):
             raise InputError(

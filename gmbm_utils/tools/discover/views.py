@@ -50,9 +50,7 @@ class Viewer:
         if view is View.MEASURED:
             return properties.measure(files, cache)
         if view is View.WORDS:
-            return ImageText(cache, self.text_model, self.network.is_exact(is_scored=False)).images(
-                files
-            )
+            return ImageText(cache, self.text_model, self.network.precision).images(files)
         n = len(paths)
         every = Split(np.arange(n), np.zeros(n, np.int64), np.zeros((n, 0), np.int64))
         images = cached_images(paths, self.size, cache, self.window)

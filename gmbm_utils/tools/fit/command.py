@@ -13,11 +13,20 @@ from gmbm_utils.core.console import duration
 from gmbm_utils.core.dataset import Dataset
 from gmbm_utils.core.errors import InputError
 from gmbm_utils.core.files import write_json, write_text
-from gmbm_utils.core.settings import GIVEN_EMBEDDINGS, RESNETS, Network, Option, check_whole
+from gmbm_utils.core.settings import (
+    GIVEN_EMBEDDINGS,
+    RESNETS,
+    Network,
+    Option,
+    check_whole,
+    chosen_precision,
+)
 from gmbm_utils.core.table import to_csv
 from gmbm_utils.core.words import note, option, unused_option
+from gmbm_utils.core.workspace import Workspace
 from gmbm_utils.methods import METHODS
 from gmbm_utils.models import devices
+from gmbm_utils.models.image_text import ImageText
 from gmbm_utils.tools.arguments import check_share, command
 from gmbm_utils.tools.audit.outcome import Outcome
 from gmbm_utils.tools.audit.report import Audit
@@ -90,6 +99,7 @@ def fit(
     *,
     method: str | None = None,
     options: Mapping[str, Option] | None = None,
+    words: bool = False,
     describe: Mapping[object, str] | None = None,
     text_model: str | Path | None = None,
     backbone: str | nn.Module | None = None,
@@ -149,8 +159,18 @@ def fit(
     check_whole("seeds", seeds, 1, 100)
     check_share("prevalence", prevalence, may_be_all=False)
     target = Target.of(sensitivity, specificity)
-    chosen = chosen_method(method, roles.biases, bool(describe))
-    if embeddings is None:
+    words = words or bool(describe) or method == "words"
+    chosen = chosen_method(method, roles.biases, words)
+    unused = [unused_option("text_model", f"without {option('words', True)}")] * bool(text_model)
+    if words:
+        if embeddings is not None or tuned_stages:
+            raise InputError("Words need the images, and a frozen backbone.")
+        reader = ImageText(Workspace.locate().cache, text_model, chosen_precision(precision))
+        others = {"backbone": backbone is not None, "weights": weights, "size": size}
+        why = "with words, whose model stands on the image-text model's own backbone"
+        unused = [unused_option(name, why) for name, is_given in others.items() if is_given]
+        network, size = reader.network, reader.size
+    elif embeddings is None:
         usual = RESNETS[0] if tuned_stages else METHODS[chosen].default_backbone or RESNETS[0]
         network = named_network(
             usual if backbone is None else backbone, weights, tuned_stages, precision
@@ -172,7 +192,7 @@ def fit(
 
     data = read_data(table, roles, reading, keeps_pictures=embeddings is None)
     data = training_rows.trainable(data)
-    plan = replace(plan, method=chosen_method(method, data.schema.attributes, bool(describe)))
+    plan = replace(plan, method=chosen_method(method, data.schema.attributes, words))
     if embeddings is None:
         data = data.with_images()
     else:
@@ -183,14 +203,12 @@ def fit(
             data.notes.append(unused_option(name, "with embeddings, since no image is opened"))
     data = training_rows.split_up(data, seed, is_blind=not METHODS[plan.method].reads_biases)
     dataset = training_rows.as_dataset(data, size)
-    data.notes.extend(training_rows.described(dataset) + plan.unused())
+    data.notes.extend(training_rows.described(dataset) + plan.unused() + unused)
     if dataset.validation and not METHODS[plan.method].reads_validation:
         text = f"{len(dataset.validation):,} validation rows are not used by this method."
         data.notes.append(note("validation_unused", text, rows=len(dataset.validation)))
-    if describe:
-        plan = plan.describing(descriptions(describe, data.schema.classes), text_model)
-    elif text_model:
-        data.notes.append(unused_option("text_model", f"without {option('describe')}"))
+    if words:
+        plan = plan.describing(list(descriptions(describe or {}, data.schema.classes).values()))
     goal = _goal(dataset, positive, prevalence, target)
     sites = HoldOut.of(dataset, data) if roles.hold_out else None
     times = seeds + len(sites.datasets if sites else ())

@@ -4,12 +4,10 @@ import json
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 
 from gmbm_utils.core.errors import InputError
 from gmbm_utils.core.settings import (
     ALL_STAGES,
-    GIVEN_EMBEDDINGS,
     DataSpec,
     Network,
     Option,
@@ -24,7 +22,7 @@ from gmbm_utils.framework.pipelines import Setup
 from gmbm_utils.framework.spec import RunSpec
 from gmbm_utils.methods import METHODS
 from gmbm_utils.methods.gating import Gating
-from gmbm_utils.methods.words import Described, Words
+from gmbm_utils.methods.words import AdjustedWords, Words
 from gmbm_utils.models.image_text import ImageText
 
 BASELINE = "erm"
@@ -34,17 +32,14 @@ def fit_methods() -> list[str]:
     return [name for name in registry.offered() if name != Gating.name]
 
 
-def chosen_method(method: str | None, biases: Sequence[str], is_described: bool = False) -> str:
-    if is_described:
-        if method not in (None, "auto", "unlabelled", Words.name, Described.name):
+def chosen_method(method: str | None, biases: Sequence[str], has_words: bool = False) -> str:
+    if has_words or method == Words.name:
+        if method not in (None, "auto", "unlabelled", Words.name):
             raise InputError(
-                f"{option('describe')} has a method of its own. Drop {option('method', method)}."
+                f"{option('words', True)} and {option('describe')} have a method of their own. "
+                f"Drop {option('method', method)}."
             )
-        return Described.name if biases else Words.name
-    if method in (Words.name, Described.name):
-        raise InputError(
-            f"{option('method', method)} needs a phrase for each class. Give {option('describe')}."
-        )
+        return AdjustedWords.name if biases else Words.name
     if method == Gating.name:
         raise InputError(
             f"{option('method', method)} needs rows in order of time, and `fit` does not keep "
@@ -102,14 +97,10 @@ class Plan:
             baselines["erm-sampler"] = setup.build("erm-sampler")
         return baselines | {self.method: spec}
 
-    def describing(self, classes: Mapping[str, str], text_model: str | Path | None) -> "Plan":
+    def describing(self, phrases: Sequence[str]) -> "Plan":
         """With a phrase for each class, once the text model has shown that it can read them."""
-        if self.network.name == GIVEN_EMBEDDINGS or not self.network.reads_vectors:
-            raise InputError(f"{option('describe')} needs the images, and a frozen backbone.")
-        reader = ImageText(Workspace.locate().cache, text_model)
-        reader.phrases(list(classes.values()))
-        words = {"classes": json.dumps(list(classes.values())), "text_model": reader.name}
-        return replace(self, options={**self.options, **words, "text_weights": reader.identity})
+        ImageText(Workspace.locate().cache, self.network.weights).captions(phrases)
+        return replace(self, options={**self.options, "classes": json.dumps(list(phrases))})
 
     def unused(self) -> list[str]:
         """A warning for each option that was given, but changes nothing."""

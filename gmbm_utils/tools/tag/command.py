@@ -97,7 +97,7 @@ def tag(
         page = output_file(path.with_name(f"{path.stem}.html"), overwrite)
         _refuse_edited(path, page)
     network = named_network(backbone, precision=precision)
-    model = ImageText(Workspace.locate().cache, text_model, network.is_exact(is_scored=False))
+    model = ImageText(Workspace.locate().cache, text_model, network.precision)
     model.phrases([f"a photo of {x}" for each in wanted.values() for x in each])
 
     roles = Roles.of(table, image, None, None, split, subject)
