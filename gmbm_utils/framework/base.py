@@ -51,6 +51,8 @@ class Method(nn.Module):
     relative_cost: ClassVar[float] = 1.3  # beside ERM's; only for guessing the time left
     reads_biases: ClassVar[bool] = True  # if not, it is never shown them
     reads_validation: ClassVar[bool] = False  # if not, `fit` gives it no validation rows
+    reads_patches: ClassVar[bool] = False
+    holds_out: ClassVar[bool] = False  # whether it sets `held_out`, which spares `fit` some runs
     splits_over_processes: ClassVar[bool] = True  # a batch's loss is the mean of its shares' losses
     unit_features = False  # whether the head reads h / |h|
 
@@ -149,3 +151,9 @@ class Solved(Method):
     def fit(self, spec: RunSpec, dataset: Dataset) -> Method:
         assert self.context.fit is not None
         return self.context.fit(spec, dataset)
+
+    def adopt(self, other: Method) -> None:
+        """Become a method that was fitted in this one's place."""
+        self.classifier = other.classifier.cpu()
+        self.held_out = other.held_out
+        self.findings = other.findings

@@ -105,6 +105,13 @@ def held_out_logits(
     return logits
 
 
+def class_mean(logits: Tensor, labels: np.ndarray) -> float:
+    """The mean of the classes' accuracies, from 0 to 1."""
+    sizes = np.bincount(labels)
+    right = np.bincount(labels, logits.argmax(1).numpy() == labels)
+    return float(np.mean(right[sizes > 0] / sizes[sizes > 0]))
+
+
 def _minimise(
     rotated: Tensor,
     variances: Tensor,

@@ -88,6 +88,7 @@ class Auto(Solved):
     version = 1
     default_backbone = DINOV2
     reads_validation = True
+    holds_out = True
     relative_cost = 5.0
 
     @classmethod

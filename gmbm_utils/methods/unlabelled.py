@@ -16,6 +16,7 @@ from gmbm_utils.framework.regions import swap_regions
 from gmbm_utils.framework.registry import register_method
 from gmbm_utils.framework.spec import RunSpec
 from gmbm_utils.losses import adjusted_cross_entropy, generalised_cross_entropy, swap_some
+from gmbm_utils.methods.surroundings import Surroundings
 from gmbm_utils.methods.unlabelled_head import UnlabelledHead
 from gmbm_utils.models.feed import Batch, Feed
 
@@ -47,6 +48,8 @@ class Unlabelled(Method):
 
     @classmethod
     def stages(cls, setup: Setup, **options: Option) -> RunSpec:
+        if setup.base.network.name == DINOV2:
+            return setup.base.using(Surroundings.name, None, **options)
         if setup.base.network.reads_vectors:
             return setup.base.using(UnlabelledHead.name, None, **options)
         return super().stages(setup, **options)

@@ -1,4 +1,4 @@
-"""`unlabelled` on a frozen trunk: logit adjustment, with clusters of images as the attribute."""
+"""`unlabelled` on vectors alone: logit adjustment, with clusters of images as the attribute."""
 
 import numpy as np
 import torch
@@ -10,6 +10,7 @@ from gmbm_utils.core.settings import DINOV2
 from gmbm_utils.framework.base import Solved
 from gmbm_utils.framework.heads import (
     Objective,
+    held_out_logits,
     linear_classifier,
     principal_axes,
     solve_heads,
@@ -30,9 +31,10 @@ _EXPLAINED, _STRENGTH = (0.4, 0.7), (1.0, 0.4)
 
 @register_method("unlabelled-head", offered=False)
 class UnlabelledHead(Solved):
-    version = 1
+    version = 2  # the same head, with its held-out logits
     default_backbone = DINOV2
     reads_biases = False
+    holds_out = True
 
     def solve(self, feed: Feed) -> float:
         spec = self.context.spec
@@ -49,7 +51,9 @@ class UnlabelledHead(Solved):
         if self.findings["adjusted"]:
             strength = np.interp(explained, _EXPLAINED, _STRENGTH)
             prior = torch.from_numpy(by_class + strength * (by_cluster - by_class)).float()
-            (head,) = solve_heads(vectors, labels, self.classes, [Objective(_ADJUSTED_L2, prior)])
+            task = vectors, labels, self.classes, [Objective(_ADJUSTED_L2, prior)]
+            (head,) = solve_heads(*task)
+            self.held_out = held_out_logits(*task, spec.seed, train.units)[0].numpy(), labels
             self.classifier = linear_classifier(spec.network, head)
             note += "The head was adjusted for the classes' sizes and for the clusters"
             if strength < 1:
@@ -57,7 +61,7 @@ class UnlabelledHead(Solved):
             note += ". `gmbm discover` shows what lies behind them."
         else:
             plain = self.fit(spec.using(Auto.name, candidates="erm"), self.context.dataset)
-            self.classifier = plain.classifier.cpu()
+            self.classifier, self.held_out = plain.classifier.cpu(), plain.held_out
             why = "That is weak evidence of a shortcut"
             if explained > _LEAST_EXPLAINED:
                 why = "They may be the class itself, and adjusting for that would do harm"

@@ -13,7 +13,7 @@ from gmbm_utils.core.errors import InputError
 from gmbm_utils.core.settings import SIGLIP, Option
 from gmbm_utils.datasets import BENCHMARKS
 from gmbm_utils.framework.base import Method, Solved
-from gmbm_utils.framework.heads import Head, Objective, linear_classifier, solve_heads
+from gmbm_utils.framework.heads import Head, Objective, class_mean, linear_classifier, solve_heads
 from gmbm_utils.framework.pipelines import Setup
 from gmbm_utils.framework.priors import class_prior, joint_posterior
 from gmbm_utils.framework.registry import register_method
@@ -56,7 +56,7 @@ class Words(Solved):
         model = ImageText(feed.cache, spec.network.weights or spec.network.name)
         train, anchor = dataset.train, zero_shot_head(model, phrases)
         vectors, labels = feed.vectors(train), torch.from_numpy(train.labels)
-        skill, chance = _class_mean(anchor(vectors), labels), 1 / len(labels.unique())
+        skill, chance = _skill(anchor(vectors), train.labels), 1 / len(labels.unique())
         note = (
             f"From the classes' phrases alone, {model.name} gets {skill:.0%} of the training "
             "images right, as a mean over the classes. "
@@ -72,8 +72,7 @@ class Words(Solved):
         else:
             rival = spec.using(UnlabelledHead.name)
             rival = spec.using(Auto.name, candidates="linear") if train.biases.size else rival
-            plain = self.fit(rival, dataset)
-            self.classifier, self.findings = plain.classifier.cpu(), plain.findings
+            self.adopt(self.fit(rival, dataset))
             note += "They do not fit these images, so the model was trained without them."
         self.findings["notes"].insert(0, note)
         with torch.no_grad():
@@ -98,9 +97,7 @@ def zero_shot_head(model: ImageText, phrases: Sequence[str]) -> Head:
     return Head(weight - weight.mean(0), torch.zeros(len(weight)))
 
 
-def _class_mean(logits: Tensor, labels: Tensor) -> float:
+def _skill(logits: Tensor, labels: np.ndarray) -> float:
     """A score has no natural zero, so each class's is first centred over classes of equal size."""
-    members = [labels == y for y in labels.unique()]
-    centre = torch.stack([logits[rows].mean(0) for rows in members]).mean(0)
-    right = ((logits - centre).argmax(1) == labels).float()
-    return float(torch.stack([right[rows].mean() for rows in members]).mean())
+    centre = torch.stack([logits[labels == y].mean(0) for y in np.unique(labels)]).mean(0)
+    return class_mean(logits - centre, labels)

@@ -9,9 +9,10 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from gmbm_utils.core.settings import ALL_STAGES, MLPS, Network
-from gmbm_utils.models import cnn, mlp, resnet
+from gmbm_utils.models import cnn, mlp, patches, resnet
 from gmbm_utils.models.backbones import IMAGENET, describe
 from gmbm_utils.models.cnn import WIDTH
+from gmbm_utils.models.kinds import Kinds
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,7 @@ class Readout:
     unit_features: bool = False  # the head reads h / |h|
     activation: Literal["relu", "tanh"] = "relu"  # the backbone's last
     linear: bool = False  # the head stands straight on a frozen trunk
+    pools_subject: bool = False  # it reads DINOv2's patches, and keeps those of the subject
 
 
 _PLAIN = Readout()
@@ -34,7 +36,10 @@ class Classifier(nn.Module):
     ) -> None:
         super().__init__()
         self.readout = readout
-        if readout.linear:
+        if readout.pools_subject:
+            self.backbone = nn.Sequential(Kinds())
+            self.head = nn.Linear(patches.WIDTH, classes)
+        elif readout.linear:
             self.backbone = nn.Sequential()
             self.head = nn.Linear(trunk_width(network), classes)
         else:

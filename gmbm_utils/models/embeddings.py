@@ -10,7 +10,7 @@ from functools import cache as memoised
 from functools import partial
 from itertools import chain, pairwise
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, ClassVar, Self
 
 import numpy as np
 import torch
@@ -172,9 +172,10 @@ class Frozen:
     preprocessing: Preprocessing
     build: Callable[[], nn.Module]
     is_exact: bool
+    prefix: ClassVar[str] = "embeddings"  # of its cache's name
 
     @classmethod
-    def of(cls, network: Network, size: int, is_scored: bool = False) -> "Frozen":
+    def of(cls, network: Network, size: int, is_scored: bool = False) -> Self:
         build = memoised(partial(backbones.load, network, size))
         steps = preprocessing_at(network, size)
         is_exact = network.is_exact(is_scored)
@@ -210,7 +211,7 @@ class Frozen:
     ) -> Iterator[list[np.ndarray | str]]:
         """Chunks of each file's vector or fault, in order. Only the uncached are computed."""
         digests = files.digests or content_digests(files.paths, cache)
-        path = cache / f"embeddings-{digest(self.described(cache, device), files.window)}.sqlite"
+        path = cache / f"{self.prefix}-{digest(self.described(cache, device), files.window)}.sqlite"
         faults: dict[str | Path, str] = {}
         with lock(path), open_memo(path) as memo:
             # One file for each content. Files that cannot be opened have none, and all are tried.
@@ -219,19 +220,25 @@ class Frozen:
             lacking = {file: key for file, key in distinct.values() if memo.get(key) is None}
             remaining = iter(lacking.items())
             for chunk in self._embedded(lacking, files.window, cache, device) if lacking else ():
-                new = []
+                new = {}
                 for item, (file, key) in zip(chunk, remaining, strict=False):
                     if isinstance(item, str):
                         faults[key or file] = item
                     else:
-                        new.append((key, self._checked(item)))
-                memo.put(new)
+                        new[key] = self._checked(item)
+                memo.put(self.packed(new, path).items())
         with open_memo(path) as memo:
             for start in range(0, len(keys), _CHUNK):
                 yield [
-                    faults.get(key) or np.frombuffer(memo.get(str(key)) or b"", np.float32)
+                    faults.get(key) or self.unpacked(memo.get(str(key)) or b"")
                     for key in keys[start : start + _CHUNK]
                 ]
+
+    def packed(self, new: dict[str, np.ndarray], path: Path) -> dict[str, bytes]:
+        return {key: vector.tobytes() for key, vector in new.items()}
+
+    def unpacked(self, stored: bytes) -> np.ndarray:
+        return np.frombuffer(stored, np.float32)
 
     def _embedded(
         self, digests: dict[Path, str], window: Window, cache: Path, device: torch.device
@@ -249,10 +256,10 @@ class Frozen:
             )
             yield from embedder.stream(list(digests), window, list(digests.values()))
 
-    def _checked(self, vector: np.ndarray) -> bytes:
+    def _checked(self, vector: np.ndarray) -> np.ndarray:
         if not np.isfinite(vector).all():
             raise InputError(f"{self.name} gave values that are not finite. Check its weights.")
-        return vector.tobytes()
+        return vector
 
     def arrays(self, files: Files, cache: Path, device: torch.device) -> Iterator[np.ndarray]:
         """`vectors` as arrays. If any file is bad, one error counts all."""

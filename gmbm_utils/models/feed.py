@@ -18,6 +18,7 @@ from gmbm_utils.core.settings import Network
 from gmbm_utils.models import devices
 from gmbm_utils.models.classifier import frozen_trunk, normalise
 from gmbm_utils.models.embeddings import embeddings_of
+from gmbm_utils.models.patches import has_patches, patches_of
 from gmbm_utils.models.resnet import TRUNK_VERSION
 from gmbm_utils.models.weights import weights_digest
 
@@ -130,6 +131,19 @@ class Feed:
         return Batch(
             self.inputs(rows, augment) if inputs is None else inputs, labels, biases, index
         )
+
+    def patches(self, split: Split) -> Iterator[Tensor]:
+        """Chunks of the images' patches, on the CPU."""
+        files = self.dataset.images.files
+        assert files
+        is_scored = bool(np.isin(split.rows, np.asarray(self.dataset.scored)).all())
+        return patches_of(files.take(split.rows), self.network, self.cache, self.device, is_scored)
+
+    def embed_with_patches(self) -> None:
+        """Asked for first, the patches cost no pass of their own."""
+        if has_patches(self.dataset, self.network):
+            for split in (self.dataset.train, self.dataset.test):
+                next(self.patches(split), None)
 
     def in_order(self, split: Split) -> Iterator[Tensor]:
         for rows in torch.from_numpy(split.rows).split(128):

@@ -18,7 +18,7 @@ from gmbm_utils.framework.spec import RunSpec
 from gmbm_utils.metrics import Outcomes
 from gmbm_utils.models import Classifier, Readout
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 RECORD = "run.json"
 WEIGHTS = "weights.safetensors"
 OUTPUTS = "outputs.npz"

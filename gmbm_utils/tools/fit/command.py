@@ -256,10 +256,11 @@ def _trained(
 ) -> FitReport:
     def each_model(rows: Dataset, seed: int, exports: bool = False) -> dict[str, Trained]:
         models = {}
-        for name, spec in plan.specs(len(rows.train), seed).items():
+        # The method goes first, since its pass over the images may serve ERM too.
+        for name, spec in reversed(plan.specs(len(rows.train), seed).items()):
             _log.info("Training %s, seed %d.", name, seed)
             models[name] = trained(spec, rows, goal, exports and name == plan.method)
-        return models
+        return dict(reversed(models.items()))
 
     models = {seed: each_model(dataset, seed, exports=seed == seeds[0]) for seed in seeds}
     unseen = None

@@ -14,7 +14,6 @@ from gmbm_utils.core.workspace import Workspace
 from gmbm_utils.framework.heads import FOLDS
 from gmbm_utils.framework.spec import RunSpec
 from gmbm_utils.methods import METHODS
-from gmbm_utils.methods.auto import Auto
 from gmbm_utils.models import devices
 from gmbm_utils.models.feed import Feed
 from gmbm_utils.tools.fit.calibration import Goal
@@ -64,7 +63,7 @@ def run_of(spec: RunSpec, dataset: Dataset) -> Run:
 
 def calibration_runs(spec: RunSpec) -> int:
     """How often a model trains again for that. Where training is slow, one fold must do."""
-    if issubclass(METHODS[spec.method], Auto):  # it has scored such rows already
+    if METHODS[spec.method].holds_out:
         return 0
     return FOLDS if spec.network.reads_vectors else 1
 

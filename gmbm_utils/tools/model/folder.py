@@ -2,6 +2,7 @@
 
 import copy
 import json
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -16,14 +17,14 @@ from gmbm_utils.core.images import SIXTEEN_BITS
 from gmbm_utils.core.settings import GIVEN_EMBEDDINGS, Network
 from gmbm_utils.models import backbones
 from gmbm_utils.tools.arguments import command
-from gmbm_utils.tools.model.model import Model
+from gmbm_utils.tools.model.model import Model, subject_embedding
 from gmbm_utils.tools.output.ownership import current
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 WEIGHTS, CONFIG, CARD = "model.safetensors", "config.json", "README.md"
-_UNSAID_BY_VERSION_1 = {
+_UNSAID_BY_EARLIER_VERSIONS = {
     "activation": "relu", "linear": False, "width": 0, "resample": "bilinear",
-    "window": SIXTEEN_BITS, "sha256": "",
+    "window": SIXTEEN_BITS, "sha256": "", "pools_subject": False,
 }  # fmt: skip
 
 
@@ -54,7 +55,7 @@ def load_model(folder: str | Path, backbone: nn.Module | None = None) -> Model:
         weights = load_file(current(folder, WEIGHTS))
         if not all(x.isfinite().all() for x in weights.values()) or _is_blank(config, weights):
             raise ValueError("its weights are damaged")
-        return _assembled(_UNSAID_BY_VERSION_1 | config, weights, backbone).requires_grad_()
+        return _assembled(_UNSAID_BY_EARLIER_VERSIONS | config, weights, backbone).requires_grad_()
     except InputError:
         raise
     except (OSError, ValueError, KeyError, TypeError, RuntimeError, SafetensorError) as error:
@@ -82,7 +83,7 @@ def _is_blank(config: dict[str, Any], weights: dict[str, Tensor]) -> bool:
 
 def _assembled(config: dict[str, Any], weights: dict[str, Tensor], own: nn.Module | None) -> Model:
     network = Network(config["backbone"], "", config["tuned_stages"], config["width"])
-    readout = models.Readout(config["unit_features"], config["activation"], config["linear"])
+    readout = models.Readout(**{field.name: config[field.name] for field in fields(models.Readout)})
     classifier = models.Classifier(network, len(config["labels"]), False, readout)
     embedding = None
     if own is not None:
@@ -95,6 +96,8 @@ def _assembled(config: dict[str, Any], weights: dict[str, Tensor], own: nn.Modul
     elif network.embeds and network.name != GIVEN_EMBEDDINGS:
         embedding = backbones.load(network, config["size"], pretrained=False)
     backbone = nn.Sequential(*models.frozen_trunk(network, pretrained=False), *classifier.backbone)
+    if readout.pools_subject:
+        embedding, backbone = subject_embedding(embedding, backbone), nn.Sequential()
     parts = {"embedding": embedding, "backbone": backbone, "head": classifier.head}
     nn.ModuleDict({name: x for name, x in parts.items() if x is not None}).load_state_dict(weights)
     return Model(config, embedding, backbone, classifier.head, config["sha256"])

@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from gmbm_utils import models
 from gmbm_utils.core.dataset import Files
 from gmbm_utils.core.errors import InputError
+from gmbm_utils.core.files import digest
 from gmbm_utils.core.images import Window, attempt_in_chunks, read_image, resized, upright
 from gmbm_utils.core.progress import Progress
 from gmbm_utils.core.settings import GIVEN_EMBEDDINGS
@@ -22,6 +23,7 @@ from gmbm_utils.core.workspace import Workspace
 from gmbm_utils.models import Preprocessing, backbones, devices
 from gmbm_utils.models.classifier import trunk_width
 from gmbm_utils.models.embeddings import Frozen, preprocessing_at
+from gmbm_utils.models.patches import Patches
 from gmbm_utils.tools.model.decision import Decision
 from gmbm_utils.training.runs import Run
 
@@ -72,6 +74,9 @@ class Model(nn.Module):
             steps, embedding = preprocessing_at(network, size), backbones.load(network, size)
             identity = backbones.identity(network)
         backbone = nn.Sequential(*models.frozen_trunk(network), *classifier.backbone)
+        if classifier.readout.pools_subject:
+            embedding, backbone = subject_embedding(embedding, backbone), nn.Sequential()
+            identity = digest(identity, run.record["files"])
         convolutions = [layer for layer in backbone if isinstance(layer, nn.Conv2d)]
         config = {
             "backbone": network.name,
@@ -169,6 +174,12 @@ class Model(nn.Module):
         if name.startswith("custom/"):  # its code is not in the folder, and may have changed
             name = backbones.register_backbone(module, steps)
         return Frozen(name, self._identity, steps, lambda: module, is_exact)
+
+
+def subject_embedding(dinov2: nn.Module | None, pooling: nn.Sequential) -> nn.Module:
+    """As one module, so that what is cached for an image is one short vector."""
+    assert dinov2
+    return nn.Sequential(Patches(dinov2), *pooling)
 
 
 def _as_inputs(pixels: np.ndarray) -> Tensor:
