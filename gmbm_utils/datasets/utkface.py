@@ -98,7 +98,7 @@ def load_race(spec: DataSpec, workspace: Workspace) -> Dataset:
 
 def _fine_tuning(usual: Recipe, network: Network) -> Recipe:
     """docs/methods.md says how the rate was chosen. Under Adam, decay wears pretrained weights."""
-    return replace(usual, epochs=min(5, usual.epochs), learning_rate=3e-3, weight_decay=0.0)
+    return replace(usual, epochs=min(5, usual.epochs), learning_rate=1e-2, weight_decay=0.0)
 
 
 # The same rows, under a backbone that learns, as it does in the paper.
