@@ -77,7 +77,13 @@ def _add_labelled_images(parser: argparse.ArgumentParser) -> None:
     add("--weights", default="", metavar="NAME|FILE", help="the backbone's, if not its usual ones")
     add("--size", type=int, metavar="PIXELS", help="default: the backbone's own")
     add("--seed", type=int, default=0, metavar="N")
+    _add_marks(parser)
     add_precision(parser)
+
+
+def _add_marks(parser: argparse.ArgumentParser) -> None:
+    text = "values that you gave for some pictures: the columns image, attribute and value"
+    parser.add_argument("--marks", metavar="FILE.csv", help=text)
 
 
 def _add_words(parser: argparse.ArgumentParser, has_classes: bool = True) -> Callable[..., Any]:
@@ -186,6 +192,7 @@ def _add_tag(parser: argparse.ArgumentParser) -> None:
         help="tag N images (1,000), and spread the tags to the rest",
     )
     add("--backbone", default=DINOV2, help="the one that spreads them")
+    _add_marks(parser)
     add_overwrite(parser)
     add_precision(parser)
     _add_words(parser, has_classes=False)
@@ -232,12 +239,14 @@ def _add_fit(parser: argparse.ArgumentParser) -> None:
 
 def _fit(**given: Any) -> None:
     from gmbm_utils.framework.registry import options_from_text
+    from gmbm_utils.tools.data.request import listed
     from gmbm_utils.tools.fit.plan import chosen_method
     from gmbm_utils.tools.output import cache_folder
 
     options = as_arguments(given)
     has_words = options["words"] or bool(options["describe"])
-    method = chosen_method(options["method"], options["bias"] or (), has_words)
+    attributes = options["bias"] or listed(options["marks"])
+    method = chosen_method(options["method"], attributes, has_words)
     options["options"] = options_from_text(method, options["options"] or {})
     fitted = gmbm_utils.fit(**options)
     if fitted.audit:

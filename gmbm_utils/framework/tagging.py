@@ -1,4 +1,4 @@
-"""From phrases to a value for each image, by an image-text model that sees only a sample."""
+"""A value for each image: from phrases, spread from a sample, and corrected by marks."""
 
 from collections.abc import Sequence
 
@@ -6,14 +6,18 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
-from gmbm_utils.core.dataset import Files
-from gmbm_utils.framework.heads import FOLDS, Objective, held_out_logits, solve_heads
+from gmbm_utils.core.dataset import UNKNOWN, Files, stratified_folds
+from gmbm_utils.framework.heads import FOLDS, Head, Objective, held_out_logits, solve_heads
 from gmbm_utils.models.image_text import ImageText
 
 SAMPLE = 1000
 NEARLY_ALL = 0.97
 _CLEAR = 4.0  # deviations between two groups of scores; one cloud cut in two gives less
 _TURNS = 20
+_USUAL_SPREAD = 1.0  # of logits. Surer ones are softened, or no mark could move them
+_FREEDOM = 8.0  # the variance that a correction's logits are expected to have
+_INERTIA = 10
+_MARK_FOLDS = 5
 _L2 = (0.03, 1e-3, 3e-5)  # noisy tags need the strongest, which leans on whatever goes with them
 
 
@@ -30,6 +34,13 @@ def seen_by(model: ImageText, files: Files, rows: np.ndarray) -> np.ndarray:
 def scores(model: ImageText, vectors: np.ndarray, phrases: Sequence[str]) -> np.ndarray:
     """[n, phrases]: how well each fits."""
     return vectors @ model.captions(phrases).T
+
+
+def unfitting(model: ImageText, vectors: np.ndarray, phrases: Sequence[str]) -> list[str]:
+    """Those that fit even their best images worse than words that say nothing fit the usual one."""
+    blank = np.median(vectors @ model.phrases(["a photo"]).T)
+    best = np.quantile(scores(model, vectors, phrases), 0.99, axis=0)
+    return [phrase for phrase, score in zip(phrases, best, strict=True) if score < blank]
 
 
 def as_logits(scores: np.ndarray) -> np.ndarray:
@@ -50,20 +61,43 @@ def as_logits(scores: np.ndarray) -> np.ndarray:
     return logits.clip(min=logits.max(1, keepdims=True) - 30)
 
 
-def spread(
-    vectors: np.ndarray,
-    rows: np.ndarray,
-    values: np.ndarray,
-    count: int,
-    weights: np.ndarray | None = None,
-) -> np.ndarray:
+def spread(vectors: np.ndarray, rows: np.ndarray, values: np.ndarray, count: int) -> np.ndarray:
     """Logits for all `vectors`, from a linear head on the `values` that are known for `rows`."""
-    every = torch.from_numpy(vectors)
-    scaled = None if weights is None else torch.from_numpy(weights / weights.mean()).float()
-    objectives = [Objective(l2, weights=scaled) for l2 in _L2]
-    best = 0
+    every, objectives, best = torch.from_numpy(vectors), list(map(Objective, _L2)), 0
     if len(rows) >= 2 * FOLDS:
         logits = held_out_logits(every[rows], values, count, objectives, seed=0)
         best = int(np.argmin([F.cross_entropy(x, torch.from_numpy(values)) for x in logits]))
     (head,) = solve_heads(every[rows], values, count, [objectives[best]])
     return head(every).numpy()
+
+
+def correction(
+    vectors: np.ndarray, logits: np.ndarray, marks: np.ndarray
+) -> tuple[Head, np.ndarray]:
+    """A head to add to `logits`, so that images move as the marked ones like them would have to.
+
+    Then, for each mark, the value that it gets from a head that saw only the others.
+    """
+    is_marked, count = marks != UNKNOWN, logits.shape[1]
+    scale = max(1.0, float((logits - logits.mean(1, keepdims=True)).std()) / _USUAL_SPREAD)
+    prior = torch.from_numpy(logits / scale).float()
+    values = np.where(is_marked, marks, logits.argmax(1))
+    # Together, the unmarked rows hold the line between the values as a few marks would.
+    inertia = _INERTIA / len(marks) if np.ptp(logits) else 0.0
+    weights = np.where(is_marked, 1.0, inertia)
+    if not inertia:  # nothing else is known, so a rare value must not be outvoted
+        sizes = np.bincount(marks[is_marked], minlength=count).clip(min=1)
+        weights *= sizes.mean() / sizes[values]
+    folds = np.full(len(marks), -1)
+    folds[is_marked] = stratified_folds(marks[is_marked], _MARK_FOLDS, 0)
+    l2 = vectors.shape[1] / _FREEDOM / weights.sum()
+    weights /= weights.mean()
+    objectives = [
+        Objective(l2, prior, torch.from_numpy(weights * (folds != fold)).float())
+        for fold in range(_MARK_FOLDS + 1)  # the last leaves nothing out
+    ]
+    *partial, whole = solve_heads(torch.from_numpy(vectors), values, count, objectives)
+    marked = torch.from_numpy(vectors[is_marked])
+    unseen = torch.stack([prior[is_marked] + head(marked) for head in partial]).argmax(2).numpy()
+    head = Head(scale * whole.weight, scale * whole.bias)
+    return head, unseen[folds[is_marked], np.arange(len(marked))]

@@ -21,7 +21,6 @@ _L2, _PRIOR_L2 = 0.05, 0.01
 _STRENGTH = 0.8  # of the prior. A patch sees the whole picture, so its kind holds some of the class
 _MOST_FIXED = 1 / 3  # faces cropped alike have 0.4 or more, and scenes and lesions 0.26 or less
 _LEAST_KEPT = 0.5  # of a plain head's lead over chance, on held-out training rows
-_FEWEST_PATCHES = 2000
 
 
 @register_method("surroundings", offered=False)
@@ -47,9 +46,9 @@ class Surroundings(Solved):
         """Train the classifier, or say why not."""
         spec, train = self.context.spec, self.context.dataset.train
         sample = torch.cat(list(feed.patches(train.sample(IMAGES, spec.seed))))
-        if sample.shape[0] * sample.shape[1] < _FEWEST_PATCHES:
-            return "The images are too few or too small to tell the subject from its surroundings."
         kinds = Kinds.found_in(sample, spec.seed)
+        if not kinds:
+            return "The images are too few or too small to tell the subject from its surroundings."
         if kinds.fixedness(sample) > _MOST_FIXED:
             return "The subject fills these pictures, so nothing was taken for surroundings."
         chunks = [(kinds(x), kinds.amounts(x)) for x in feed.patches(train)]

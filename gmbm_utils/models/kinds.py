@@ -11,7 +11,7 @@ from gmbm_utils.models.patches import WIDTH
 
 CLUSTERINGS, KINDS = 3, 24  # one clustering is a matter of luck, so several are averaged
 IMAGES = 300  # that the kinds are learnt from
-_PATCHES = 8000  # of a clustering
+_FEWEST_PATCHES, _PATCHES = 2000, 8000  # of a clustering
 _NEAREST = 4
 _SHARPNESS = 20  # a soft choice of kind, so that rounding cannot move a patch at a stroke
 _AGREEMENT = 3  # the power of a patch's weight, which favours those that every clustering keeps
@@ -30,9 +30,12 @@ class Kinds(nn.Module):
         self.is_inner = nn.Buffer(torch.ones(CLUSTERINGS * KINDS))
 
     @classmethod
-    def found_in(cls, patches: Tensor, seed: int) -> "Kinds":
+    def found_in(cls, patches: Tensor, seed: int) -> "Kinds | None":
+        """None if the patches are too few."""
         from sklearn.cluster import KMeans
 
+        if patches[..., 0].numel() < _FEWEST_PATCHES or patches.shape[1] < 4 * _NEAREST:
+            return None
         kinds, rng = cls(), np.random.default_rng(seed)
         kinds.mean.copy_(patches.mean((0, 1)))
         every = patches.flatten(0, 1)

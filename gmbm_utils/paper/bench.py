@@ -29,6 +29,7 @@ from gmbm_utils.models.devices import to_device
 from gmbm_utils.paper import plan
 from gmbm_utils.paper.audit_bench import audit_bench
 from gmbm_utils.paper.embedding_bench import embedding_bench
+from gmbm_utils.paper.fit_bench import fit_bench
 from gmbm_utils.paper.profiles import PROFILES
 from gmbm_utils.paper.repair_bench import repair_bench
 from gmbm_utils.paper.timing import Step, in_turns
@@ -196,6 +197,7 @@ def bench(scale: float = 1.0, precision: str | None = None) -> dict[str, Any]:
         "release_run_seconds_extrapolated": theirs,
         "speedup_over_release_extrapolated": theirs / ours,
         **embedding_bench(scale, chosen_precision(precision) == "float32"),
+        **fit_bench(scale),
         **audit_bench(scale),
         **repair_bench(scale),
     }

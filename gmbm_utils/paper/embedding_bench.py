@@ -37,10 +37,10 @@ class _PerImage(Dataset):
         return self.transform(Image.open(self.paths[index]).convert("RGB"))
 
 
-def _photographs(folder: Path) -> list[Path]:
+def photographs(folder: Path, count: int = 16) -> list[Path]:
     """Smooth shapes with grain, which compress about as a photograph does."""
     rng = np.random.default_rng(0)
-    paths = [folder / f"{number}.jpg" for number in range(16)]
+    paths = [folder / f"{number}.jpg" for number in range(count)]
     for path in paths:
         shapes = Image.fromarray(rng.integers(20, 236, (12, 16, 3), np.uint8)).resize(_PHOTO)
         grain = rng.normal(0, 4, (*_PHOTO[::-1], 1))
@@ -95,7 +95,7 @@ def embedding_bench(scale: float = 1.0, is_exact: bool = False) -> dict[str, Any
         "has_int8": precision.has_int8(),
     }
     with tempfile.TemporaryDirectory() as scratch:
-        files = _photographs(Path(scratch))
+        files = photographs(Path(scratch))
         for name, (backbone, size, images) in _BACKBONES.items():
             network = Network(backbone)
             paths = [files[i % len(files)] for i in range(max(2, round(images * scale)))]

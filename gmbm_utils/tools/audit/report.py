@@ -40,6 +40,7 @@ class Audit:
     opening: tuple[str, ...] = ()  # for a model of ours: its verdict, and what follows that
     closing: str = ""  # and its next step
     beside: tuple[Table, ...] = ()  # on how the model was trained
+    surroundings: tuple[dict[str, str], ...] = ()  # pictures of what a model of ours passes over
     multi_label: bool = False
     unspoken: tuple[str, ...] = ()  # models that only the JSON report holds
     target: Target | None = None  # which the threshold was chosen for
@@ -211,6 +212,7 @@ class Audit:
             chart=group_chart(self.main, list(self._models.values())),
             curves=curves(self.main),
             gallery=self._gallery(),
+            surroundings=self.surroundings,
             sections=self._sections(),
         )
 

@@ -102,7 +102,7 @@ def without_suffix(name: str) -> str:
     return stem if stem and (dot + ending).lower() in _suffixes() else name
 
 
-def _index(files: Iterable[Path]) -> dict[_Key, set[Path]]:
+def by_endings(files: Iterable[Path]) -> dict[_Key, set[Path]]:
     """The files by each ending of their paths, with and without the suffix."""
     index: dict[_Key, set[Path]] = {}
     for file in files:
@@ -124,11 +124,11 @@ def locate(texts: pd.Series, folder: Path, search: Sequence[Path] = ()) -> list[
 
     @cache
     def searched() -> dict[_Key, set[Path]]:
-        return _index(file for root in search for file in files_under(root.resolve()))
+        return by_endings(file for root in search for file in files_under(root.resolve()))
 
     @cache
     def entries(parent: Path) -> dict[_Key, set[Path]]:
-        return _index(parent.iterdir()) if parent.is_dir() else {}
+        return by_endings(parent.iterdir()) if parent.is_dir() else {}
 
     def fits(text: str) -> set[Path]:
         exact = {root / text for root in search if os.path.isfile(root / text)}  # noqa: PTH113

@@ -1,7 +1,8 @@
 """The user's table with a column for each candidate, and the call that uses those ticked."""
 
+import json
 import shlex
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -29,6 +30,7 @@ class Call:
     each: str
     separator: str = ""
     end: str = ""
+    quoted: Callable[[str], str] = json.dumps  # an attribute's name comes from the user
 
 
 def table(
@@ -77,7 +79,7 @@ def fit_command(
         if value:
             is_dashed = str(value).startswith("-")
             parts += [f"--{flag}={value}"] if is_dashed else [f"--{flag}", str(value)]
-    return Call(shlex.join(parts), " --bias NAME")
+    return Call(shlex.join(parts), " --bias NAME", quoted=shlex.quote)
 
 
 def repair_call(data: Data, asked: Roles, has_preprocess: bool, classes: object) -> Call:
@@ -96,6 +98,6 @@ def repair_call(data: Data, asked: Roles, has_preprocess: bool, classes: object)
     end += ", preprocess=preprocess)" if has_preprocess else ")"
     if data.held:
         return Call(
-            "repaired = repair(model, data, bias=found.attributes[[", '"NAME"', ", ", "]]" + end
+            "repaired = repair(model, data, bias=found.attributes[[", "NAME", ", ", "]]" + end
         )
-    return Call("repaired = repair(model, found.attributes, bias=[", '"NAME"', ", ", "]" + end)
+    return Call("repaired = repair(model, found.attributes, bias=[", "NAME", ", ", "]" + end)

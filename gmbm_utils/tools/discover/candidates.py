@@ -2,7 +2,8 @@
 
 A shortcut varies within a class, and the class itself does not. So directions are first found by
 ICA with each class's mean removed. Each is then turned until the images fall most clearly into two
-sides along it.
+sides along it. Natural things, such as hair or a wall, have no such sides, so each kind of patch is
+a candidate too.
 """
 
 import warnings
@@ -25,12 +26,14 @@ _TURNS = 15
 _ROWS_PER_COMPONENT = 6
 _MOST_ICA_ROWS = 20_000
 _LEAST_SEPARATION = 4.0  # deviations between the sides; one cloud cut in two gives about 3.3
-_LEAST_ALONG = 3.3  # a direction that was named beforehand needs less
+_LEAST_ALONG = 3.0  # a direction that was named beforehand needs less
 _DEPTH = 0.25  # of the separation; the middle of a side lies at a half
 _CLEAR = 8.0  # more separation than this makes a candidate no better
 _LEAST_DIFFERENCE = 0.15  # between a class's share of a side and the other classes'
 _FEWEST_CONFLICTS = 5  # a split that no class straddles is only the classes
 _CHANCE = 0.001  # of reporting anything when the labels are random
+_OF_THE_SUBJECT, _VAGUE = 0.6, 0.35
+_CRISP = 6.0
 MOST_OVERLAP = 0.45  # with an earlier candidate, as a correlation within the classes
 
 
@@ -43,6 +46,9 @@ class Candidate:
     weight: np.ndarray | None = None  # with `offset`, from that view's vector to a position
     offset: float = 0.0
     goes_with_class: bool = True  # if not, it goes with a model's guesses
+    kind: int | None = None  # of patch, if side B is the images that have it
+    is_inner: bool = False  # whether that kind is the subject's
+    was_searched: bool = False  # whether its direction was searched for, and not named beforehand
 
     def positions(self, vectors: np.ndarray) -> np.ndarray:
         """Of other images."""
@@ -51,6 +57,11 @@ class Candidate:
     @property
     def sides(self) -> np.ndarray:
         return (self.position > 0).astype(np.int64)
+
+    @property
+    def is_deep(self) -> np.ndarray:
+        """Whether each image is plainly on its side."""
+        return np.abs(self.position) >= _DEPTH * min(self.separation, _CLEAR)
 
 
 def candidates(
@@ -69,7 +80,7 @@ def candidates(
     is `ranked` first is kept.
     """
     splits = [
-        replace(split, view=view)
+        replace(split, view=view, was_searched=True)
         for view, vectors in enumerate(views)
         for split in _splits(vectors, labels, seed, guesses)
         if split.separation >= _LEAST_SEPARATION
@@ -101,24 +112,38 @@ def candidates(
 
 
 def _clarity(candidate: Candidate) -> float:
-    return (min(candidate.separation, _CLEAR) - 3) * candidate.difference
+    """Less for what may well be the class: the subject's kinds, and vague likenesses of it."""
+    weight = _OF_THE_SUBJECT if candidate.is_inner else 1
+    if candidate.was_searched and candidate.separation < _CRISP and candidate.difference > 0.5:
+        weight = _VAGUE
+    return weight * candidate.difference * (min(candidate.separation, _CLEAR) - 1.5)
+
+
+def of_kinds(amounts: np.ndarray, is_inner: np.ndarray, view: int) -> list[Candidate]:
+    """A natural thing comes in all amounts, so these need no clear sides."""
+    every = _cuts(amounts, np.eye(amounts.shape[1]), view)
+    return [replace(x, kind=kind, is_inner=is_inner[kind]) for kind, x in every.items()]
+
+
+def _cuts(vectors: np.ndarray, axes: np.ndarray, view: int) -> dict[int, Candidate]:
+    found = {}
+    for number, (axis, column) in enumerate(zip(axes, axes @ vectors.T, strict=True)):
+        position, separation = cut(column)
+        if separation:
+            scale = position.std() / column.std()
+            offset = float(position.mean() - scale * column.mean())
+            found[number] = Candidate(position, separation, 0.0, view, scale * axis, offset)
+    return found
 
 
 def along(vectors: np.ndarray, axes: np.ndarray, labels: np.ndarray, view: int) -> list[Candidate]:
     """The clear splits along given directions [k, d], such as a measured property or a phrase."""
-    values = vectors @ axes.T
     found = []
-    for axis, column, (position, separation) in zip(
-        axes, values.T, map(cut, values.T), strict=True
-    ):
+    for split in _cuts(vectors, axes, view).values():
         # Along a mere trace of the class, the rows on the unusual side lie just across the line.
-        unusual = description.conflicting(position > 0, labels)
-        if separation < _LEAST_ALONG or not unusual.any():
-            continue
-        if np.median(np.abs(position[unusual])) >= _DEPTH * min(separation, _CLEAR):
-            scale = position.std() / column.std()
-            offset = float(position.mean() - scale * column.mean())
-            found.append(Candidate(position, separation, 0.0, view, scale * axis, offset))
+        is_deep = split.is_deep[description.conflicting(split.sides, labels)]
+        if split.separation >= _LEAST_ALONG and is_deep.sum() > len(is_deep) / 2:
+            found.append(split)
     return found
 
 

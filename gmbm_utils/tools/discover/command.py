@@ -18,10 +18,12 @@ from gmbm_utils.core.table import to_csv
 from gmbm_utils.core.words import note, option, quoted, short
 from gmbm_utils.core.workspace import Workspace
 from gmbm_utils.models.image_text import ImageText
+from gmbm_utils.tools import review
 from gmbm_utils.tools.arguments import command
 from gmbm_utils.tools.data import categories, training_rows
 from gmbm_utils.tools.data.cells import fold
 from gmbm_utils.tools.data.data import Data
+from gmbm_utils.tools.data.marks import Marks
 from gmbm_utils.tools.data.pixels import is_array
 from gmbm_utils.tools.data.read import read_data
 from gmbm_utils.tools.data.request import (
@@ -34,11 +36,11 @@ from gmbm_utils.tools.data.request import (
 )
 from gmbm_utils.tools.data.vectors import given_embeddings
 from gmbm_utils.tools.data.written import as_table
-from gmbm_utils.tools.discover import answers, attributes, naming, rows
+from gmbm_utils.tools.discover import answers, attributes, columns, naming, rows
 from gmbm_utils.tools.discover.attributes import ATTRIBUTES
 from gmbm_utils.tools.discover.report import DiscoveryReport
 from gmbm_utils.tools.discover.shortcut import Shortcut
-from gmbm_utils.tools.discover.views import RULES, Rules, Viewer, side_names
+from gmbm_utils.tools.discover.views import RULES, Rules, Viewer
 from gmbm_utils.tools.discover.words import next_step
 from gmbm_utils.tools.networks import check_weights, image_size, named_network
 from gmbm_utils.tools.output import folder as output_folder
@@ -84,6 +86,7 @@ def discover(
     label: Any = "label",
     out: str | Path | None = None,
     *,
+    marks: str | Path | pd.DataFrame | None = None,
     model: nn.Module | None = None,
     preprocess: Preprocess | None = None,
     classes: Sequence[object] | None = None,
@@ -157,7 +160,8 @@ def discover(
     check_weights(network, image_size(network, size))
     folder = None if out is None else Path(out).expanduser()
     if folder:
-        output_folder.check(folder, (REPORT, ATTRIBUTES, RULES), overwrite, [table])
+        output_folder.check(folder, (REPORT, ATTRIBUTES, RULES), overwrite, [table, marks])
+    marked = None if marks is None else Marks.read(marks)
     phrases = naming.read_vocabulary(vocabulary) if words else []
     reader = ImageText(Workspace.locate().cache, text_model) if words else None
 
@@ -198,6 +202,7 @@ def discover(
     viewer = Viewer(
         network, image_size(network, size), data.window, reader.name if reader else None
     )
+    viewer = viewer.with_kinds(paths, learnt.rows, seed)
     views = viewer.every(paths, given)
     report = DiscoveryReport(
         schema=schema,
@@ -212,11 +217,21 @@ def discover(
         model="your model" if user else quoted(roles.answers[0]) if judged else "",
         lexicon=lexicon,
     )
-    rules = report.rules()
+    rules, found = report.rules(), []
+    is_learnt = np.isin(np.arange(len(data)), learnt.rows)
     for each in report.shortcuts:
         positions = rules[each.name].positions(views)
         positions[learnt.rows] = each.candidate.position
-        added[each.name] = pd.Series(side_names(positions), data.cells.frame.index)
+        codes = columns.marks_of(each.name, marked, data)
+        column, rules[each.name] = columns.of_candidate(
+            each.name, rules[each.name], positions, views, codes, is_learnt
+        )
+        found.append(column)
+    if marked:
+        general = next(iter(views.values()))
+        found += columns.of_marks_alone(marked, list(rules), general, data, is_learnt)
+    added |= {each.name: pd.Series(each.texts, data.cells.frame.index) for each in found}
+    on_marks = [review.marked(each) for each in found if each.is_marked.any()]
     written, renamed = attributes.table(as_table(every, bool(paths)), added, data.notes)
     for line in data.notes:
         _log.info("%s", line)
@@ -225,16 +240,21 @@ def discover(
         call = attributes.repair_call(data, roles, preprocess is not None, classes)
     elif folder and paths:
         call = attributes.fit_command(folder, data, roles, renamed, viewer, len(every) > len(data))
-    html = report.to_html(data.notes, call, bool(user))
+    blocks = {
+        each.name: review.block(each, learnt.rows, data.image_names, data.files(viewer.size), seed)
+        for each in (found if paths else ())
+    }
+    html = report.to_html(
+        data.notes, call, bool(user), blocks=blocks, earlier=review.earlier(marked), marked=on_marks
+    )
     if folder:
         with output_folder.writing(folder, overwrite) as incoming:
             title = f"Candidate shortcuts: {schema.target}"
             write_text(incoming / REPORT, web.page(title, html))
             write_text(incoming / ATTRIBUTES, to_csv(written))
             Rules(viewer, rules).save(incoming)
-    return Discovery(
-        folder, report.shortcuts, written, html, report.paths, report.verdict, bool(user)
-    )
+    verdict = "\n".join([report.verdict, *on_marks])
+    return Discovery(folder, report.shortcuts, written, html, report.paths, verdict, bool(user))
 
 
 def _goes_with(needed: str, is_given: bool, **options: object) -> None:

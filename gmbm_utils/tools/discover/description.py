@@ -2,8 +2,11 @@
 
 import numpy as np
 import pandas as pd
+import torch
 
-from gmbm_utils.core.dataset import UNKNOWN, cross_counts
+from gmbm_utils.core.dataset import UNKNOWN, Split, cross_counts
+from gmbm_utils.framework.heads import Objective, held_out_logits
+from gmbm_utils.framework.priors import joint_posterior
 from gmbm_utils.metrics import conditional_entropy, mean_with_interval
 from gmbm_utils.tools.audit import evidence, uncertainty
 from gmbm_utils.tools.data import categories
@@ -11,6 +14,7 @@ from gmbm_utils.tools.data.attributes import looks_continuous
 
 _LEAST_RESEMBLANCE = 0.15  # of a candidate's entropy, within the classes
 _MOST_VALUES = 50
+_L2 = 0.03
 
 
 def conflicting(
@@ -48,6 +52,21 @@ def over_classes(
     cells = uncertainty.share(correct, groups).dropna().rename(columns={"value": "accuracy"})
     value, low, high = mean_with_interval(cells)
     return {"value": value, "low": low, "high": high, "n": len(labels)}
+
+
+def class_left(vectors: np.ndarray, rows: Split, is_deep: np.ndarray, seed: int) -> float:
+    """From 0 for chance to 1: how well the class is still told, held out, once a split is no help.
+
+    Without a shortcut the class is still there. Without the class, nothing is.
+    """
+    classes = int(rows.labels.max()) + 1
+    prior = torch.from_numpy(np.log(joint_posterior(rows, classes))).float()
+    task = torch.from_numpy(vectors), rows.labels, classes, [Objective(_L2, prior)]
+    is_right = held_out_logits(*task, seed, rows.units)[0].argmax(1).numpy() == rows.labels
+    conflicts = conflicting(rows.biases[:, 0], rows.labels)
+    plain = is_right[conflicts & is_deep]
+    accuracy = (plain.sum() / max(len(plain), 1) + is_right[~conflicts].mean()) / 2
+    return float((accuracy - 1 / classes) / (1 - 1 / classes))
 
 
 def _codes(column: pd.Series) -> np.ndarray | None:

@@ -41,6 +41,12 @@ def direction(vectors: np.ndarray, sides: np.ndarray, labels: np.ndarray) -> np.
     return sides @ centred / (centred.var(0) + 1e-3 * centred.var())
 
 
+def of_kind(cosines: np.ndarray) -> np.ndarray:
+    """From each patch's cosine with a kind, [n, places]. One under 0 is as unlike it as any."""
+    side = math.isqrt(cosines.shape[1])
+    return cosines.clip(min=0).reshape(-1, side, side)
+
+
 def of_thumbnails(vectors: np.ndarray, weight: np.ndarray, sides: np.ndarray) -> np.ndarray:
     """`vectors` are small RGB pictures, flattened."""
     side = math.isqrt(len(weight) // 3)

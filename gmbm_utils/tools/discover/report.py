@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -26,6 +27,7 @@ from gmbm_utils.tools.output import web
 _CIRCULAR = 0.9  # a correlation with the model's answers, within the classes
 _FEWEST_ERRORS = 10
 _STAND_IN_L2 = 0.1
+_LEAST_LEFT = 0.15  # of the way from chance to perfect
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,9 @@ class DiscoveryReport:
         for number, (view, vectors) in enumerate(self.views.items()):
             if view is View.MEASURED:
                 proposed += candidates.along(vectors, np.eye(vectors.shape[1]), self.labels, number)
+            elif view is View.KINDS and self.viewer.kinds:
+                is_inner = self.viewer.kinds.is_inner.bool().numpy()
+                proposed += candidates.of_kinds(vectors, is_inner, number)
             elif view is View.WORDS and self.lexicon:
                 proposed += candidates.along(vectors, self.lexicon.axes, self.labels, number)
             else:
@@ -150,10 +155,26 @@ class DiscoveryReport:
             )
             for each in splits
         ]
-        found = self._without_echoes(found) if self.answers else found
-        found.sort(key=lambda x: (x.is_the_class, bool(self.answers) and not x.is_leant_on))
-        best = found[: candidates.MOST_CANDIDATES]
+        left = [self._class_left(each) for each in found]
+        if min(left) < _LEAST_LEFT:  # wrong labels lower every candidate's, so only one is blamed
+            blamed = int(np.argmin(left))
+            found[blamed] = replace(found[blamed], leaves_the_class=False)
+        if self.answers:
+            # What may be the class explains every error, so it must not hide the others.
+            found = self._without_echoes(sorted(found, key=lambda x: not x.leaves_the_class))
+            found.sort(key=lambda x: not x.is_leant_on)
+        best = sorted(found[: candidates.MOST_CANDIDATES], key=lambda x: x.doubts)
         return [replace(each, name=f"shortcut_{i}") for i, each in enumerate(best, 1)]
+
+    def _class_left(self, shortcut: Shortcut) -> float:
+        """What is measured, or lies around the subject, is not the class however hard that is."""
+        found = shortcut.candidate
+        is_outer = found.kind is not None and not found.is_inner
+        if not shortcut.follows_the_class or is_outer or self._view(found) is View.MEASURED:
+            return 1.0
+        rows = Split(np.arange(len(self.labels)), self.labels, found.sides[:, None], self.units)
+        vectors = next(iter(self.views.values()))
+        return description.class_left(vectors, rows, found.is_deep, self.seed)
 
     def rules(self) -> dict[str, Rule]:
         return {each.name: self._rule(each.candidate) for each in self.shortcuts}
@@ -187,7 +208,9 @@ class DiscoveryReport:
             len(self.labels),
         )
 
-    def to_html(self, notes: Sequence[str], call: Call | None, has_module: bool) -> str:
+    def to_html(
+        self, notes: Sequence[str], call: Call | None, has_module: bool, **review: Any
+    ) -> str:
         found = self.shortcuts
         galleries: list[object] = [[]] * len(found)
         maps: list[object] = [[]] * len(found)
@@ -205,4 +228,5 @@ class DiscoveryReport:
             notes=notes,
             warnings=[note for note in notes if level_of(note) is Level.WARNING],
             call=call,
+            **review,
         )

@@ -1,12 +1,13 @@
 """What a reader needs to judge a candidate shortcut."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
 
 from gmbm_utils.core.dataset import Files, Schema, cross_counts
 from gmbm_utils.core.images import read_image
@@ -20,7 +21,8 @@ from gmbm_utils.tools.discover.naming import Name
 from gmbm_utils.tools.discover.views import SIDES, View, Viewer
 from gmbm_utils.tools.output import web
 
-_LIKE_THE_CLASS = 0.85
+_LIKE_THE_CLASS = 0.75
+_HANDFUL = 10
 _CLASSES_SHOWN = 4
 _PICTURES = 6
 _MAPS = 4  # of each side
@@ -38,6 +40,8 @@ class Shortcut:
     is_leant_on: bool = False  # whether the conflicting rows do worse than chance explains
     called: Name | None = None
     was_looked_up: bool = False  # whether a phrase was sought for it
+    leaves_the_class: bool = True  # whether the class can still be told without it
+    rests_on_few: bool = False  # images that plainly go against their class
 
     @property
     def shares(self) -> np.ndarray:
@@ -45,8 +49,13 @@ class Shortcut:
         return self.counts[:, 1] / self.counts.sum(1)
 
     @property
-    def may_be_the_class(self) -> bool:
+    def follows_the_class(self) -> bool:
         return bool(np.maximum(self.shares, 1 - self.shares).min() >= _LIKE_THE_CLASS)
+
+    @property
+    def doubts(self) -> tuple[bool, ...]:
+        """The reasons for it not to come first, the gravest first."""
+        return self.is_the_class, not self.leaves_the_class, self.rests_on_few
 
     @property
     def is_the_class(self) -> bool:
@@ -67,9 +76,11 @@ class Shortcut:
         lines.append(words.plain_model(agrees, conflicts, self.is_leant_on))
         if self.resembles:
             lines.append(words.resembles(self.resembles, self.agreement))
-        return lines + (
-            [words.may_be_the_class()] if self.may_be_the_class and not self.is_the_class else []
-        )
+        if self.candidate.kind is not None:
+            lines.append(words.kind_of_patch(self.candidate.is_inner))
+        if not (self.leaves_the_class or self.is_the_class):
+            lines.append(words.may_be_the_class())
+        return lines
 
 
 def describe(
@@ -98,7 +109,8 @@ def describe(
     needed = evidence.needed(evidence.DIFFERENCES, among)
     is_leant_on = description.evidence_of_loss(correct, conflicts, labels, units, needed) >= needed
     resemblance = description.closest(sides, labels, others)
-    return Shortcut(name, candidate, schema, counts, accuracy, *resemblance, is_leant_on)
+    found = Shortcut(name, candidate, schema, counts, accuracy, *resemblance, is_leant_on)
+    return replace(found, rests_on_few=(conflicts & candidate.is_deep).sum() < _HANDFUL)
 
 
 def gallery(
@@ -155,7 +167,12 @@ def heat_maps(
             ]
         )
         maps = None
-        if module and view is not View.THUMBNAIL:
+        if viewer.kinds and candidate.kind is not None:
+            cosines = viewer.kinds.cosines(
+                torch.cat(list(viewer.patches([paths[i] for i in rows])))
+            )
+            maps = mapping.of_kind(cosines[..., candidate.kind].numpy())
+        elif module and view is not View.THUMBNAIL:
             steps = preprocessing_at(network, viewer.size)
             pixels = np.stack(
                 [read_image(paths[i], viewer.size, viewer.window, steps.resample) for i in rows]

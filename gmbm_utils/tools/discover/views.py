@@ -1,28 +1,32 @@
 """The ways of looking at an image, and a found split as a rule that any image can be put to."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from enum import StrEnum
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from gmbm_utils.core.dataset import Dataset, Files, Schema, Split
 from gmbm_utils.core.errors import InputError
 from gmbm_utils.core.files import write_json
 from gmbm_utils.core.images import Window, cached_images
-from gmbm_utils.core.settings import Network
+from gmbm_utils.core.settings import DINOV2, Network
 from gmbm_utils.core.workspace import Workspace
 from gmbm_utils.models import devices
 from gmbm_utils.models.feed import Feed
 from gmbm_utils.models.image_text import ImageText
+from gmbm_utils.models.kinds import IMAGES, Kinds
+from gmbm_utils.models.patches import patches_of
 from gmbm_utils.tools.data.survey import survey
 from gmbm_utils.tools.discover import properties
 from gmbm_utils.tools.output.ownership import current
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 RULES = "shortcuts.json"
 SIDES = ("A", "B")
 
@@ -31,6 +35,7 @@ class View(StrEnum):
     BACKBONE = "backbone"
     THUMBNAIL = "thumbnail"  # a backbone can pass over a small mark or a tint, which this shows
     MEASURED = "measured"
+    KINDS = "kinds"  # the amount of each kind of patch
     WORDS = "words"  # the image-text model's vectors
     GIVEN = "given"  # the user's embeddings, or their model's features
 
@@ -41,11 +46,14 @@ class Viewer:
     size: int
     window: Window = None
     text_model: str | None = None
+    kinds: Kinds | None = None
 
     def vectors(self, view: View, paths: Sequence[Path]) -> np.ndarray:
         cache = Workspace.locate().cache
         if view is View.THUMBNAIL:
             return survey(paths, cache)[0]["thumbnail"].astype(np.float32)
+        if self.kinds and view is View.KINDS:
+            return torch.cat(list(map(self.kinds.amounts, self.patches(paths)))).numpy()
         files = Files(paths, self.size, self.window)
         if view is View.MEASURED:
             return properties.measure(files, cache)
@@ -57,10 +65,23 @@ class Viewer:
         dataset = Dataset(Schema("", (), (), ()), images, every, every.take(every.rows[:0]))
         return Feed(dataset, self.network, cache, devices.pick_device()).vectors(every).numpy()
 
+    def patches(self, paths: Sequence[Path]) -> Iterator[Tensor]:
+        files = Files(paths, self.size, self.window)
+        return patches_of(files, self.network, Workspace.locate().cache, devices.pick_device())
+
+    def with_kinds(self, paths: Sequence[Path], rows: np.ndarray, seed: int) -> "Viewer":
+        """Learnt from some of the `rows`, if the backbone has patches."""
+        if self.network.name != DINOV2 or not paths:
+            return self
+        next(self.patches(paths))  # all at once, in the pass that gives the backbone's vectors too
+        sample = [paths[row] for row in np.random.default_rng(seed).permutation(rows)[:IMAGES]]
+        return replace(self, kinds=Kinds.found_in(torch.cat(list(self.patches(sample))), seed))
+
     def every(self, paths: Sequence[Path], given: np.ndarray | None) -> dict[View, np.ndarray]:
         """Those that are searched in every direction come first."""
         searched = [View.BACKBONE, *([View.THUMBNAIL] if self.network.pretrained else [])]
         named = [View.MEASURED, *([View.WORDS] if self.text_model else [])]
+        named += [View.KINDS] if self.kinds else []
         views = {view: self.vectors(view, paths) for view in searched if paths}
         views |= {} if given is None else {View.GIVEN: given}
         return views | {view: self.vectors(view, paths) for view in named if paths}
@@ -116,6 +137,8 @@ class Rules:
     def save(self, folder: Path) -> None:
         saved = asdict(replace(self, viewer=self.viewer.portable()))
         del saved["viewer"]["network"]["precision"]  # whoever applies the rules chooses that
+        if kinds := self.viewer.kinds:
+            saved["viewer"]["kinds"] = {name: x.tolist() for name, x in kinds.state_dict().items()}
         write_json(folder / RULES, {"format_version": FORMAT_VERSION, **saved})
 
     @staticmethod
@@ -131,12 +154,15 @@ class Rules:
             rules = {name: Rule.from_dict(x) for name, x in saved["shortcuts"].items()}
             viewer = saved["viewer"]
             viewer |= {"network": Network(**viewer["network"])}
+            if state := viewer.get("kinds"):
+                viewer["kinds"] = Kinds()
+                viewer["kinds"].load_state_dict({k: torch.tensor(x) for k, x in state.items()})
             return cls(
                 Viewer(**viewer | {"window": viewer["window"] and tuple(viewer["window"])}), rules
             )
         except InputError:
             raise
-        except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+        except (OSError, ValueError, KeyError, TypeError, AttributeError, RuntimeError) as error:
             raise InputError(
                 f"{folder / RULES} is damaged ({error}). Copy it again, or run `discover` again."
             ) from None

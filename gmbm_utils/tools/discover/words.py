@@ -104,10 +104,16 @@ def resembles(column: str, agreement: float) -> str:
 
 
 @finding
+def kind_of_patch(is_inner: bool) -> str:
+    where = "on the subject, so it may be fair evidence" if is_inner else "around the subject"
+    return f"Side B has more of one kind of patch, which the maps show. It lies mostly {where}."
+
+
+@finding
 def may_be_the_class() -> str:
     return (
-        "It follows the class closely, so it is either a strong shortcut or the class itself. "
-        "Adjusting for the class itself makes the model worse."
+        "Without it the class can hardly be told, so it is the class itself, or a shortcut that "
+        "hides it. Adjusting for the class itself makes the model worse."
     )
 
 

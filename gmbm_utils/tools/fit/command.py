@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from torch import nn
 
 from gmbm_utils.core.console import duration
@@ -34,6 +35,7 @@ from gmbm_utils.tools.audit.thresholds import Target
 from gmbm_utils.tools.data import training_rows
 from gmbm_utils.tools.data.classes import positive_class
 from gmbm_utils.tools.data.data import Data
+from gmbm_utils.tools.data.marks import Marks, with_marks
 from gmbm_utils.tools.data.read import read_data
 from gmbm_utils.tools.data.request import (
     Bins,
@@ -44,6 +46,7 @@ from gmbm_utils.tools.data.request import (
     Roles,
 )
 from gmbm_utils.tools.data.vectors import given_embeddings
+from gmbm_utils.tools.fit import surroundings
 from gmbm_utils.tools.fit.calibration import Goal
 from gmbm_utils.tools.fit.card import card
 from gmbm_utils.tools.fit.hold_out import HoldOut
@@ -97,6 +100,7 @@ def fit(
     bias: Any = None,
     out: str | Path | None = None,
     *,
+    marks: str | Path | pd.DataFrame | None = None,
     method: str | None = None,
     options: Mapping[str, Option] | None = None,
     words: bool = False,
@@ -159,8 +163,9 @@ def fit(
     check_whole("seeds", seeds, 1, 100)
     check_share("prevalence", prevalence, may_be_all=False)
     target = Target.of(sensitivity, specificity)
+    given = None if marks is None else Marks.read(marks)
     words = words or bool(describe) or method == "words"
-    chosen = chosen_method(method, roles.biases, words)
+    chosen = chosen_method(method, [*roles.biases, *(given.attributes if given else ())], words)
     unused = [unused_option("text_model", f"without {option('words', True)}")] * bool(text_model)
     if words:
         if embeddings is not None or tuned_stages:
@@ -188,10 +193,10 @@ def fit(
         raise InputError(f"Name a folder for the model with {option('out')}.")
     folder = Path(out or ".").expanduser()
     if not check_only:
-        output_folder.check(folder, _OUTPUTS, overwrite, [table])
+        output_folder.check(folder, _OUTPUTS, overwrite, [table, marks])
 
     data = read_data(table, roles, reading, keeps_pictures=embeddings is None)
-    data = training_rows.trainable(data)
+    data = training_rows.trainable(with_marks(data, given) if given else data)
     plan = replace(plan, method=chosen_method(method, data.schema.attributes, words))
     if embeddings is None:
         data = data.with_images()
@@ -276,7 +281,11 @@ def _trained(
 
 
 def _write(folder: Path, overwrite: bool, report: FitReport) -> None:
-    audit = replace(report.audit, remarks=(*report.audit.remarks, *report.decision))
+    audit = replace(
+        report.audit,
+        remarks=(*report.audit.remarks, *report.decision),
+        surroundings=surroundings.pictures(report.exported.run, report.dataset),
+    )
     assert report.exported.model
     with output_folder.writing(folder, overwrite) as incoming:
         write_model(report.exported.model, report.method, incoming)

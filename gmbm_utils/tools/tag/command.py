@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import softmax
 from torch import nn
 
 from gmbm_utils.core.dataset import UNKNOWN, Files
@@ -20,10 +19,11 @@ from gmbm_utils.core.words import option, quoted, some
 from gmbm_utils.core.workspace import Workspace
 from gmbm_utils.framework import tagging
 from gmbm_utils.models.image_text import ImageText
-from gmbm_utils.tools import phrases
+from gmbm_utils.tools import phrases, review
 from gmbm_utils.tools.arguments import command
 from gmbm_utils.tools.data.categories import value_key
 from gmbm_utils.tools.data.cells import Cells, fold
+from gmbm_utils.tools.data.marks import Marks
 from gmbm_utils.tools.data.read import read_data
 from gmbm_utils.tools.data.request import (
     Folders,
@@ -35,11 +35,10 @@ from gmbm_utils.tools.data.tables import MODELS_TAG
 from gmbm_utils.tools.data.written import as_table
 from gmbm_utils.tools.discover.views import View, Viewer
 from gmbm_utils.tools.networks import image_size, named_network
+from gmbm_utils.tools.review import Column
 from gmbm_utils.tools.tag import report
-from gmbm_utils.tools.tag.report import Attribute
 
 _log = logging.getLogger(__name__)
-_CORRECTION = 20.0  # how many of the model's tags a person's weighs
 
 
 @dataclass(frozen=True)
@@ -68,6 +67,7 @@ def tag(
     attribute: str | Sequence[str] | Mapping[str, Sequence[str]] = (),
     out: str | Path | None = None,
     *,
+    marks: str | Path | pd.DataFrame | None = None,
     sample: int = tagging.SAMPLE,
     text_model: str | Path | None = None,
     backbone: str | nn.Module = DINOV2,
@@ -83,7 +83,7 @@ def tag(
 ) -> Tagged:
     """Give each row one phrase of each `attribute`, and write the table and a page beside it.
 
-    Cells of an attribute's column that a person filled in or changed are kept, and count for more.
+    `marks`, and the cells of its column that a person changed, are kept and move similar images.
     Past `sample` images, the tags are spread to the rest by a head on `backbone`.
     """
     reading = Reading(encoding, images, skip_unreadable, normalised, drop_blank=drop_blank)
@@ -93,9 +93,15 @@ def tag(
         raise InputError(f"{quoted(image)} names the images. Give the attribute another name.")
     path = page = None
     if out is not None:
-        path = output_file(out, overwrite, [table], ".csv")
+        path = output_file(out, overwrite, [table, marks], ".csv")
         page = output_file(path.with_name(f"{path.stem}.html"), overwrite)
         _refuse_edited(path, page)
+    given = None if marks is None else Marks.read(marks)
+    if given and not any(map(given.named, wanted)):
+        raise InputError(
+            f"{given.cells.name} has marks of {some(map(quoted, given.attributes))}, but none of "
+            f"{some(map(quoted, wanted))}. Give the attribute the same name in both."
+        )
     network = named_network(backbone, precision=precision)
     model = ImageText(Workspace.locate().cache, text_model, network.precision)
     model.phrases([f"a photo of {x}" for each in wanted.values() for x in each])
@@ -103,14 +109,17 @@ def tag(
     roles = Roles.of(table, image, None, None, split, subject)
     every = read_data(table, roles, reading, every_column=True)
     known = {name: _corrections(every.cells, name, values) for name, values in wanted.items()}
+    for name, values in wanted.items() if given else ():
+        codes = given.codes(name, values, every)
+        known[name] = np.where(codes == UNKNOWN, known[name], codes)
     data = every.with_images()
     usable = np.searchsorted(every.places, data.places)
     viewer = Viewer(network, image_size(network, None), data.window)
     files = data.files(viewer.size)
     # So that no test row moves the tags that will be trained on.
     is_learnt = np.ones(len(data), bool) if data.parts is None else data.parts != TEST
-    learnt = np.flatnonzero(is_learnt if is_learnt.any() else ~is_learnt)
-    corrected = np.flatnonzero(np.any([x[usable] != UNKNOWN for x in known.values()], axis=0))
+    is_learnt |= not is_learnt.any()
+    learnt = np.flatnonzero(is_learnt)
     looked = learnt
     if len(data) <= sample:
         features = tagging.seen_by(model, files, np.arange(len(data)))
@@ -118,22 +127,22 @@ def tag(
     else:
         features = viewer.vectors(View.BACKBONE, files.paths)
         looked = _telling_rows(model, files, features, learnt, wanted.values(), sample)
-        looked = np.union1d(looked, np.intersect1d(corrected, learnt)[:sample])
         vectors = tagging.seen_by(model, files, looked)
         data.notes.append(report.was_spread(len(looked), len(data), network.name))
 
     is_beside = path and path.absolute().parent == every.cells.home.absolute() and not images
     frame = as_table(every, with_whole_paths=not is_beside)
-    found = []
+    found, unfit = [], {}
     for name, values in wanted.items():
-        person = known[name][usable]
-        logits = _logits(tagging.scores(model, vectors, values), features, looked, person[looked])
-        found.append(Attribute(name, values, softmax(logits, axis=1), person))
+        logits = _logits(tagging.scores(model, vectors, values), features, looked)
+        found.append(Column.of(name, values, features, known[name][usable], is_learnt, logits))
+        unfit[name] = tagging.unfitting(model, vectors, values)
         frame = _with_column(frame, found[-1], known[name], usable)
     for note in data.notes:
         _log.info("%s", note)
-    findings = report.findings(found, model.name)
-    html = report.to_html(found, findings, data.notes, files, frame.index[usable])
+    findings = report.findings(found, unfit, model.name)
+    blocks = [review.block(each, learnt, data.image_names, files) for each in found]
+    html = report.to_html(blocks, review.earlier(given), findings, data.notes)
     frame = frame.reset_index(drop=True)
     if path and page:
         write_text(path, to_csv(frame))
@@ -207,24 +216,18 @@ def _corrections(cells: Cells, name: str, values: list[str]) -> np.ndarray:
     return found
 
 
-def _logits(
-    scores: np.ndarray, features: np.ndarray, looked: np.ndarray, person: np.ndarray
-) -> np.ndarray:
-    """For every row of `features`, from the scores and corrections of those `looked` at."""
-    logits, is_own = tagging.as_logits(scores), person != UNKNOWN
-    if len(looked) == len(features) and not is_own.any():
+def _logits(scores: np.ndarray, features: np.ndarray, looked: np.ndarray) -> np.ndarray:
+    """For every row of `features`, from the scores of those `looked` at."""
+    logits = tagging.as_logits(scores)
+    if len(looked) == len(features):
         return logits
-    values = np.where(is_own, person, logits.argmax(1))
-    every = tagging.spread(
-        features, looked, values, scores.shape[1], np.where(is_own, _CORRECTION, 1)
-    )
-    if not is_own.any():
-        every[looked] = logits
+    every = tagging.spread(features, looked, logits.argmax(1), scores.shape[1])
+    every[looked] = logits
     return every
 
 
 def _with_column(
-    frame: pd.DataFrame, attribute: Attribute, person: np.ndarray, usable: np.ndarray
+    frame: pd.DataFrame, attribute: Column, person: np.ndarray, usable: np.ndarray
 ) -> pd.DataFrame:
     """Beside it stands the model's own tag, which is blank where a person wrote the cell."""
     codes = person.copy()

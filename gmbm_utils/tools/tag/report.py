@@ -1,40 +1,20 @@
 """What `tag` found, as sentences and as a page."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from scipy.special import softmax
 
-from gmbm_utils.core.dataset import UNKNOWN, Files
-from gmbm_utils.core.words import Level, counted, level_of, option, quoted, some, worded
+from gmbm_utils.core.words import Level, level_of, option, quoted, some, worded
 from gmbm_utils.framework.tagging import NEARLY_ALL
+from gmbm_utils.tools import review
 from gmbm_utils.tools.output import web
+from gmbm_utils.tools.review import Column
 
 _TITLE = "Model-labelled tags"
-_PICTURES = 8
 _SURE = 0.8
-
-
-@dataclass(frozen=True)
-class Attribute:
-    name: str
-    values: list[str]
-    chances: np.ndarray  # [n, values]
-    person: np.ndarray  # the codes that a person wrote, and UNKNOWN elsewhere
-
-    @property
-    def is_own(self) -> np.ndarray:
-        return self.person != UNKNOWN
-
-    @property
-    def codes(self) -> np.ndarray:
-        return np.where(self.is_own, self.person, self.chances.argmax(1))
-
-    @property
-    def counts(self) -> np.ndarray:
-        return np.bincount(self.codes, minlength=len(self.values))
 
 
 @worded(Level.FINDING)
@@ -43,17 +23,19 @@ def model_labelled(model: str) -> str:
 
 
 @worded(Level.FINDING)
-def tagged(attribute: Attribute) -> str:
-    counts = some(
-        (f"{n:,} {quoted(x)}" for x, n in zip(attribute.values, attribute.counts, strict=True)), 10
+def tagged(column: Column) -> str:
+    sizes = np.bincount(column.codes, minlength=len(column.values))
+    counts = some((f"{n:,} {quoted(x)}" for x, n in zip(column.values, sizes, strict=True)), 10)
+    unsure = ((softmax(column.logits, axis=1).max(1) < _SURE) & ~column.is_marked).sum()
+    return f"{quoted(column.name)}: {counts}. Close calls: {unsure:,}."
+
+
+@worded(Level.WARNING)
+def fit_no_image(name: str, phrases: Sequence[str]) -> str:
+    return (
+        f"no image clearly shows {some(map(quoted, phrases), 10)}, so where {quoted(name)} says "
+        "so, it is only the least bad fit. Try other words."
     )
-    unsure = ((attribute.chances.max(1) < _SURE) & ~attribute.is_own).sum()
-    own = (
-        f" Kept {counted(attribute.is_own.sum(), 'cell')} that you wrote."
-        if attribute.is_own.any()
-        else ""
-    )
-    return f"{quoted(attribute.name)}: {counts}. Close calls: {unsure:,}.{own}"
 
 
 @worded(Level.WARNING)
@@ -75,46 +57,25 @@ def was_spread(sample: int, images: int, backbone: str) -> str:
 @worded(Level.FINDING)
 def next_step(page: Path | None) -> str:
     return (
-        f"Next: look at the least sure images{f' in {page}' if page else ''}. Correct any wrong "
-        f"cells and tag that table into a new file, then name the column with {option('bias')} in "
-        "`audit` or `fit`."
+        f"Next: check the pictures{f' in {page}' if page else ''}, and give any corrections as "
+        f"{option('marks')}. Then name the column with {option('bias')} in `audit` or `fit`."
     )
 
 
-def findings(attributes: Sequence[Attribute], model: str) -> list[str]:
-    lines: list[str] = [model_labelled(model), *map(tagged, attributes)]
-    for each in attributes:
-        if (share := each.counts.max() / len(each.codes)) >= NEARLY_ALL:
-            lines.append(nearly_all(each.name, each.values[each.counts.argmax()], share))
+def findings(columns: Sequence[Column], unfit: Mapping[str, list[str]], model: str) -> list[str]:
+    lines: list[str] = [model_labelled(model), *map(tagged, columns)]
+    lines += [review.marked(each) for each in columns if each.is_marked.any()]
+    lines += [fit_no_image(name, phrases) for name, phrases in unfit.items() if phrases]
+    for each in columns:
+        counts = np.bincount(each.codes)
+        if (share := counts.max() / len(each.codes)) >= NEARLY_ALL:
+            lines.append(nearly_all(each.name, each.values[counts.argmax()], share))
     return lines
 
 
 def to_html(
-    attributes: Sequence[Attribute],
-    lines: Sequence[str],
-    notes: Sequence[str],
-    files: Files,
-    rows: Sequence[int],
+    blocks: Sequence[dict[str, Any]], earlier: str, lines: Sequence[str], notes: Sequence[str]
 ) -> str:
-    def pictures(places: np.ndarray) -> list[dict[str, str]]:
-        found = web.thumbnails([files.paths[i] for i in places], files.window, web.LARGE)
-        return [
-            {"name": f"Row {rows[i]}: {files.paths[i].name}", "row": str(rows[i]), **each}
-            for i, each in zip(places, found, strict=True)
-        ]
-
-    def value(attribute: Attribute, code: int) -> dict[str, Any]:
-        places = np.flatnonzero((attribute.codes == code) & ~attribute.is_own)
-        doubts = np.delete(attribute.chances[places], code, 1).sum(1)
-        ranked = places[np.argsort(doubts, kind="stable")]
-        surest = ranked[: min(_PICTURES, (len(ranked) + 1) // 2)]
-        return {
-            "phrase": attribute.values[code],
-            "n": attribute.counts[code],
-            "Surest": pictures(surest),
-            "Least sure": pictures(ranked[len(surest) :][::-1][:_PICTURES]),
-        }
-
     warnings = [x for x in (*lines, *notes) if level_of(x) is Level.WARNING]
     return web.render(
         "tags",
@@ -122,7 +83,8 @@ def to_html(
         findings=[x for x in lines if x not in warnings],
         warnings=warnings,
         notes=notes,
-        attributes={x.name: [value(x, i) for i in range(len(x.values))] for x in attributes},
+        blocks=blocks,
+        earlier=earlier,
         next_step=next_step(None),
     )
 

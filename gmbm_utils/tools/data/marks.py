@@ -1,0 +1,116 @@
+"""Marks: the values of attributes that a person gave for some pictures."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from gmbm_utils.core.dataset import UNKNOWN
+from gmbm_utils.core.errors import InputError
+from gmbm_utils.core.words import counted, note, quoted, some
+from gmbm_utils.tools.data import image_paths
+from gmbm_utils.tools.data.categories import encode, value_key
+from gmbm_utils.tools.data.cells import Cells, fold, tidy
+from gmbm_utils.tools.data.data import Data
+from gmbm_utils.tools.data.tables import read_table
+
+COLUMNS = ("image", "attribute", "value")
+
+
+@dataclass(frozen=True)
+class Marks:
+    cells: Cells
+
+    @classmethod
+    def read(cls, source: str | Path | pd.DataFrame) -> "Marks":
+        cells = read_table(source, COLUMNS)
+        for column in COLUMNS:
+            cells.parsed(column, lambda text: 0 if text else None, "Fill it in, or delete the row.")
+        spellings: dict[str, str] = {}
+        names = cells.frame["attribute"].array.categories
+        same = {name: spellings.setdefault(fold(name), tidy(name)) for name in names}
+        return cls(cells.renamed("attribute", same))
+
+    @property
+    def attributes(self) -> list[str]:
+        return list(dict.fromkeys(self.cells.frame["attribute"]))
+
+    def named(self, attribute: str) -> str | None:
+        """The marks' own spelling of it, if they have it."""
+        return next((name for name in self.attributes if fold(name) == fold(attribute)), None)
+
+    def _of(self, attribute: str) -> Cells:
+        return self.cells.take((self.cells.frame["attribute"] == self.named(attribute)).to_numpy())
+
+    def values(self, attribute: str) -> tuple[str, ...]:
+        """Those of an attribute that only the marks define."""
+        names = encode(attribute, [self._of(attribute).frame["value"]], []).names
+        if len(names) < 2:
+            raise InputError(
+                f"{self.cells.name} gives {quoted(attribute)} the one value {quoted(names[0])}. "
+                "Mark some pictures that have another."
+            )
+        return names
+
+    def codes(self, attribute: str, values: Sequence[str], data: Data) -> np.ndarray:
+        """For each row of `data`, its mark's place in `values`, or UNKNOWN."""
+        codes, cells = np.full(len(data), UNKNOWN), self._of(attribute)
+        if cells.frame.empty:
+            return codes
+        places = {value_key(value): code for code, value in enumerate(values)}
+        remedy = f"For {quoted(attribute)}, write one of {some(map(quoted, values), 10)}."
+        marked = cells.parsed("value", lambda text: places.get(value_key(text)), remedy)
+        found = _rows_of(cells, data)
+        for number, rows, code in zip(cells.frame.index, found, marked, strict=True):
+            if not np.isin(codes[rows], (UNKNOWN, code)).all():
+                raise InputError(
+                    f"{cells.name}: row {number} gives a picture a second value of "
+                    f"{quoted(attribute)}. Keep one."
+                )
+            codes[rows] = code
+        if lost := [n for n, rows in zip(cells.frame.index, found, strict=True) if not rows]:
+            if len(lost) == len(found):
+                raise InputError(
+                    f"{cells.name}: no picture that is marked for {quoted(attribute)} is in "
+                    f"{data.cells.name}. Name them as it does, such as {data.image_names[0]}."
+                )
+            text = (
+                f"Left out {counted(len(lost), 'mark')} of pictures that are not among these rows: "
+                f"rows {some(lost)} of {cells.name}."
+            )
+            data.notes.append(note("marks_left_out", text, attribute=attribute, rows=lost))
+        return codes
+
+
+def with_marks(data: Data, marks: Marks) -> Data:
+    """Marks replace the cells of an attribute. Any other becomes one, unknown on unmarked rows."""
+    schema, columns = data.schema, list(data.biases.T)
+    for name, values, column in zip(schema.attributes, schema.values, columns, strict=True):
+        codes = marks.codes(name, values, data)
+        columns[schema.attributes.index(name)] = np.where(codes == UNKNOWN, column, codes)
+    new = [x for x in marks.attributes if fold(x) not in map(fold, schema.attributes)]
+    if taken := [name for name in new if fold(name) == fold(schema.target)]:
+        raise InputError(f"{marks.cells.name} marks {quoted(taken[0])}, which is the class.")
+    more = tuple(map(marks.values, new))
+    columns += [marks.codes(name, values, data) for name, values in zip(new, more, strict=True)]
+    schema = replace(schema, attributes=(*schema.attributes, *new), values=schema.values + more)
+    return replace(data, schema=schema, biases=np.column_stack(columns))
+
+
+def _rows_of(marks: Cells, data: Data) -> list[list[int]]:
+    """A mark names a picture as the data does, or by the end of its path."""
+    named = pd.Series(range(len(data))).groupby(np.array(data.image_names)).agg(list).to_dict()
+    by_file = pd.Series(range(len(data))).groupby(np.array(data.paths, object)).agg(list).to_dict()
+    endings = image_paths.by_endings(by_file)
+    found = []
+    for number, text in marks.frame["image"].items():
+        files = endings.get(image_paths.path_key(text), set())
+        if text not in named and len(files) > 1:
+            raise InputError(
+                f"{marks.name}: {quoted(text)} in row {number} could be "
+                f"{some(map(str, sorted(files)), 2)}. Give its folder too."
+            )
+        found.append(named.get(text) or [row for file in files for row in by_file[file]])
+    return found
