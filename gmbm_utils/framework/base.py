@@ -144,6 +144,11 @@ class Solved(Method):
     def unused(cls, spec: RunSpec) -> tuple[str, ...]:
         return ("epochs", "learning_rate", "augment") if spec.network.reads_vectors else ()
 
+    @classmethod
+    def heads(cls, spec: RunSpec, classes: int) -> float:
+        """About how many it solves on all the rows. Only for guessing the time."""
+        return 6
+
     def solve(self, feed: Feed) -> float:
         """Set `self.classifier`, and return the training loss."""
         raise NotImplementedError

@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from gmbm_utils.core.dataset import stratified_folds
+from gmbm_utils.core.progress import Progress
 from gmbm_utils.core.settings import Network
 from gmbm_utils.models.classifier import Classifier, Readout
 
@@ -78,11 +79,13 @@ def solve_heads(
     scaled = scaled @ axes
     heads = []
     at_once = max(1, _COLUMNS_AT_ONCE // classes)
+    progress = Progress("Linear heads", len(objectives))
     for start in range(0, len(objectives), at_once):
         some = objectives[start : start + at_once]
         for weight, bias in zip(*_minimise(scaled, variances, labels, classes, some), strict=True):
             raw = weight @ axes.T / deviation
             heads.append(Head(raw, bias - raw @ mean))
+        progress.update(len(some))
     return heads
 
 

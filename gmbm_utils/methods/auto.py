@@ -10,6 +10,7 @@ import torch.nn.functional as F
 
 from gmbm_utils.core.dataset import Split
 from gmbm_utils.core.errors import InputError
+from gmbm_utils.core.progress import Progress
 from gmbm_utils.core.settings import DINOV2
 from gmbm_utils.framework.base import Method, Solved
 from gmbm_utils.framework.heads import FOLDS, Head, Objective, linear_classifier, solve_heads
@@ -33,6 +34,8 @@ _L2 = (0.3, 0.1, 0.03, 0.01, 0.003, 0.001)  # strongest first, since a tie goes 
 _PRIOR_STRENGTHS = (1.0, 1.2, 1.4)
 _TIE = 0.25  # points
 _DFR_ROWS = 800
+_MOST_ROWS_FOR_GMBM = 2000  # on vectors, it takes half the time and has led on no benchmark
+_MANY_CLASSES = 50  # past which every head is slow, so few are tried
 # On this many rows, scores this close cannot be told apart. The gap shrinks with their root.
 _CLOSE_ON, _CLOSE = 400, 4.0
 _ENOUGH_TO_KEEP_ERM = 30  # rows in the smallest group
@@ -54,6 +57,11 @@ class _Candidate:
 
 
 _Logits = dict[_Candidate, np.ndarray]
+
+
+def _grid(classes: int) -> tuple[tuple[float, ...], tuple[float, ...]]:
+    """The L2 weights and the prior's strengths."""
+    return ((0.1, 0.01), (1.0,)) if classes > _MANY_CLASSES else (_L2, _PRIOR_STRENGTHS)
 
 
 def _scores(logits: _Logits, rows: Split) -> dict[_Candidate, float]:
@@ -95,6 +103,12 @@ class Auto(Solved):
     def unused(cls, spec: RunSpec) -> tuple[str, ...]:
         has_steps = spec.options["candidates"] in ("all", "gmbm", "gmbm-plus")
         return () if has_steps else super().unused(spec)
+
+    @classmethod
+    def heads(cls, spec: RunSpec, classes: int) -> float:
+        l2s, strengths = _grid(classes)
+        each = 1 if spec.options["candidates"] == "erm" else 1 + len(strengths) + (len(l2s) > 2)
+        return (FOLDS - 1) * each * len(l2s) + 2
 
     def solve(self, feed: Feed) -> float:
         rows, logits, dropped = self._held_out(self._candidates(), feed)
@@ -149,16 +163,20 @@ class Auto(Solved):
     def _candidates(self) -> list[_Candidate]:
         on_vectors = self.context.spec.network.reads_vectors
         names: tuple[str, ...] = _ON_VECTORS if on_vectors else _ON_PIXELS
-        if self.options.candidates == "linear":
-            names = tuple(name for name in names if not name.startswith("gmbm"))
-        elif self.options.candidates != "all":
+        is_large = on_vectors and len(self.context.dataset.train) > _MOST_ROWS_FOR_GMBM
+        if self.options.candidates not in ("all", "linear"):
             names = (self.options.candidates,)
+        elif on_vectors and self.classes > _MANY_CLASSES:
+            names = (ERM.name, LogitAdjustment.name)
+        elif self.options.candidates == "linear" or is_large:
+            names = tuple(name for name in names if not name.startswith("gmbm"))
+        l2s, strengths = _grid(self.classes)
         candidates = []
         for kind in (METHODS[name] for name in names):
             if on_vectors and kind in (ERM, GroupWeights):
-                candidates += [_Candidate(kind, l2) for l2 in _L2]
+                candidates += [_Candidate(kind, l2) for l2 in l2s]
             elif on_vectors and kind is LogitAdjustment:
-                candidates += [_Candidate(kind, l2, s) for l2 in _L2 for s in _PRIOR_STRENGTHS]
+                candidates += [_Candidate(kind, l2, s) for l2 in l2s for s in strengths]
             else:
                 candidates.append(_Candidate(kind))
         return candidates
@@ -178,7 +196,9 @@ class Auto(Solved):
             raise InputError("The training rows are all one subject's, so none can be held out.")
         scored, dropped = [], []
         parts: dict[_Candidate, list[np.ndarray]] = {each: [] for each in candidates}
-        for fold in np.unique(folds)[: FOLDS if spec.network.reads_vectors else 1]:
+        used = np.unique(folds)[: FOLDS if spec.network.reads_vectors else 1]
+        progress = Progress("Folds of the choice", len(used))
+        for fold in used:
             scored.append(np.flatnonzero(folds == fold))
             rows = every.take(scored[-1])
             inside = dataset.train.take(folds[: len(dataset.train)] != fold)
@@ -197,6 +217,7 @@ class Auto(Solved):
                         _entry(each, scores[each], logits[each], rows) | {"setting": DROPPED}
                     )
                     del parts[each]
+            progress.update()
         joined = {each: np.concatenate(z) for each, z in parts.items()}
         return every.take(np.concatenate(scored)), joined, dropped
 

@@ -241,12 +241,12 @@ def _goal(dataset: Dataset, named: object, prevalence: float | None, target: Tar
 
 
 def _forecast(plan: Plan, dataset: Dataset, times: int) -> str:
-    images = len(dataset.train)
+    images, classes = len(dataset.train), len(dataset.schema.classes)
     specs = plan.specs(images, 0)
     stages = {stage for spec in specs.values() for stage in spec.stages()}
-    seconds = times * sum(costs.training_seconds(stage, images) for stage in stages)
+    seconds = times * sum(costs.training_seconds(stage, images, classes) for stage in stages)
     twins = calibration_runs(specs[plan.method]) * specs[plan.method].stages()
-    seconds += sum(costs.training_seconds(stage, 2 * images // 3) for stage in twins)
+    seconds += sum(costs.training_seconds(stage, 2 * images // 3, classes) for stage in twins)
     after = ""
     if plan.network.has_frozen_trunk and dataset.images.files:
         after = ", once the images have passed through the backbone"
