@@ -35,7 +35,9 @@ ON_VECTORS = ["auto", "auto-tenth", "erm-linear", "dfr", "unlabelled", "xrm", "g
 NAMES = [f"{name} on vectors" for name in ON_VECTORS]
 NAMES += [f"auto:{name} on vectors" for name in ("group-weights", "logit-adjustment")]
 NAMES += [f"{name} on the mlp" for name in ("gmbm", "gmbm-plus", "unlabelled")]
-NAMES += sorted(plan.planned_methods() - {*variants.TUNED_TRUNK, *ON_VECTORS[:4], "words"})
+NAMES += sorted(
+    plan.planned_methods() - {*variants.TUNED_TRUNK, *ON_VECTORS[:4], "words", "erm-siglip"}
+)
 
 
 def _dropout(x, p, training, inplace):

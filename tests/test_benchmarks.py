@@ -334,5 +334,13 @@ def test_the_committed_tables_keep_published_figures_apart():
     assert measured.iloc[:, 2:].stack().str.contains(r"±|\[").all()
     assert published["Method"].str.startswith("Published: ").all()
     assert published.iloc[0, 2:].tolist() == ["57.4", "72.4", "11.2"]
-    photos = table("field_photos", Results(FULL))
-    assert set(photos.frame.iloc[: photos.rule_before, 2:].stack()) == {"not run"}
+    photos = table("published_photos", Results(FULL))
+    assert photos.notes[0].startswith("Biased UTKFace: facebook/dinov2-small was frozen.")
+    assert "every layer of resnet18 was fine-tuned" in table("fair_trial", Results(FULL)).notes[0]
+
+
+def test_erm_is_named_with_the_sampler_wherever_it_has_one():
+    results = Results(FULL)
+    for name, title in (("3", "ERM with the sampler"), ("utkface", "ERM"), ("field_digits", "ERM")):
+        assert title in list(table(name, results).frame["Method"])
+    assert "ERM" not in list(table("3", results).frame["Method"])

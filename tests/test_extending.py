@@ -223,6 +223,7 @@ def test_a_registered_dataset_owns_its_size_recipe_and_columns_and_hides_its_tes
     assert sorted([*trial.train.rows, *trial.test.rows]) == list(range(80))
     shift[0] = 1
     assert study.dataset("mine").train.labels[0] == 1
+    assert comparison(study.results, "mine").frame["Method"][0].endswith("(older data)")
 
 
 def test_options_reach_a_method_and_idle_ones_are_named(skewed, tmp_path, capsys):

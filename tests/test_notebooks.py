@@ -82,6 +82,7 @@ def test_the_site_builds_from_what_is_committed_and_keeps_a_users_files(
     assert main(["site", "--out", str(tmp_path / "site")]) == 0
     assert "my patients" not in (tmp_path / f"site/{used.stem}.html").read_text("utf-8")
     check_site(tmp_path / "site", browser_page)
+    assert all((tmp_path / "site" / x).exists() for x in ("table_3.tex", "figure_1.pdf"))
     browser_page.goto((tmp_path / "site/index.html").as_uri())
     assert browser_page.locator("h1").bounding_box()["y"] < 150
     browser_page.locator("nav summary").press("Enter")
@@ -134,16 +135,41 @@ def check_site(report, page):
     assert page.locator("math").count() > 3 and not page.faults
 
 
-def test_the_own_data_notebooks_work_twice_on_a_users_table(pictures, tmp_path):
-    def run(name, **parameters):
-        cells = json.loads((ROOT / "notebooks" / name).read_text(encoding="utf-8"))["cells"]
-        first, *rest = ("".join(cell["source"]) for cell in cells if cell["cell_type"] == "code")
-        exec(first, scope := {"display": print})
-        scope.update(parameters)
-        for source in rest:
-            exec(source, scope)
-        return scope
+def run(name, **parameters):
+    cells = json.loads((ROOT / "notebooks" / name).read_text(encoding="utf-8"))["cells"]
+    first, *rest = ("".join(cell["source"]) for cell in cells if cell["cell_type"] == "code")
+    exec(first, scope := {"display": print})
+    scope.update(parameters)
+    for source in rest:
+        exec(source, scope)
+    return scope
 
+
+def test_the_repair_notebook_takes_saved_weights_and_leaves_batch_norm_alone(pictures, tmp_path):
+    import timm
+    import torch
+    from safetensors.torch import load_file, save_file
+    from torchvision.transforms.functional import to_tensor
+
+    rows = pd.read_csv(pictures(160, agreement=0.8))
+    for file, label in zip(rows["file"], rows["y"], strict=True):
+        (tmp_path / f"photos/{label}").mkdir(parents=True, exist_ok=True)
+        (tmp_path / file).rename(tmp_path / f"photos/{label}/{file}")
+    torch.manual_seed(0)
+    state = timm.create_model("test_resnet", num_classes=2).state_dict()
+    save_file(state, tmp_path / "mine.safetensors")
+    mine = {"model": tmp_path / "mine.safetensors", "images": tmp_path / "photos"}
+    with pytest.raises(InputError, match="set `architecture`"):
+        run("17_repair_your_model.ipynb", **mine)
+    mine |= {"architecture": "test_resnet", "preprocess": to_tensor, "classes": ["0", "1"]}
+    scope = run("17_repair_your_model.ipynb", **mine, backbone="small", ticked=["shortcut_1"])
+    assert all(torch.equal(x, state[name]) for name, x in scope["module"].state_dict().items())
+    repaired = load_file(tmp_path / "repair/repaired/model.safetensors")
+    changed = {name for name, x in state.items() if not torch.equal(x, repaired[name])}
+    assert changed == {"fc.weight", "fc.bias"} and scope["found"].maps["shortcut_1"]
+
+
+def test_the_own_data_notebooks_work_twice_on_a_users_table(pictures, tmp_path):
     mine = {"table": pictures(48), "label": "y", "biases": ["mark"], "backbone": "small"}
     for folder in ("model", "model-2"):
         fitted = run("12_fit_your_images.ipynb", **mine, options={"epochs": 1})["fitted"]
@@ -198,9 +224,9 @@ def test_a_notebook_is_small_and_its_outputs_match_its_cells(path, tmp_path):
     cells = json.loads(text)["cells"]
     assert sum("parameters" in cell["metadata"].get("tags", []) for cell in cells) == 1
     assert notebook_outputs.is_current(path), "Run ./run_all.sh --store-outputs"
+    modules = set(re.findall(r"from gmbm_utils\.([\w.]+) import", text))
+    assert modules <= {"inside", "losses", "metrics", "show"}
     assert len(text) < 700_000 and str(ROOT) not in text
-    assert '"stderr"' not in text and (
-        path.stem[:2] not in ("08", "09", "15") or "not run" not in text
-    )
+    assert '"stderr"' not in text and (path.stem[:2] not in ("08", "09") or "not run" not in text)
     (tmp_path / "edited.ipynb").write_text(text.replace("import Study", "import  Study"), "utf-8")
     assert not notebook_outputs.is_current(tmp_path / "edited.ipynb")

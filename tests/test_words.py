@@ -6,6 +6,7 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from PIL import Image, ImageFilter
 from torch import nn
 
@@ -14,6 +15,7 @@ from gmbm_utils import (
     Preprocessing,
     audit,
     discover,
+    export_onnx,
     fit,
     predict,
     register_backbone,
@@ -23,13 +25,13 @@ from gmbm_utils.cli import main
 from gmbm_utils.core.images import read_image
 from gmbm_utils.models.embeddings import Embedder
 from gmbm_utils.models.image_text import ImageText
+from gmbm_utils.models.siglip import Tower
 
 
 @pytest.fixture(scope="session")
 def siglip(tmp_path_factory):
     """A tiny model of the real architecture, with random weights."""
     import sentencepiece
-    import torch
     import transformers
 
     folder = tmp_path_factory.mktemp("siglip")
@@ -118,9 +120,7 @@ def test_the_real_library_tags_once_and_phrases_stay_text(
     assert set(written["odd"]) <= {"'=1+1", phrases[1]}
     browser_page.set_viewport_size({"width": 390, "height": 800})
     browser_page.goto((tmp_path / "tags.html").as_uri())
-    assert all(
-        x in browser_page.inner_text("body") for x in (*phrases, "model-labelled", "Least sure")
-    )
+    assert all(x in browser_page.inner_text("body") for x in (*phrases, "model-labelled", "0.png"))
     assert browser_page.evaluate("document.documentElement.scrollWidth") <= 390
     assert not browser_page.faults
 
@@ -132,7 +132,6 @@ def test_the_real_library_tags_once_and_phrases_stay_text(
 
 
 def test_the_image_and_phrase_vectors_are_the_librarys(siglip, photos, tmp_path, workspace):
-    import torch
     import transformers
 
     from gmbm_utils.core.dataset import Files
@@ -146,7 +145,7 @@ def test_the_image_and_phrase_vectors_are_the_librarys(siglip, photos, tmp_path,
     theirs = transformers.AutoModel.from_pretrained(siglip)(
         torch.tensor(tokens["input_ids"]), pixels
     )
-    ours = ImageText(workspace.cache, siglip)
+    ours = ImageText(workspace.cache, siglip, "float32")
     assert np.allclose(ours.images(Files(paths, 32)), theirs.image_embeds.detach(), atol=1e-4)
     assert np.allclose(ours.phrases(phrases), theirs.text_embeds.detach(), atol=1e-4)
 
@@ -203,11 +202,14 @@ def test_a_persons_corrections_are_kept_and_move_the_images_like_them(reader, ph
     with pytest.raises(InputError, match="a.csv holds cells that `tag` did not write"):
         tag(photos(), attribute="foot=dull,blue", out=tmp_path / "a.csv", overwrite=True)
     second = tag(tmp_path / "a.csv", attribute="foot=dull,blue", out=tmp_path / "b.csv")
-    assert "Kept 8 cells that you wrote" in str(second)
+    assert "Kept your 8 marks of 'foot'" in str(second)
     assert (second.table["foot"][corrected] == "blue").all()
     assert (second.table["foot"][is_like].drop(corrected) == "blue").mean() > 0.5
     third = tag(tmp_path / "b.csv", attribute="foot=dull,blue")
     assert list(third.table["foot"]) == list(second.table["foot"])
+    marks = pd.DataFrame({"image": first["image"][corrected], "attribute": "Foot", "value": "blue"})
+    clicked = tag(tmp_path / "t.csv", attribute="foot=dull,blue", marks=marks)
+    assert list(clicked.table["foot"]) == list(second.table["foot"])
 
 
 def test_tag_loses_nothing_that_a_person_wrote(reader, photos, tmp_path):
@@ -230,25 +232,51 @@ def test_tag_loses_nothing_that_a_person_wrote(reader, photos, tmp_path):
 def test_images_that_are_all_alike_are_not_cut_in_two(reader, photos):
     found = tag(photos(60), attribute="middle=green,grey")
     assert set(found.table["middle"]) == {"grey"} and found.findings[-1].kind == "nearly_all"
+    assert "no image clearly shows 'green'" in str(found)
 
 
-def test_described_classes_beat_erm_and_export_no_text_model(
-    reader, photos, backbone, tmp_path, siglip, monkeypatch
-):
-    table = photos(400, agreement=1.0)
-    options = {"split": "split", "backbone": backbone, "overwrite": True, "out": tmp_path / "m"}
-    fitted = fit(table, describe={"dull": "a dull foot", "blue": "a blue foot"}, **options)
+@pytest.fixture
+def tower(reader, monkeypatch):
+    """An image tower that agrees with the reader's phrases."""
+
+    class Seeing(nn.Module):
+        def forward(self, images):
+            found = [images[:, 0, :8, :8], images[:, 2, 16:], images[:, 1, 8:16]]
+            three = torch.stack([(x.mean((1, 2)) + 0.1) / 2 for x in found], dim=1)
+            return nn.functional.pad(three, (0, 13))
+
+    def captions(self, phrases):
+        return np.pad(self.phrases(phrases), ((0, 0), (0, 13)))
+
+    monkeypatch.setattr(Tower, "build", lambda *_: Seeing())
+    monkeypatch.setattr(ImageText, "captions", captions)
+
+
+def test_the_classes_names_beat_erm_and_names_that_do_not_fit_are_dropped(tower, photos, tmp_path):
+    table, options = photos(400, agreement=1.0), {"overwrite": True, "out": tmp_path / "m"}
+    fitted = fit(table, words=True, **options)
     written = pd.read_csv(fitted.folder / "predictions.csv")
     ours, plain = (
         (written[x] == written["label"]).mean() for x in ("prediction", "prediction_erm")
     )
-    assert ours > max(0.9, plain + 0.05) and "follows those phrases" in str(fitted)
-    swapped = fit(table, bias="mark", describe={"dull": "blue", "blue": "dull"}, **options)
-    assert "so they were not used" in str(swapped)
-    with pytest.raises(InputError, match="has none for 'blue'"):
-        fit(table, describe={"dull": "a dull foot"}, **options)
+    assert ours > max(0.9, plain + 0.05) and "starts from those phrases" in str(fitted)
+    assert "starts from those" in str(fit(table, bias="mark", words=True, **options))
+    for bias in (None, "mark"):
+        swapped = fit(table, bias=bias, describe={"dull": "blue", "blue": "dull"}, **options)
+        assert "was trained without them" in str(swapped)
+    with pytest.raises(InputError, match="names 'red', which is no class"):
+        fit(table, describe={"red": "a red corner"}, **options)
+
+
+def test_a_model_of_words_needs_no_text_model(siglip, photos, tmp_path, monkeypatch):
+    command = ["fit", str(photos(60)), "--words", "--text-model", siglip]
+    assert main([*command, "--out", str(tmp_path / "m")]) == 0
+    scored = pd.read_csv(tmp_path / "m/predictions.csv")
     monkeypatch.setattr(ImageText, "__init__", None)
-    assert len(predict(swapped.folder, swapped.held_out)) == 120
+    monkeypatch.setenv("GMBM_HOME", str(tmp_path / "elsewhere"))
+    again = predict(tmp_path / "m", [tmp_path / name for name in scored["image"]])
+    assert np.allclose(again["probability_blue"], scored["probability_blue"], atol=1e-4)
+    assert export_onnx(tmp_path / "m", tmp_path / "m.onnx").exists()
 
 
 def test_words_name_a_mark_and_set_the_class_itself_aside(reader, photos, backbone, tmp_path):

@@ -58,9 +58,13 @@ class Benchmark:
     fixed_test: bool = False  # if it is seeded: whether every seed is tested on the same images
     tuned_stages: int | None = None  # None leaves it to the profile, and the backbone to the method
 
+    @property
+    def is_built_in(self) -> bool:
+        return _is_built_in(self.load)
+
     def version(self) -> object:
         """It changes with a user's loader, and with any value that the loader reads."""
-        if _is_built_in(self.load):
+        if self.is_built_in:
             return self
         code = Code(self.load)
         return object() if code.opaque else (self, digest(sorted(code.lines)))
@@ -93,7 +97,7 @@ def register_dataset(
     Network(backbone)  # refuses a mistyped one
 
     def register(load: Loader) -> Loader:
-        if name in BENCHMARKS and _is_built_in(BENCHMARKS[name].load) and not _is_built_in(load):
+        if name in BENCHMARKS and BENCHMARKS[name].is_built_in and not _is_built_in(load):
             raise InputError(f"{name} is a built-in dataset. Choose another name.")
         BENCHMARKS[name] = Benchmark(
             *(title or name, load, backbone, size, has_q, seeded, recipe),

@@ -90,7 +90,7 @@ def correction(
         weights *= sizes.mean() / sizes[values]
     folds = np.full(len(marks), -1)
     folds[is_marked] = stratified_folds(marks[is_marked], _MARK_FOLDS, 0)
-    l2 = vectors.shape[1] / _FREEDOM / weights.sum()
+    l2 = vectors.shape[1] / _FREEDOM / float(weights.sum())
     weights /= weights.mean()
     objectives = [
         Objective(l2, prior, torch.from_numpy(weights * (folds != fold)).float())

@@ -127,6 +127,7 @@ def experiment(
 
     shared = setup(profile, dataset, q, seed)
     backbone = METHODS[build(shared, {}).method].default_backbone
+    backbone = variants.VARIANTS[method].backbone or backbone
     is_open = benchmark(dataset).tuned_stages is None and not shared.base.network.embeds
     is_open = is_open or (backbone == SIGLIP and not profile.stand_in)  # it works on no other
     if backbone and shared.base.network.pretrained and is_open:
@@ -198,7 +199,7 @@ def plan(profile: Profile, weights: Weights) -> dict[str, list[Experiment]]:
         + on_each([*OUR_PHOTOS, "bar"], ["erm-linear", "erm", *WITHOUT_LABELS])
         + on_each(OUR_PHOTOS, ["auto", "auto-tenth"])
         + on_each(PHOTOS, extra(["erm-linear", "unlabelled"])),
-        "words": on_each(["utkface", "bar"], extra(["words"])),
+        "words": on_each(["utkface", "bar"], extra(["words", "erm-siglip"])),
         "benchmarks": runs(["erm", "unlabelled"], "multi-color-mnist")
         + runs(extra([*ON_BENCHMARKS, *variants.AT_PUBLISHED_LENGTH]), "multi-color-mnist")
         + on_each(PUBLISHED_PHOTOS, extra(ON_PUBLISHED_PHOTOS))

@@ -122,6 +122,12 @@ class Results:
                 titles[method] = self.records.get(str(key), {}).get("title") or method
         return titles
 
+    def records_of(self, dataset: str, q: float | None, method: str) -> list[dict[str, Any]]:
+        """One for each seed that was trained."""
+        seeds = {x for each in self._index.get((dataset, q, method), {}).values() for x in each}
+        found = (self.records.get(str(Key(dataset, q, method, seed)), {}) for seed in sorted(seeds))
+        return [record for record in found if "spec" in record]
+
     def code_used(self, dataset: str, q: float | None, method: str) -> set[tuple[str, str]]:
         """The stages behind a row's seeds, each with the digest of its code."""
         metrics = self._index.get((dataset, q, method), {})

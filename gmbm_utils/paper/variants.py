@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from gmbm_utils.core.errors import InputError
-from gmbm_utils.core.settings import Network, Option, check_choice
+from gmbm_utils.core.settings import SIGLIP, Network, Option, check_choice
 from gmbm_utils.core.view import View
 from gmbm_utils.datasets.multi_color_mnist import PUBLISHED_EPOCHS, WEIGHT_DECAY
 from gmbm_utils.framework import registry
@@ -16,6 +16,7 @@ from gmbm_utils.framework.spec import RunSpec
 class Variant:
     title: str
     build: Callable[[Setup], RunSpec]
+    backbone: str | None = None  # if not its method's own
 
 
 def _registered(name: str) -> Variant:
@@ -151,6 +152,7 @@ DIAGNOSIS = {
 WITH_FEW_LABELS = {
     "erm-plain": Variant("ERM, plain shuffle", lambda s: s.with_recipe(sampler=False).base),
     "erm-linear": Variant("ERM, linear head", lambda s: s.build("auto", candidates="erm")),
+    "erm-siglip": Variant("ERM, linear head", lambda s: s.build("auto", candidates="erm"), SIGLIP),
     "words": Variant("Words", lambda s: s.build("words")),
     "auto-tenth": Variant(
         "Auto, attributes on a tenth", lambda s: s.with_data(known_share=0.1).build("auto")

@@ -29,6 +29,20 @@ def digit_words(codes: np.ndarray) -> np.ndarray:
     return np.array(_WORDS)[codes]
 
 
+def photo_table(dataset: Dataset) -> pd.DataFrame:
+    """A benchmark of photographs as a user would hold it: file, label, attributes and split."""
+    assert dataset.images.files
+    schema, every = dataset.schema, dataset.train.joined(dataset.test)
+    columns = {
+        "file": [str(dataset.images.files.paths[row]) for row in every.rows],
+        "label": np.array(schema.classes)[every.labels],
+        "split": np.repeat(["train", "test"], [len(dataset.train), len(dataset.test)]),
+    }
+    for name, values, codes in zip(schema.attributes, schema.values, every.biases.T, strict=True):
+        columns[name] = np.array(values)[codes]
+    return pd.DataFrame(columns)
+
+
 def write_image_table(
     dataset: Dataset, folder: Path, images: int = 4000, test_share: float = 0.25
 ) -> Path:

@@ -1,10 +1,16 @@
-"""What the own-data notebooks need: fresh folders, and errors in their own terms."""
+"""What the own-data notebooks need: fresh folders, saved models, and errors in their own terms."""
 
 import itertools
 from contextlib import AbstractContextManager
 from pathlib import Path
+from typing import Any
 
+from torch import nn
+
+from gmbm_utils.core.errors import InputError
 from gmbm_utils.core.words import short, spelt
+from gmbm_utils.models.weights import load_whole, read_weights, wrong_weights
+from gmbm_utils.tools.model.folder import CONFIG, load_model
 
 _PARAMETERS = {
     "bias": "biases", "score": "scores", "prediction": "predictions", "label": "label",
@@ -18,6 +24,34 @@ def unused_folder(table: object, name: str) -> Path:
     home = Path(table).parent if isinstance(table, str | Path) else Path.cwd()
     names = itertools.chain([name], (f"{name}-{number}" for number in itertools.count(2)))
     return next(home / each for each in names if not (home / each).exists())
+
+
+def saved_model(saved: str | Path | nn.Module, architecture: str | None) -> tuple[nn.Module, Any]:
+    """A module and its preprocessing: from a folder of `fit`, or from weights for a timm model."""
+    import timm
+
+    if isinstance(saved, nn.Module):
+        return saved, None
+    if architecture is None:
+        if not (Path(saved).expanduser() / CONFIG).exists():
+            raise InputError(
+                f"{saved} is no folder that `fit` wrote. For a file of weights, set `architecture` "
+                "to its name in timm, such as 'resnet18'."
+            )
+        fitted = load_model(saved)
+        return fitted, fitted.preprocess
+    if not timm.is_model(architecture):
+        raise InputError(f"timm has no model {architecture!r}. timm.list_models() names them.")
+    try:
+        state = read_weights(str(saved))
+        last = timm.models.get_pretrained_cfg(architecture).classifier  # type: ignore[union-attr]
+        module = timm.create_model(architecture, num_classes=len(state[f"{last}.weight"]))
+        load_whole(module, state)
+    except InputError:
+        raise
+    except Exception as error:  # each format and each mismatch has its own exception
+        raise wrong_weights(str(saved), architecture, error) from error
+    return module.eval(), timm.data.create_transform(**timm.data.resolve_model_data_config(module))
 
 
 def _as_parameter(name: str, value: object) -> str:

@@ -40,10 +40,10 @@ def _digits(results: Results) -> Table:
     return replace(table, notes=(*table.notes, note))
 
 
-def _photographs(results: Results) -> Table:
-    places = [Place(name, None) for name in plan.FIELD_PHOTOS]
-    table = stored_comparison(results, plan.ON_FIELD_PHOTOS, places)
-    return _titled("The field's photographs", table)
+def _fair_trial(results: Results) -> Table:
+    places = [Place(name, None) for name in plan.TUNED_PHOTOS]
+    table = stored_comparison(results, plan.ON_TUNED_PHOTOS, places)
+    return _titled("Faces, with every layer of a ResNet-18 fine-tuned", table)
 
 
 def _beside_published(results: Results) -> Table:
@@ -89,7 +89,7 @@ def _gating(results: Results) -> Table:
 
 BENCHMARK_TABLES: dict[str, Callable[[Results], Table]] = {
     "field_digits": _digits,
-    "field_photos": _photographs,
+    "fair_trial": _fair_trial,
     "published_photos": _beside_published,
     "blocks": _blocks,
     "gating": _gating,

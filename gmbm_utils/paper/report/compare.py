@@ -7,16 +7,17 @@ from typing import Any
 import pandas as pd
 
 from gmbm_utils.core.errors import InputError
-from gmbm_utils.core.settings import DataSpec, check_choice, check_whole
+from gmbm_utils.core.settings import DataSpec, Network, check_choice, check_whole
 from gmbm_utils.core.table import Table
-from gmbm_utils.core.words import option
+from gmbm_utils.core.words import counted, option
 from gmbm_utils.datasets import benchmark
+from gmbm_utils.framework.base import Solved
 from gmbm_utils.framework.spec import RunSpec
 from gmbm_utils.methods import METHODS
 from gmbm_utils.paper import plan, tuning, variants
 from gmbm_utils.paper.own_table import registered_table
-from gmbm_utils.paper.report.grid import NOT_RUN, Line, grid, shared_seeds
-from gmbm_utils.paper.report.lines import code_mark
+from gmbm_utils.paper.report.grid import NOT_RUN, Line, grid, shared_seeds, title_on
+from gmbm_utils.paper.report.lines import stale_mark
 from gmbm_utils.paper.report.verdicts import FEWEST_SEEDS, difference
 from gmbm_utils.paper.results import Key, Results
 from gmbm_utils.paper.study import Study, listed
@@ -136,7 +137,8 @@ def stored_comparison(
     """Three blocks: the scores, each method less the first, and the published figures."""
     names = [tuning.searched_name(m, trials, rule) if trials else m for m in methods]
     titles = {
-        name: variants.title(method) + max(code_mark(results, p.dataset, p.q, name) for p in places)
+        name: max(title_on(results, p.dataset, p.q, name, variants.title(method)) for p in places)
+        + max(stale_mark(results, p.dataset, p.q, name) for p in places)
         for name, method in zip(names, methods, strict=True)
     }
     rows = [Line(title, {"method": name}) for name, title in titles.items()]
@@ -173,6 +175,7 @@ def stored_comparison(
     labels = [_label_use([p.record(results, name) for p in places], in_search) for name in names]
     frame.insert(1, "Bias labels", [*labels, *[""] * (len(leads) + len(published))])
     notes = [
+        _frozen_or_not(results, places, names),
         scores.notes[0] + (_on_leads(len(seeds)) if leads else ""),
         _selection(trials, rule),
         "Networks and schedules follow. Where they differ, ours is no record." if published else "",
@@ -185,6 +188,27 @@ def stored_comparison(
         bold=frozenset((i, j + 1) for i, j in scores.bold),
         rule_before=len(rows) + len(leads) if published else None,
     )
+
+
+def _frozen_or_not(results: Results, places: Sequence[Place], names: Sequence[str]) -> str:
+    """It decides much of what a method can do, so it is said first."""
+    sentences = []
+    for place in {p.dataset: p for p in places}.values():
+        records = filter(None, (place.record(results, name) for name in names))
+        networks = [RunSpec.from_dict(record["spec"]).network for record in records]
+        if ways := dict.fromkeys(map(_how_trained, networks)):
+            sentences.append(f"{benchmark(place.dataset).title}: {', or '.join(ways)}.")
+    return " ".join(sentences)
+
+
+def _how_trained(network: Network) -> str:
+    if not network.pretrained:
+        return "the network was trained from scratch"
+    if network.reads_vectors:
+        return f"{network.name} was frozen"
+    if network.has_frozen_trunk:
+        return f"{network.name} was frozen but for {counted(network.tuned_stages, 'stage')}"
+    return f"every layer of {network.name} was fine-tuned"
 
 
 def _on_leads(seeds: int) -> str:
@@ -227,8 +251,11 @@ def _set_up(results: Results, place: Place, titles: dict[str, str]) -> str:
         if record := place.record(results, name):
             spec = RunSpec.from_dict(record["spec"])
             epochs = " + ".join(str(stage.recipe.epochs) for stage in spec.stages())
-            is_solved = "epochs" in METHODS[spec.method].unused(spec)
+            kind = METHODS[spec.method]
+            is_solved = spec.network.reads_vectors and issubclass(kind, Solved)
             length = "a solved head" if is_solved else f"{epochs} epoch{'s' * (epochs != '1')}"
+            if spec.recipe.sampler and kind.reads_biases and not is_solved:
+                length += ", the sampler"
             frozen = "frozen " * spec.network.reads_vectors
             schedules.setdefault(f"{frozen}{spec.network.name}, {length}", []).append(title)
             validated += [title] if record.get("n_validation") else []

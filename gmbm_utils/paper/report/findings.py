@@ -10,6 +10,7 @@ TERMS = """\
 |---|---|
 | Shortcut, or bias | Something that goes with the class in training, but should not decide it |
 | ERM | Ordinary training, with nothing done about shortcuts |
+| The sampler | Draws the images that go against a shortcut more often, so it needs bias labels |
 | GMBM | The paper's cure, in two stages. ABIL hands the shortcuts to the classifier, so that the \
 network need not learn them. GSFT then fine-tunes it without them |
 | BC+BB, BAdd | Earlier cures, which the paper compares itself with |
@@ -17,7 +18,8 @@ network need not learn them. GSFT then fine-tunes it without them |
 | Unbiased accuracy | The mean accuracy over groups, so rare ones count as much as common ones |
 | Worst group | The class and shortcut values on which a model is least accurate |
 | SBA, MABA | Two scores of how far predictions exaggerate a shortcut |"""
-_FACES = "utkface", "worst_group"
+_FACES, _ACTIONS, _SKIN = ("utkface", "worst_group"), ("bar", "accuracy"), ("isic-trap", "auroc")
+_TUNED = "utkface-race-tuned"
 
 
 def _mean(
@@ -34,13 +36,15 @@ def in_plain_words(results: Results) -> str:
         return _mean(results, method, dataset, metric, ".0f")
 
     return (
-        f"1. **The paper's cure works on coloured digits.** It lifts accuracy from {mean('erm')}% "
-        f"to {mean('gmbm')}%. Nearly all of that comes from its first stage.\n"
-        "2. **It is no better than earlier cures.** Trained in the same way, one of them matches "
-        f"it, and another reaches {mean('bc-bb')}%.\n"
-        "3. **On photographs, a well-chosen last layer does far more.** On faces, the paper's cure "
-        f"leaves the worst-served group at {mean('gmbm', *_FACES)}% right. Our `--method auto` "
-        f"lifts it to {mean('auto', *_FACES)}%."
+        "1. **The paper's cure works on coloured digits.** It lifts accuracy from "
+        f"{mean('erm-plain')}% to {mean('gmbm')}%. Its sampler alone reaches {mean('erm')}%, and "
+        f"an earlier cure {mean('bc-bb')}%.\n"
+        "2. **On faces it gains little.** With every layer fine-tuned, it moves the mean over "
+        f"groups from {mean('erm', _TUNED)}% to {mean('gmbm', _TUNED)}%.\n"
+        "3. **A well-chosen last layer does far more.** It lifts the worst-served group of faces "
+        f"from {mean('erm-linear', *_FACES)}% to {mean('auto', *_FACES)}%. With no bias labels, it "
+        f"lifts actions in unusual places from {mean('erm-linear', *_ACTIONS)}% to "
+        f"{mean('unlabelled', *_ACTIONS)}%."
     )
 
 
@@ -65,24 +69,30 @@ def findings(results: Results) -> str:
     maba = "fb-cmnist", "maba_release_base"
     lines = [
         "**GMBM's advantage over ERM replicates**, under another network and recipe: "
-        f"{lead('gmbm', 'erm')} points of unbiased accuracy on FB-CMNIST at q = 0.99.",
+        f"{lead('gmbm', 'erm')} points of unbiased accuracy on FB-CMNIST at q = 0.99, over ERM "
+        f"with the sampler. Plain ERM has {mean('erm-plain')}.",
         "**Its lead over its best rivals does not.** Against a tuned BC+BB it is "
         f"{lead('gmbm', 'bc-bb')}, and against BAdd {lead('gmbm', 'badd')}.",
         "**The gain comes from the first stage and the recipe.** Where the paper has 2 points, "
         f"the second stage adds {lead('gmbm', 'abil')}. A plain mean in place of the attention "
         f"gives {lead('gmbm-mean', 'gmbm')}. Algorithm 1 as printed reaches only "
         f"{mean('gmbm-as-printed')}.",
-        "**On photographs, use `--method auto`.** UTKFace's worst group has "
+        "**Where the backbone learns, as in the paper,** GMBM's lead on Biased UTKFace is "
+        f"{lead('gmbm', 'erm', _TUNED)} over ERM. Over BAdd it is {lead('gmbm', 'badd', _TUNED)}, "
+        f"and over logit adjustment {lead('gmbm', 'logit-adjustment', _TUNED)}.",
+        "**On a frozen backbone, use `--method auto`.** UTKFace's worst group has "
         f"{mean('erm', *_FACES)}% with ERM, {mean('gmbm', *_FACES)} with GMBM and "
         f"{mean('auto', *_FACES)} with `auto`. Plain logit adjustment has "
         f"{mean('logit-adjustment', *_FACES)}: what `auto` adds is the choosing.",
         "**Bias labels are not always needed.** Without them, `unlabelled` has "
         f"{mean('unlabelled')} on FB-CMNIST, and lifts blond hair's worst group from "
-        f"{mean('erm-linear', *blond)} to {mean('unlabelled', *blond)}. On UTKFace it cannot tell "
-        "the shortcuts from the class, and keeps ERM's head. There, a few phrases lift the worst "
-        f"group from {mean('erm-linear', *_FACES)} to {mean('words', *_FACES)}. On BAR's "
-        "photographs of actions, phrases do harm: accuracy falls from "
-        f"{mean('erm-linear', 'bar', 'accuracy')} to {mean('words', 'bar', 'accuracy')}.",
+        f"{mean('erm-linear', *blond)} to {mean('unlabelled', *blond)}, BAR's accuracy from "
+        f"{mean('erm-linear', *_ACTIONS)} to {mean('unlabelled', *_ACTIONS)}, and the AUROC on "
+        f"skin lesions from {mean('erm-linear', *_SKIN)} to {mean('unlabelled', *_SKIN)}. On "
+        "UTKFace the face fills the picture, and it keeps ERM's head.",
+        "**The classes' names help further.** On SigLIP, `--words` lifts BAR from "
+        f"{mean('erm-siglip', *_ACTIONS)} to {mean('words', *_ACTIONS)}, and UTKFace's worst group "
+        f"from {mean('erm-siglip', *_FACES)} to {mean('words', *_FACES)}.",
         "**GMBM+ leads on the field's coloured digits, and `unlabelled` comes close.** On "
         f"Multi-Color MNIST and on Biased MNIST at q = 0.999, GMBM+ has {field('gmbm-plus')}, in "
         f"three times the epochs. `unlabelled` has {field('unlabelled')}; GMBM with its sampler, "

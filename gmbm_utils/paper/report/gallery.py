@@ -17,8 +17,8 @@ _SECTIONS = {
         ["accuracy_by_q", "3", "paired_differences", "accuracy_by_cell"],
     ),
     "Photographs": (
-        "These benchmarks are ours, and are large enough to separate methods.",
-        ["photographs", "utkface", "celeba_blond", "diagnosis"],
+        "The first table fine-tunes the backbone, as the paper does. The others keep it frozen.",
+        ["fair_trial", "photographs", "utkface", "celeba_blond", "diagnosis"],
     ),
     "Without bias labels": (
         "No bias label is used to train, select or stop.",
@@ -56,12 +56,16 @@ _SECTIONS = {
         ["plus", "tmp_mnist_samples", "tmp_mnist", "accuracy_against_cost", "cost"],
     ),
 }
+_LIMITS = (
+    "Waterbirds and UrbanCars have loaders, but we have no copy of either, so they were not run. "
+    "Nor was the `paper` profile, or anything on a GPU."
+)
 CAPTIONS = {
     "figure_1": "Figure 1. GSFT penalises only the part of the gradient along a bias's residual.",
     "figure_2": "Figure 2. The bias encoders serve training alone: inference needs only the image.",
     "figure_s1a": "Figure S1a. Colour gives the digit away in training, but not in testing.",
     "figure_s2": "Figure S2. The random split keeps CelebA's shares; the custom set does not.",
-    "accuracy_by_q": "GMBM's advantage over ERM grows with q, here as in the paper.",
+    "accuracy_by_q": "GMBM's lead over ERM with the sampler grows with q, as in the paper.",
     "paired_differences": "The differences behind the verdicts. GMBM's lead over ERM is large, "
     "and its second stage changes little.",
     "accuracy_by_cell": "ERM is right mainly on the diagonal: a digit's training colour.",
@@ -91,7 +95,7 @@ def gallery(results: Results) -> str:
         "how our set-up differs from the authors'.",
         in_plain_words(results),
         "## Contents",
-        "\n".join(f"- [{x}](#{_anchor(x)})" for x in ("Terms", "Findings", *_SECTIONS)),
+        "\n".join(f"- [{x}](#{_anchor(x)})" for x in ("Terms", "Findings", *_SECTIONS, "Limits")),
         "## Terms",
         TERMS,
         "## Findings",
@@ -104,6 +108,7 @@ def gallery(results: Results) -> str:
                 parts.append(table(name, results).to_markdown().strip())
             elif (results.folder / f"{name}.png").exists():
                 parts.append(f"**{CAPTIONS[name]}**\n\n![{CAPTIONS[name]}](full/{name}.png)")
+    parts += ["## Limits", _LIMITS]
     parts.append(
         "`gmbm reproduce --profile full --no-train` writes this page from "
         "[results.csv](full/results.csv). Beside that file, each table is also a `.csv` and a "

@@ -1,5 +1,6 @@
 """Laying out measured values on matched seeds, above the published ones, with their provenance."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -84,6 +85,19 @@ class _Cell:
         return format(values.mean(), self.style) + spread
 
 
+def title_on(
+    results: Results, dataset: str, q: float | None, method: str, title: str | None = None
+) -> str:
+    """ERM is plain training. Where it has the sampler, which reads bias labels, it says so."""
+    title = title or variants.title(method)
+    specs = [record["spec"] for record in results.records_of(dataset, q, method)]
+    if any(spec["method"] == "erm" and spec["recipe"]["sampler"] for spec in specs):
+        return re.sub(
+            r"^ERM( with)?", lambda x: "ERM with the sampler" + " and" * bool(x[1]), title
+        )
+    return title
+
+
 def cell(
     results: Results,
     dataset: str,
@@ -150,7 +164,11 @@ def grid(
     every = [each for line in cells for each in line]
     seeds = shared_seeds((c.values(results) for c in every if c.method != DATA_ONLY), any_count)
     texts = [[each.text(results, seeds) for each in line] for line in cells]
-    lines = [[row.title, *line] for row, line in zip(rows, texts, strict=True)]
+
+    def titled(line: Line, own: Sequence[_Cell]) -> str:
+        return max((title_on(results, c.dataset, c.q, c.method, line.title) for c in own), key=len)
+
+    lines = [[titled(*each), *line] for *each, line in zip(rows, cells, texts, strict=True)]
     printed = [
         [f"Published: {row.title}", *("–" if x is None else f"{x:.8g}" for x in published[row.key])]
         for row in rows

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from gmbm_utils.paper import variants
 from gmbm_utils.paper.plan import HARDEST_Q, stored_q
+from gmbm_utils.paper.report.grid import title_on
 from gmbm_utils.paper.report.verdicts import Difference, difference
 from gmbm_utils.paper.results import Results
 
@@ -25,6 +25,10 @@ class Pair:
         )
         return difference(one, other)
 
+    def titles(self, results: Results) -> list[str]:
+        q = stored_q(self.dataset, self.q)
+        return [title_on(results, self.dataset, q, name) for name in (self.method, self.rival)]
+
     def shown(self, results: Results, digits: int = 1) -> str:
         """Such as "+2.1 [-0.3, +4.5], unresolved"."""
         if (found := self.difference(results)) is None:
@@ -35,7 +39,7 @@ class Pair:
         """Empty without enough seeds."""
         if (found := self.difference(results)) is None:
             return ""
-        one, other = variants.title(self.method), variants.title(self.rival)
+        one, other = self.titles(results)
         interval = f"{found.show(digits)} over {found.seeds} seeds"
         if found.is_resolved:
             return f"{one} is {'above' if found.gain > 0 else 'below'} {other}: {interval}."

@@ -1,9 +1,13 @@
 """The rows and columns that tables share."""
 
 from collections.abc import Iterable, Sequence
+from typing import Any
 
+from gmbm_utils.core.errors import InputError
 from gmbm_utils.core.view import View
-from gmbm_utils.datasets import BENCHMARKS
+from gmbm_utils.core.workspace import Workspace
+from gmbm_utils.datasets import BENCHMARKS, load_dataset
+from gmbm_utils.framework.spec import RunSpec
 from gmbm_utils.methods import METHODS
 from gmbm_utils.paper import plan, variants
 from gmbm_utils.paper.report.grid import Line
@@ -44,23 +48,37 @@ def users_rows(results: Results, columns: Sequence[Line]) -> list[Line]:
 def stored_rows(
     results: Results, dataset: str, q: float | None, names: Iterable[str]
 ) -> list[Line]:
-    """Each under its stored title, which is marked unless today's code made all its seeds."""
+    """Each under its stored title, marked unless today's code and data made all its seeds."""
     titles = results.titles(dataset, q)
     return [
         Line(
-            titles.get(name, variants.title(name)) + code_mark(results, dataset, q, name),
+            titles.get(name, variants.title(name)) + stale_mark(results, dataset, q, name),
             {"method": name},
         )
         for name in names
     ]
 
 
-def code_mark(results: Results, dataset: str, q: float | None, name: str) -> str:
+def stale_mark(results: Results, dataset: str, q: float | None, name: str) -> str:
     used = results.code_used(dataset, q, name)
     if not all(keys.was_read(code) for _, code in used):
         return " (code not checked)"
-    is_mixed = len(dict(used)) < len(used)
-    return " (older code)" if is_mixed or any(keys.is_older(*stage) for stage in used) else ""
+    if len(dict(used)) < len(used) or any(keys.is_older(*stage) for stage in used):
+        return " (older code)"
+    return (
+        " (older data)" if any(map(_has_other_data, results.records_of(dataset, q, name))) else ""
+    )
+
+
+def _has_other_data(record: dict[str, Any]) -> bool:
+    """Whether a dataset that the user registered gives other rows now than that run saw."""
+    data = RunSpec.from_dict(record["spec"]).data
+    if data.name not in BENCHMARKS or BENCHMARKS[data.name].is_built_in:
+        return False
+    try:
+        return load_dataset(data, Workspace.locate()).fingerprint != record["data_fingerprint"]
+    except InputError:  # its files are on another machine
+        return False
 
 
 def _is_planned(name: str) -> bool:

@@ -6,11 +6,10 @@ from dataclasses import replace
 import pandas as pd
 
 from gmbm_utils.core.table import Table
-from gmbm_utils.framework import tagging
 from gmbm_utils.framework.pipelines import PLUS_EPOCH_FACTOR
-from gmbm_utils.paper import plan, variants, zero_shot
+from gmbm_utils.paper import plan, variants
 from gmbm_utils.paper.plan import HARDEST_Q, HEADLINE
-from gmbm_utils.paper.report.grid import DATASET_TITLES, Line, cell, grid, provenance
+from gmbm_utils.paper.report.grid import DATASET_TITLES, Line, cell, grid, provenance, title_on
 from gmbm_utils.paper.report.leads import Pair, conclusion
 from gmbm_utils.paper.report.lines import (
     ATTRIBUTES,
@@ -142,7 +141,7 @@ def beside_committed(
         sources = {"Committed (full)": committed}
     rows = [
         [
-            variants.title(name),
+            title_on(committed, dataset, q, name),
             *(cell(each, dataset, q, name, metric, most=FEWEST_SEEDS) for each in sources.values()),
         ]
         for name in methods
@@ -159,15 +158,14 @@ def _words(results: Results) -> Table:
     scores = [("utkface", "group_mean"), ("utkface", "worst_group"), ("bar", "accuracy")]
     columns = [_column(dataset, x.replace("_", " "), x) for dataset, x in scores]
     ours = _ours(
-        "With no bias label, but a phrase for each class and suspected shortcut: photographs on "
-        "DINOv2-small (%).",
-        ["erm-linear", "unlabelled", "words"],
+        "With no bias label, but the classes' names: photographs on SigLIP's image tower (%).",
+        ["erm-siglip", "words"],
         columns,
-        "In UTKFace's worst group:",
-        [Pair("words", "erm-linear", "utkface", "worst_group")],
-        f"Words shows SigLIP {tagging.SAMPLE:,} training images, and its model needs only DINOv2. "
-        "The last row is SigLIP itself, given the classes' phrases. It has seen far more data, is "
-        f"four times as large, and is scored on {zero_shot.IMAGES} of the test images.",
+        "",
+        [Pair("words", "erm-siglip", *score) for score in scores[1:]],
+        "The leads are in UTKFace's worst group and in BAR's accuracy. The last row is SigLIP "
+        "itself, given the same phrases. SigLIP has seen far more data than DINOv2-small, and is "
+        "four times as large.",
     )(results)
     alone = [
         cell(results, dataset, None, "words", f"zero_shot:{x}").split(" (")[0]
@@ -289,8 +287,7 @@ OURS: dict[str, Callable[[Results], Table]] = {
         [_column(name, "unbiased", "unbiased") for name in plan.DIGITS],
         "On FB-CMNIST:",
         [Pair("unlabelled", "gmbm")],
-        "The last two rows read the bias labels, ERM through its sampler. All share the network "
-        "and epochs. " + _XRM,
+        "The last two rows read the bias labels. All share the network and epochs. " + _XRM,
     ),
     "unlabelled_photos": _ours(
         "Without bias labels, or with few: photographs on DINOv2-small (%).",

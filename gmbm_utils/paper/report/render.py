@@ -4,12 +4,11 @@ from collections.abc import Iterator
 
 from gmbm_utils.core.console import PREFIX
 from gmbm_utils.core.files import write_text
-from gmbm_utils.paper import variants
 from gmbm_utils.paper.plan import HARDEST_Q, HEADLINE, PHOTOS, planned_datasets
 from gmbm_utils.paper.report import diagrams, result_plots, run_plots, samples
 from gmbm_utils.paper.report.claims import claims_page, gives_verdicts
 from gmbm_utils.paper.report.gallery import gallery
-from gmbm_utils.paper.report.grid import DATASET_TITLES, cell
+from gmbm_utils.paper.report.grid import DATASET_TITLES, cell, title_on
 from gmbm_utils.paper.report.our_tables import beside_committed, comparison
 from gmbm_utils.paper.report.style import Plot
 from gmbm_utils.paper.report.tables import TABLES, table
@@ -34,7 +33,8 @@ def _figures(study: Study, results: Results) -> Iterator[tuple[str, Plot]]:
         yield "abil_dynamics", run_plots.abil_dynamics(history, ("background", "foreground"), note)
 
     # The rest need this machine's runs and data. Without them, the stored files stay as they are.
-    runs = {variants.title(m): run for m in ("erm", "gmbm") if (run := study.cached_run(m))}
+    titles = {name: title_on(results, "fb-cmnist", HARDEST_Q, name) for name in ("erm", "gmbm")}
+    runs = {title: run for name, title in titles.items() if (run := study.cached_run(name))}
     if not runs:
         return
     photos = {
@@ -43,7 +43,8 @@ def _figures(study: Study, results: Results) -> Iterator[tuple[str, Plot]]:
     yield "figure_s1", samples.all_datasets(study.dataset(), photos)
     yield "figure_s1a", samples.class_grid(study.dataset())
     scores = {
-        x: results.values("fb-cmnist", HARDEST_Q, x, "unbiased").mean() for x in ("erm", "gmbm")
+        name: results.values("fb-cmnist", HARDEST_Q, name, "unbiased").mean()
+        for name in ("erm-plain", "erm", "gmbm")
     }
     yield "shortcut", samples.shortcut_story(study.dataset(), scores)
     yield "tmp_mnist_samples", samples.class_grid(study.dataset("tmp-mnist"))
@@ -73,7 +74,8 @@ def announce(study: Study, *methods: str) -> None:
     results = study.results
     for method in methods:
         score = cell(results, "fb-cmnist", HARDEST_Q, method, "unbiased")
-        print(f"{PREFIX}Unbiased accuracy of {variants.title(method)} at q = 0.99: {score}")
+        title = title_on(results, "fb-cmnist", HARDEST_Q, method)
+        print(f"{PREFIX}Unbiased accuracy of {title} at q = 0.99: {score}")
 
 
 def closing_words(study: Study) -> str:

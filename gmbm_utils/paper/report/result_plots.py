@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 
 from gmbm_utils.paper import theory, variants
-from gmbm_utils.paper.plan import BASELINES, HEADLINE, WITHOUT_LABELS, stored_q
+from gmbm_utils.paper.plan import BASELINES, HARDEST_Q, HEADLINE, WITHOUT_LABELS, stored_q
 from gmbm_utils.paper.report import published
-from gmbm_utils.paper.report.grid import provenance, shared_seeds
+from gmbm_utils.paper.report.grid import provenance, shared_seeds, title_on
 from gmbm_utils.paper.report.leads import Pair
 from gmbm_utils.paper.report.our_tables import TIMED, clock
 from gmbm_utils.paper.report.style import (
@@ -46,7 +46,7 @@ def accuracy_by_q(results: Results) -> Plot:
     note = source_note(results, "Each small dot is one seed.")
     figure, (ours, theirs) = panels(1, 2, note=note, sharey=True, sharex=True)
     for method in HEADLINE:
-        style = METHOD_STYLES[method] | {"label": variants.title(method)}
+        style = METHOD_STYLES[method] | {"label": title_on(results, "fb-cmnist", HARDEST_Q, method)}
         seeds = [results.values("fb-cmnist", q, method, "unbiased") for q in published.QS]
         seeds = [values[values.index < FEWEST_SEEDS] for values in seeds]  # which all of them have
         if any(len(values) for values in seeds):
@@ -54,6 +54,7 @@ def accuracy_by_q(results: Results) -> Plot:
         for x, values in enumerate(seeds):
             ours.scatter([x + 0.07] * len(values), values, s=6, color=style["color"])
         if method in published.TABLES["3"]:
+            style["label"] = variants.title(method)
             theirs.plot(published.TABLES["3"][method], ls="--", mfc="white", **style)
     ours.set_xticks(range(3), [f"{q:.2f}" for q in published.QS])
     ours.set_ylim(15, 101)
@@ -72,6 +73,7 @@ def accuracy_against_cost(results: Results) -> Plot:
     for axis, (metric, title) in zip(axes, measures, strict=True):
         _dots(axis, _matched(results, TIMED, metric))
         label(axis, x=title)
+        axis.set_yticklabels([title_on(results, "fb-cmnist", HARDEST_Q, name) for name in TIMED])
     axes[1].set_xlim(left=0)
     return figure
 
@@ -121,7 +123,7 @@ def paired_differences(results: Results, blocks: Mapping[str, Sequence[Pair]]) -
         for y, pair in enumerate(pairs):
             found = pair.difference(results)
             seeds = f"{found.seeds} seeds" if found else "not run"
-            names.append(f"{variants.title(pair.method)} − {variants.title(pair.rival)} ({seeds})")
+            names.append(f"{' − '.join(pair.titles(results))} ({seeds})")
             if found:
                 colour = BLUE if found.is_resolved else GREY
                 axis.plot([found.low, found.high], [y, y], color=colour)

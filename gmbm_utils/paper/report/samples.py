@@ -1,12 +1,15 @@
 """Pictures of the data: sample grids (Figure S1), and how strongly each shortcut holds."""
 
+from base64 import b64decode
 from collections.abc import Mapping
+from io import BytesIO
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import seaborn as sns
 from matplotlib.colors import LogNorm
+from PIL import Image
 
 from gmbm_utils.core.dataset import Dataset, Split, cross_counts, group_ids
 from gmbm_utils.core.images import read_image
@@ -83,14 +86,20 @@ def all_datasets(digits: Dataset, photos: Mapping[str, Dataset | None]) -> Plot:
 
 
 def shortcut_story(dataset: Dataset, scores: Mapping[str, float]) -> Plot:
-    """The README's picture. `scores` are ERM's and GMBM's on the test digits."""
+    """The README's picture, from each method's score on the test digits."""
     figure, (left, middle, right) = panels(1, 3, (9, 2.1), width_ratios=[3, 3, 2])
     _by_class(left, dataset, dataset.train, "In training, colour gives the digit away")
     _by_class(middle, dataset, dataset.test, "In testing, it does not")
+    titles = {
+        "gmbm": "GMBM",
+        "erm": "ERM with\nthe sampler",
+        "erm-plain": "Ordinary\ntraining (ERM)",
+    }
+    names = [name for name in titles if np.isfinite(scores[name])]
     bars = right.barh(
-        ["GMBM", "Ordinary\ntraining"],
-        [scores["gmbm"], scores["erm"]],
-        color=[style_of(name)["color"] for name in ("gmbm", "erm")],
+        [titles[name] for name in names],
+        [scores[name] for name in names],
+        color=[style_of(name.removesuffix("-plain"))["color"] for name in names],
     )
     right.bar_label(bars, fmt="%.0f%%", padding=3)
     right.set(xlim=(0, 100), xticks=[])
@@ -112,6 +121,20 @@ def shortcut_sides(found: Discovery, most: int = 8) -> Plot:
             axes[2 * row + side].set_title("" if row else f"Side {name}", fontsize=9)
         title = f"{shortcut.name}\n{shortcut.resembles or ''}".strip()
         axes[2 * row].set_ylabel(title, rotation=0, ha="right", va="center", size=8)
+    for axis in axes:
+        axis.set(xticks=[], yticks=[], frame_on=False)
+    return figure
+
+
+def heat_maps(found: Discovery, most: int = 8) -> Plot:
+    """A row for each candidate that has a place. Orange marks what puts an image on its side."""
+    rows = [(name, pictures) for name, pictures in found.maps.items() if pictures][:most]
+    figure, axes = panels(max(len(rows), 1), 8, (7.5, 0.2 + 1.1 * max(len(rows), 1)))
+    for row, (name, pictures) in enumerate(rows):
+        axes[8 * row].set_ylabel(name, size=8)
+        for axis, picture in zip(axes[8 * row :], pictures, strict=False):
+            axis.imshow(Image.open(BytesIO(b64decode(picture["source"].partition(",")[2]))))
+            axis.set_title(f"Side {picture['side']}", fontsize=8)
     for axis in axes:
         axis.set(xticks=[], yticks=[], frame_on=False)
     return figure

@@ -79,13 +79,10 @@ _SETTINGS = [
         f"{_MADE_UP}, after test scores",
         "yes",
     ),
-    ("Words: heads", "L2 0.1, 0.03; prior × 1.3", _MADE_UP, "no"),
-    (
-        "Words: guard",
-        "5 points",
-        "BAR's training rows, after it scored 66.5 on test",
-        "yes",
-    ),
+    ("Surroundings: idea", "Outer kinds of patch", "Prototypes on these benchmarks", "yes"),
+    ("Surroundings: head, guard", "L2 0.05; prior × 0.8; a third", _MADE_UP, "no"),
+    ("Words", "Cosine × 110; L2 0.3", "Prototypes on these benchmarks", "yes"),
+    ("Fine-tuned faces: rate", "0.01, the highest of four", "ERM on validation rows", "no"),
 ]
 
 

@@ -92,8 +92,11 @@ def _files(
         "verdicts": ("Verdicts", claims_page(committed)),
     }
     pages = {}
+    for file in sorted(committed.folder.glob("*")):  # the gallery names them all
+        if file.suffix in (".csv", ".tex", ".pdf"):
+            yield file.name, file.read_bytes()
     for name, (title, text) in texts.items():
-        for file in re.findall(r"\]\(full/([^)]+)\)", text):
+        for file in re.findall(r"\]\(full/([^)]+\.png)\)", text):
             if (committed.folder / file).exists():
                 yield file, (committed.folder / file).read_bytes()
         pages[name] = title, _markdown().render(text.replace("](full/", "]("))

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -65,6 +65,7 @@ class Discovery:
     paths: Sequence[Path]  # in the order of each candidate's `position`
     verdict: str = ""
     has_module: bool = False
+    maps: Mapping[str, list[dict[str, str]]] = field(default_factory=dict)  # as the page has them
 
     def __str__(self) -> str:
         parts = [self.verdict, *("\n".join(found.sentences()) for found in self.shortcuts)]
@@ -254,7 +255,9 @@ def discover(
             write_text(incoming / ATTRIBUTES, to_csv(written))
             Rules(viewer, rules).save(incoming)
     verdict = "\n".join([report.verdict, *on_marks])
-    return Discovery(folder, report.shortcuts, written, html, report.paths, verdict, bool(user))
+    return Discovery(
+        folder, report.shortcuts, written, html, report.paths, verdict, bool(user), report.maps
+    )
 
 
 def _goes_with(needed: str, is_given: bool, **options: object) -> None:

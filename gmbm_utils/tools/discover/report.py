@@ -169,12 +169,20 @@ class DiscoveryReport:
     def _class_left(self, shortcut: Shortcut) -> float:
         """What is measured, or lies around the subject, is not the class however hard that is."""
         found = shortcut.candidate
-        is_outer = found.kind is not None and not found.is_inner
-        if not shortcut.follows_the_class or is_outer or self._view(found) is View.MEASURED:
+        is_measured = bool(shortcut.called and shortcut.called.is_measured)
+        if not shortcut.follows_the_class or is_measured or self._lies_around(found):
             return 1.0
         rows = Split(np.arange(len(self.labels)), self.labels, found.sides[:, None], self.units)
         vectors = next(iter(self.views.values()))
         return description.class_left(vectors, rows, found.is_deep, self.seed)
+
+    def _lies_around(self, candidate: Candidate) -> bool:
+        """Whether the kind of patch that is most like it is an outer one."""
+        if not self.viewer.kinds:
+            return False
+        amounts = self.views[View.KINDS].T
+        likeness = [candidates.overlap(candidate.position, x, self.labels) for x in amounts]
+        return not self.viewer.kinds.is_inner[np.argmax(likeness)]
 
     def rules(self) -> dict[str, Rule]:
         return {each.name: self._rule(each.candidate) for each in self.shortcuts}
@@ -208,16 +216,18 @@ class DiscoveryReport:
             len(self.labels),
         )
 
+    @cached_property
+    def maps(self) -> dict[str, list[dict[str, str]]]:
+        found = self.shortcuts if self.paths else []
+        maps = heat_maps(found, self.views, self.labels, self.viewer, self.paths)
+        return {each.name: pictures for each, pictures in zip(found, maps, strict=True)}
+
     def to_html(
         self, notes: Sequence[str], call: Call | None, has_module: bool, **review: Any
     ) -> str:
-        found = self.shortcuts
-        galleries: list[object] = [[]] * len(found)
-        maps: list[object] = [[]] * len(found)
-        if self.paths:
-            files = Files(self.paths, self.viewer.size, self.viewer.window)
-            galleries = [gallery(each, self.labels, files, self.seed) for each in found]
-            maps = list(heat_maps(found, self.views, self.labels, self.viewer, self.paths))
+        found, files = self.shortcuts, Files(self.paths, self.viewer.size, self.viewer.window)
+        galleries = [gallery(x, self.labels, files, self.seed) if self.paths else [] for x in found]
+        maps = [self.maps.get(each.name) for each in found]
         return web.render(
             "discovery",
             target=self.schema.target,

@@ -110,7 +110,7 @@ def describe(
     is_leant_on = description.evidence_of_loss(correct, conflicts, labels, units, needed) >= needed
     resemblance = description.closest(sides, labels, others)
     found = Shortcut(name, candidate, schema, counts, accuracy, *resemblance, is_leant_on)
-    return replace(found, rests_on_few=(conflicts & candidate.is_deep).sum() < _HANDFUL)
+    return replace(found, rests_on_few=bool((conflicts & candidate.is_deep).sum() < _HANDFUL))
 
 
 def gallery(

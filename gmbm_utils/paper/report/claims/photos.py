@@ -1,6 +1,10 @@
-"""The claims about CelebA and COCO."""
+"""The claims about CelebA and COCO, and their test on faces under a backbone that learns."""
 
-from gmbm_utils.paper.plan import BASELINES
+from itertools import product
+
+from gmbm_utils.datasets import BENCHMARKS
+from gmbm_utils.paper import variants
+from gmbm_utils.paper.plan import BASELINES, TUNED_PHOTOS
 from gmbm_utils.paper.report import published
 from gmbm_utils.paper.report.claims.evidence import Claims, Evidence, quoted
 from gmbm_utils.paper.report.grid import DATASET_TITLES
@@ -35,6 +39,10 @@ def photographs(e: Evidence) -> Claims:
             quoted("GMBM consistently yields the lowest", "section 5.3, of SBA", on),
             e.on_photos(dataset, "sba", ("erm", "badd"), -1),
         )
+    for dataset, rival in product(TUNED_PHOTOS, ("erm", "badd")):
+        test = f"Over {variants.title(rival)} on {DATASET_TITLES[dataset]}, which is not its data."
+        finding = e.on_photos(dataset, BENCHMARKS[dataset].metric, [rival])
+        yield quoted("surpassing all baselines", "section 5.1", test), finding
     custom, original = (
         e.results.values("celeba", None, "erm", f"shift_maba:{test}")
         for test in ("custom", "original")
