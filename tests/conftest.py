@@ -88,6 +88,59 @@ def resnet_weights(tmp_path_factory):
     return str(path)
 
 
+@pytest.fixture(scope="session")
+def siglip(tmp_path_factory):
+    """A tiny model of the real architecture, with random weights."""
+    import sentencepiece
+    import torch
+    import transformers
+
+    folder = tmp_path_factory.mktemp("siglip")
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=iter(["a photo of the quick brown fox jumps with lazy dogs"]),
+        model_prefix=folder / "spiece",
+        model_type="char",
+        minloglevel=2,
+    )
+    transformers.SiglipTokenizer(str(folder / "spiece.model")).save_pretrained(folder)
+    settings = {"image_mean": [0.5] * 3, "image_std": [0.5] * 3, "resample": 3}
+    settings["image_processor_type"] = "SiglipImageProcessor"
+    (folder / "preprocessor_config.json").write_text(json.dumps(settings))
+    small = {
+        "hidden_size": 16,
+        "intermediate_size": 16,
+        "num_hidden_layers": 1,
+        "num_attention_heads": 2,
+    }
+    torch.manual_seed(0)
+    config = transformers.SiglipConfig(
+        text_config=small | {"vocab_size": 64, "max_position_embeddings": 48},
+        vision_config=small | {"image_size": 32, "patch_size": 8},
+    )
+    transformers.SiglipModel(config).save_pretrained(folder)
+    return str(folder)
+
+
+@pytest.fixture
+def dinov2(monkeypatch):
+    """In its place, a layer whose vector for a patch says what that patch's own pixels show."""
+    import torch
+
+    from gmbm_utils.models import backbones
+
+    class Local(torch.nn.Conv2d):
+        def forward_features(self, images):
+            tokens = self(torch.nn.functional.avg_pool2d(images, 7)).tanh().flatten(2).mT
+            return torch.cat([tokens.mean(1, keepdim=True), tokens], dim=1)
+
+    def build(*_):
+        torch.manual_seed(0)
+        return backbones._ClassAndMeanToken(Local(3, 384, 2, 2))
+
+    monkeypatch.setattr(backbones, "_dinov2", build)
+    monkeypatch.setattr(backbones, "weights_digest", str)
+
+
 def _noise_image(path, seed):
     path.parent.mkdir(parents=True, exist_ok=True)
     pixels = np.random.default_rng(seed).integers(0, 256, (20, 16, 3), dtype=np.uint8)

@@ -1,23 +1,25 @@
-"""Shortcuts of our own planting on real faces, for the figures in the docs.
+"""Known shortcuts in real photographs, for the figures in the docs.
 
-    GMBM_DATA=... python tests/planted.py repair|words
+    GMBM_DATA=... python tests/planted.py repair|words|skin
 
-It needs UTKFace and the model hub, and takes some minutes.
+It needs UTKFace or the ISIC trap sets, and the model hub, and takes some minutes.
 """
 
 import sys
 import time
 
 import numpy as np
+import pandas as pd
 import timm
 import torch
 import torch.nn.functional as F
 from PIL import Image, ImageDraw, ImageFilter, ImageOps
 from torch.utils.data import DataLoader, TensorDataset
 
-from gmbm_utils import discover, repair
+from gmbm_utils import Study, discover, repair
 from gmbm_utils.core.workspace import Workspace
 from gmbm_utils.datasets.utkface import annotation_table
+from gmbm_utils.tools.examples import photo_table
 
 SIZE = 96
 
@@ -159,5 +161,31 @@ def named_faults():
     print(f"Named: {named} of {len(FAULTS)}")
 
 
+def natural_marks(marks=("ruler", "dark_corner", "hair")):
+    """On 1,000 training lesions: the best candidate's agreement with each, and that from marks."""
+
+    def agreement(sides, rows, mark):
+        share = (sides == (rows[mark] == "present")).groupby([rows["label"], rows[mark]]).mean()
+        return 100 * max(share.mean(), 1 - share.mean())
+
+    scores = []
+    for seed in range(3):
+        rows = photo_table(Study("full").dataset("isic-trap", seed=seed)).query("split == 'train'")
+        rows = rows.sample(1000, random_state=seed).reset_index(drop=True)
+        given = rows[:60].melt("file", marks, "attribute").rename(columns={"file": "image"})
+        found = discover(rows[["file", "label"]], "file", marks=given, seed=seed).attributes
+        for mark in marks:
+            each = [agreement(x == "B", rows, mark) for _, x in found.filter(like="short").items()]
+            spread = agreement(found[mark][60:] == "present", rows[60:], mark)
+            scores.append(
+                {"mark": mark, "best": max(each), "place": np.argmax(each) + 1, "60 marks": spread}
+            )
+    print(
+        pd.DataFrame(scores).round(1),
+        pd.DataFrame(scores).groupby("mark").mean().round(1),
+        sep="\n",
+    )
+
+
 if __name__ == "__main__":
-    {"repair": repair_story, "words": named_faults}[sys.argv[1]]()
+    {"repair": repair_story, "words": named_faults, "skin": natural_marks}[sys.argv[1]]()

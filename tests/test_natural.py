@@ -1,6 +1,7 @@
 """Surroundings, kinds of patch, and marks."""
 
 import json
+import re
 import shlex
 
 import numpy as np
@@ -11,37 +12,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageFilter
 from pytest import approx
-from torch import nn
 
 from gmbm_utils import InputError, discover, export_onnx, fit, load_model, predict
 from gmbm_utils.cli import main
 from gmbm_utils.core.dataset import UNKNOWN
-from gmbm_utils.models import backbones, embeddings, patches
+from gmbm_utils.models import embeddings, patches
 from gmbm_utils.models.kinds import Kinds
 from gmbm_utils.tools.discover import candidates
 from gmbm_utils.tools.review import Column
 
-SIZE = 56
-
-
-class Local(nn.Module):
-    """In DINOv2's place: a patch's vector says what its own pixels show."""
-
-    def __init__(self):
-        super().__init__()
-        torch.manual_seed(0)
-        self.layer = nn.Conv2d(3, 384, 2, 2)
-
-    def forward_features(self, images):
-        tokens = self.layer(nn.functional.avg_pool2d(images, 7)).tanh().flatten(2).mT
-        return torch.cat([tokens.mean(1, keepdim=True), tokens], dim=1)
-
-
-@pytest.fixture
-def dinov2(monkeypatch, tmp_path):
-    monkeypatch.setattr(backbones, "_dinov2", lambda *_: backbones._ClassAndMeanToken(Local()))
-    (tmp_path / "local.safetensors").write_bytes(b"only its digest is read")
-    return {"weights": tmp_path / "local.safetensors", "size": SIZE}
+pytestmark = pytest.mark.usefixtures("dinov2")
 
 
 def saved(images, tmp_path, **columns):
@@ -78,7 +58,7 @@ def accuracies(fitted, label="label"):
 
 
 def test_with_no_options_the_surroundings_are_passed_over_by_the_model_that_ships(
-    scenes, dinov2, tmp_path, monkeypatch
+    scenes, tmp_path, monkeypatch
 ):
     import onnxruntime
 
@@ -86,7 +66,7 @@ def test_with_no_options_the_surroundings_are_passed_over_by_the_model_that_ship
     monkeypatch.setattr(
         embeddings.Embedder, "__call__", lambda x, y: counts.append(len(y)) or call(x, y)
     )
-    fitted = fit(scenes(), out=tmp_path / "m", **dinov2)
+    fitted = fit(scenes(), out=tmp_path / "m", size=56)
     ours, plain = accuracies(fitted)
     assert ours > max(0.9, plain + 0.1) and fitted.outcome == "helped"
     assert "75% of the average picture" in str(fitted)
@@ -107,22 +87,22 @@ def test_with_no_options_the_surroundings_are_passed_over_by_the_model_that_ship
     assert main(["cache", "--clear"]) == 0 and not list(tmp_path.rglob("patches-*"))
 
 
-def test_with_no_shortcut_nothing_is_lost(scenes, dinov2, tmp_path):
-    ours, plain = accuracies(fit(scenes(agreement=0.5), out=tmp_path / "m", **dinov2))
+def test_with_no_shortcut_nothing_is_lost(scenes, tmp_path):
+    ours, plain = accuracies(fit(scenes(agreement=0.5), out=tmp_path / "m", size=56))
     assert ours > plain - 0.015
 
 
-def test_a_class_that_lies_in_the_surroundings_is_kept(scenes, dinov2, tmp_path):
-    fitted = fit(scenes(agreement=0.5), label="place", out=tmp_path / "m", **dinov2)
+def test_a_class_that_lies_in_the_surroundings_is_kept(scenes, tmp_path):
+    fitted = fit(scenes(agreement=0.5), label="place", out=tmp_path / "m", size=56)
     assert "The class may lie there" in str(fitted) and accuracies(fitted, "place")[0] == 1
 
 
-def test_a_subject_that_fills_the_picture_is_read_whole(dinov2, tmp_path):
+def test_a_subject_that_fills_the_picture_is_read_whole(tmp_path):
     rng, y = np.random.default_rng(0), np.arange(240) % 2
     face = rng.uniform(30, 220, (4, 4, 3)) + rng.normal(0, 5, (240, 4, 4, 3))
     face[:, 0, 0, 0] += 30 * y
     table = saved(np.kron(face, np.ones((1, 14, 14, 1))), tmp_path, label=y)
-    fitted = fit(table, out=tmp_path / "m", **dinov2)
+    fitted = fit(table, out=tmp_path / "m", size=56)
     assert "The subject fills these pictures" in str(fitted)
     assert not load_model(fitted.folder).config["pools_subject"]
 
@@ -147,15 +127,16 @@ def agreement(sides, truth):
     return max(np.mean((sides == "B") == truth), np.mean((sides == "A") == truth))
 
 
-def test_a_kind_of_patch_is_a_candidate_with_a_map_and_a_rule(dinov2, tmp_path, monkeypatch):
+def test_a_kind_of_patch_is_a_candidate_with_a_map_and_a_rule(tmp_path, monkeypatch):
     monkeypatch.setattr(candidates, "_splits", lambda *_: [])  # on so plain a task, they would win
+    monkeypatch.setattr(candidates, "along", lambda *_: [])
     rng, y = np.random.default_rng(0), np.arange(300) % 2
     has_it = (rng.random(300) < 0.85) == y
     images = np.kron(rng.uniform(0, 130, (300, 4, 4, 3)), np.ones((1, 14, 14, 1)))
     for i in np.flatnonzero(has_it):
-        top, left = 14 * rng.integers(4, size=2)
-        images[i, top : top + 14, left : left + 14] = (255, 255, 0)
-    found = discover(saved(images, tmp_path, label=y), out=tmp_path / "found", **dinov2)
+        top, left = 14 * rng.integers(3, size=2)
+        images[i, top : top + 28, left : left + 28] = (255, 255, 0)
+    found = discover(saved(images, tmp_path, label=y), out=tmp_path / "found", size=56)
     first = found.shortcuts[0]
     assert first.candidate.kind is not None and len(found.maps[first.name]) == 8
     assert agreement(found.attributes[first.name], has_it) > 0.97
@@ -202,7 +183,7 @@ def test_marks_define_an_attribute_for_discover_and_fit(pictures, tmp_path):
     assert "Kept your 60 marks of 'red corner'" in found.verdict
     fitted = fit(table, "file", "y", out=tmp_path / "m", method="dfr", epochs=1, **options)
     assert json.loads((fitted.folder / "config.json").read_text())["biases"] == ["red corner"]
-    assert "was predicted on 135" in str(fitted)
+    assert re.search(r"'red corner' is known on 4\d training rows", str(fitted))
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,6 @@
 """Tags, described classes, named candidates and measured properties."""
 
 import io
-import json
 
 import numpy as np
 import pandas as pd
@@ -26,38 +25,6 @@ from gmbm_utils.core.images import read_image
 from gmbm_utils.models.embeddings import Embedder
 from gmbm_utils.models.image_text import ImageText
 from gmbm_utils.models.siglip import Tower
-
-
-@pytest.fixture(scope="session")
-def siglip(tmp_path_factory):
-    """A tiny model of the real architecture, with random weights."""
-    import sentencepiece
-    import transformers
-
-    folder = tmp_path_factory.mktemp("siglip")
-    sentencepiece.SentencePieceTrainer.train(
-        sentence_iterator=iter(["a photo of the quick brown fox jumps with lazy dogs"]),
-        model_prefix=folder / "spiece",
-        model_type="char",
-        minloglevel=2,
-    )
-    transformers.SiglipTokenizer(str(folder / "spiece.model")).save_pretrained(folder)
-    settings = {"image_mean": [0.5] * 3, "image_std": [0.5] * 3, "resample": 3}
-    settings["image_processor_type"] = "SiglipImageProcessor"
-    (folder / "preprocessor_config.json").write_text(json.dumps(settings))
-    small = {
-        "hidden_size": 16,
-        "intermediate_size": 16,
-        "num_hidden_layers": 1,
-        "num_attention_heads": 2,
-    }
-    torch.manual_seed(0)
-    config = transformers.SiglipConfig(
-        text_config=small | {"vocab_size": 64, "max_position_embeddings": 48},
-        vision_config=small | {"image_size": 32, "patch_size": 8},
-    )
-    transformers.SiglipModel(config).save_pretrained(folder)
-    return str(folder)
 
 
 @pytest.fixture

@@ -70,7 +70,7 @@ def audit(
 ) -> Audit:
     """Score columns of predicted classes or of scores. Others are compared with the `baseline`.
 
-    That is the first by default. docs/own-data.md and docs/inputs.md describe every option.
+    That is the first by default. docs/options.md and docs/inputs.md describe every option.
     """
     reading = Reading(
         encoding=encoding,

@@ -143,7 +143,7 @@ def fit(
 
     `table` may also be a folder of classes or a dataset. Image paths are relative to the table's
     folder or, for a data frame, to the current one.
-    docs/own-data.md and docs/inputs.md describe every option.
+    docs/options.md and docs/inputs.md describe every option.
     """
     reading = Reading(
         encoding=encoding,
