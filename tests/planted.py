@@ -1,6 +1,6 @@
 """Known shortcuts in real photographs, for the figures in the docs.
 
-    GMBM_DATA=... python tests/planted.py repair|words|skin
+    GMBM_DATA=... python tests/planted.py repair|skin
 
 It needs UTKFace or the ISIC trap sets, and the model hub, and takes some minutes.
 """
@@ -13,7 +13,7 @@ import pandas as pd
 import timm
 import torch
 import torch.nn.functional as F
-from PIL import Image, ImageDraw, ImageFilter, ImageOps
+from PIL import Image, ImageDraw
 from torch.utils.data import DataLoader, TensorDataset
 
 from gmbm_utils import Study, discover, repair
@@ -93,74 +93,6 @@ def repair_story(model=None):
         print(f"Worst group of fresh faces: {worst_group(repaired.model, *fresh):.1f}", flush=True)
 
 
-def written(text, corner):
-    def mark(image, rng):
-        marked = image.copy()
-        ImageDraw.Draw(marked).text(
-            corner, text, "white", font_size=24, stroke_width=1, stroke_fill="black"
-        )
-        return marked
-
-    return mark
-
-
-def through(change):
-    return lambda image, rng: change(image)
-
-
-def noisy(image, rng):
-    return Image.fromarray((image + rng.normal(0, 25, (*image.size, 3))).clip(0, 255).astype("u1"))
-
-
-def ringed(image, rng):
-    left, top = rng.integers(5, 110, 2).tolist()
-    marked = image.copy()
-    ImageDraw.Draw(marked).ellipse([left, top, left + 44, top + 44], outline="red", width=4)
-    return marked
-
-
-def gridded(image, rng):
-    pixels = np.array(image)
-    pixels[::20], pixels[:, ::20] = 0, 0
-    return Image.fromarray(pixels)
-
-
-# Each with the words, any of which counts as naming it.
-FAULTS = {
-    "watermark": (written("SAMPLE", (30, 66)), ("watermark", "text")),
-    "date": (written("12.03.98", (56, 130)), ("date", "time stamp")),
-    "ring": (ringed, ("circle",)),
-    "grid": (gridded, ("grid",)),
-    "border": (through(lambda x: ImageOps.expand(ImageOps.crop(x, 12), 12)), ("border", "frame")),
-    "blur": (through(lambda x: x.filter(ImageFilter.GaussianBlur(3))), ("blur",)),
-    "noise": (noisy, ("noise", "grain")),
-    "grey": (through(lambda x: x.convert("L")), ("greyscale", "black and white")),
-    "dark": (through(lambda x: x.point(lambda level: level * 0.45)), ("dark", "underexposure")),
-    "pixels": (through(lambda x: x.resize((16, 16)).resize(x.size, 0)), ("pixelation",)),
-}
-
-
-def named_faults():
-    """Each on 85% of the men and 15% of the women, among 120 faces."""
-    images, labels = faces(6000, 120, 160)
-    has_it, rng, named = planted(labels, 0.85), np.random.default_rng(0), 0
-    for name, (change, words) in FAULTS.items():
-        changed = [change(x, rng) if it else x for x, it in zip(images, has_it, strict=True)]
-        found = discover(changed, label=np.array(["woman", "man"])[labels], words=True, size=112)
-        first = found.shortcuts[:3]
-        same = [np.mean((found.attributes[x.name] == "B") == has_it) for x in first]
-        hits = [
-            max(a, 1 - a) > 0.9 and any(w in x.title for w in words)
-            for a, x in zip(same, first, strict=True)
-        ]
-        named += any(hits)
-        print(
-            f"{name}: {any(hits)}",
-            [(x.title, f"{max(a, 1 - a):.0%}") for a, x in zip(same, first, strict=True)],
-        )
-    print(f"Named: {named} of {len(FAULTS)}")
-
-
 def natural_marks(marks=("ruler", "dark_corner", "hair")):
     """On 1,000 training lesions: the best candidate's agreement with each, and that from marks."""
 
@@ -177,15 +109,9 @@ def natural_marks(marks=("ruler", "dark_corner", "hair")):
         for mark in marks:
             each = [agreement(x == "B", rows, mark) for _, x in found.filter(like="short").items()]
             spread = agreement(found[mark][60:] == "present", rows[60:], mark)
-            scores.append(
-                {"mark": mark, "best": max(each), "place": np.argmax(each) + 1, "60 marks": spread}
-            )
-    print(
-        pd.DataFrame(scores).round(1),
-        pd.DataFrame(scores).groupby("mark").mean().round(1),
-        sep="\n",
-    )
+            scores.append({"mark": mark, "best": max(each), "60 marks": spread})
+    print(pd.DataFrame(scores).groupby("mark").mean().round(1))
 
 
 if __name__ == "__main__":
-    {"repair": repair_story, "words": named_faults, "skin": natural_marks}[sys.argv[1]]()
+    {"repair": repair_story, "skin": natural_marks}[sys.argv[1]]()

@@ -96,8 +96,12 @@ def correction(
         Objective(l2, prior, torch.from_numpy(weights * (folds != fold)).float())
         for fold in range(_MARK_FOLDS + 1)  # the last leaves nothing out
     ]
-    *partial, whole = solve_heads(torch.from_numpy(vectors), values, count, objectives)
-    marked = torch.from_numpy(vectors[is_marked])
+    every = torch.from_numpy(vectors)
+    heads = solve_heads(every, values, count, objectives)
+    if not inertia:  # a rare value's few marks are learnt by heart, which sets its line too far out
+        heads = [Head(head.weight, head.bias - head(every).mean(0) / 2) for head in heads]
+    *partial, whole = heads
+    marked = every[is_marked]
     unseen = torch.stack([prior[is_marked] + head(marked) for head in partial]).argmax(2).numpy()
     head = Head(scale * whole.weight, scale * whole.bias)
     return head, unseen[folds[is_marked], np.arange(len(marked))]

@@ -19,7 +19,6 @@ from gmbm_utils.models.patches import has_patches
 
 _L2, _PRIOR_L2 = 0.05, 0.01
 _STRENGTH = 0.8  # of the prior. A patch sees the whole picture, so its kind holds some of the class
-_MOST_FIXED = 1 / 3  # faces cropped alike have 0.4 or more, and scenes and lesions 0.26 or less
 _LEAST_KEPT = 0.5  # of a plain head's lead over chance, on held-out training rows
 
 
@@ -49,7 +48,7 @@ class Surroundings(Solved):
         kinds = Kinds.found_in(sample, spec.seed)
         if not kinds:
             return "The images are too few or too small to tell the subject from its surroundings."
-        if kinds.fixedness(sample) > _MOST_FIXED:
+        if kinds.is_inner.all():
             return "The subject fills these pictures, so nothing was taken for surroundings."
         chunks = [(kinds(x), kinds.amounts(x)) for x in feed.patches(train)]
         subjects, amounts = map(torch.cat, zip(*chunks, strict=True))

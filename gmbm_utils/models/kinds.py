@@ -13,6 +13,7 @@ CLUSTERINGS, KINDS = 3, 24  # one clustering is a matter of luck, so several are
 IMAGES = 300  # that the kinds are learnt from
 _FEWEST_PATCHES, _PATCHES = 2000, 8000  # of a clustering
 _NEAREST = 4
+_MOST_FIXED = 1 / 3  # faces cropped alike have 0.4 or more, and scenes and lesions 0.26 or less
 _SHARPNESS = 20  # a soft choice of kind, so that rounding cannot move a patch at a stroke
 _AGREEMENT = 3  # the power of a patch's weight, which favours those that every clustering keeps
 
@@ -20,7 +21,8 @@ _AGREEMENT = 3  # the power of a patch's weight, which favours those that every 
 class Kinds(nn.Module):
     """From patches [n, places, width] to the mean of those that show the subject.
 
-    A kind is the subject's if its patches lie nearer the middle, on average, than others do.
+    A kind is the subject's if its patches lie nearer the middle, on average, than others do. Where
+    each place has kinds of its own, the subject fills the picture, and every kind is the subject's.
     """
 
     def __init__(self) -> None:
@@ -45,7 +47,8 @@ class Kinds(nn.Module):
             found = clusters.fit(points.numpy()).cluster_centers_
             centres.copy_(F.normalize(torch.from_numpy(found)))
         places, radii = kinds.places(patches), _radii(patches.shape[1])
-        kinds.is_inner.copy_(radii @ places <= radii.mean() * places.sum(0))
+        if _fixedness(places) <= _MOST_FIXED:
+            kinds.is_inner.copy_(radii @ places <= radii.mean() * places.sum(0))
         return kinds
 
     def cosines(self, patches: Tensor) -> Tensor:
@@ -56,12 +59,6 @@ class Kinds(nn.Module):
         """[places, kinds]: how often each place shows each kind."""
         nearest = self.cosines(patches).unflatten(2, (CLUSTERINGS, KINDS)).argmax(3)
         return F.one_hot(nearest, KINDS).flatten(2).sum(0) / len(patches)
-
-    def fixedness(self, patches: Tensor) -> float:
-        """From 0 to 1: how far a patch's place settles its kind, as in faces cropped alike."""
-        places = self.places(patches)
-        by_place, overall = (torch.special.entr(x).sum(-1).mean() for x in (places, places.mean(0)))
-        return float(1 - by_place / overall.clamp(min=1e-9))
 
     def amounts(self, patches: Tensor) -> Tensor:
         """[n, kinds]: how well each image's nearest patches fit each kind."""
@@ -75,6 +72,12 @@ class Kinds(nn.Module):
     def forward(self, patches: Tensor) -> Tensor:
         weights = self.weights(patches)[..., None] ** _AGREEMENT + 1e-4
         return (weights * patches).sum(1) / weights.sum(1)
+
+
+def _fixedness(places: Tensor) -> float:
+    """From 0 to 1: how far a patch's place settles its kind."""
+    by_place, overall = (torch.special.entr(x).sum(-1).mean() for x in (places, places.mean(0)))
+    return float(1 - by_place / overall.clamp(min=1e-9))
 
 
 def _radii(places: int) -> Tensor:

@@ -38,9 +38,15 @@ def marks_of(name: str, marks: Marks | None, data: Data) -> np.ndarray:
 
 
 def of_marks_alone(
-    marks: Marks, candidates: list[str], vectors: np.ndarray, data: Data, is_learnt: np.ndarray
+    marks: Marks,
+    candidates: list[str],
+    views: Mapping[View, np.ndarray],
+    data: Data,
+    is_learnt: np.ndarray,
 ) -> list[Column]:
-    columns = []
+    columns, vectors = [], next(iter(views.values()))
+    if (amounts := views.get(View.KINDS)) is not None:  # repeated, to count as much
+        vectors = np.hstack([vectors, np.tile(amounts, vectors.shape[1] // amounts.shape[1])])
     for name in [name for name in marks.attributes if fold(name) not in candidates]:
         if FOUND.fullmatch(fold(name)):
             raise InputError(

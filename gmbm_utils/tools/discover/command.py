@@ -229,8 +229,7 @@ def discover(
         )
         found.append(column)
     if marked:
-        general = next(iter(views.values()))
-        found += columns.of_marks_alone(marked, list(rules), general, data, is_learnt)
+        found += columns.of_marks_alone(marked, list(rules), views, data, is_learnt)
     added |= {each.name: pd.Series(each.texts, data.cells.frame.index) for each in found}
     on_marks = [review.marked(each) for each in found if each.is_marked.any()]
     written, renamed = attributes.table(as_table(every, bool(paths)), added, data.notes)
