@@ -39,7 +39,8 @@ class Surroundings(Solved):
             self.adopt(self.fit(spec.using(UnlabelledHead.name), dataset))
             self.findings["notes"].insert(0, note)
         assert self.held_out
-        return float(F.cross_entropy(*map(torch.from_numpy, self.held_out)))
+        logits, labels = map(torch.from_numpy, self.held_out)
+        return float(F.cross_entropy(logits, labels))
 
     def _refusal(self, feed: Feed) -> str | None:
         """Train the classifier, or say why not."""

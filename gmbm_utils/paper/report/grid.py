@@ -168,7 +168,7 @@ def grid(
     def titled(line: Line, own: Sequence[_Cell]) -> str:
         return max((title_on(results, c.dataset, c.q, c.method, line.title) for c in own), key=len)
 
-    lines = [[titled(*each), *line] for *each, line in zip(rows, cells, texts, strict=True)]
+    lines = [[titled(x, own), *line] for x, own, line in zip(rows, cells, texts, strict=True)]
     printed = [
         [f"Published: {row.title}", *("–" if x is None else f"{x:.8g}" for x in published[row.key])]
         for row in rows

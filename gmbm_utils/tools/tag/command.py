@@ -109,8 +109,8 @@ def tag(
     roles = Roles.of(table, image, None, None, split, subject)
     every = read_data(table, roles, reading, every_column=True)
     known = {name: _corrections(every.cells, name, values) for name, values in wanted.items()}
-    for name, values in wanted.items() if given else ():
-        codes = given.codes(name, values, every)
+    for name, values in wanted.items():
+        codes = given.codes(name, values, every) if given else known[name]
         known[name] = np.where(codes == UNKNOWN, known[name], codes)
     data = every.with_images()
     usable = np.searchsorted(every.places, data.places)

@@ -69,7 +69,7 @@ def findings(columns: Sequence[Column], unfit: Mapping[str, list[str]], model: s
     for each in columns:
         counts = np.bincount(each.codes)
         if (share := counts.max() / len(each.codes)) >= NEARLY_ALL:
-            lines.append(nearly_all(each.name, each.values[counts.argmax()], share))
+            lines.append(nearly_all(each.name, each.values[int(counts.argmax())], share))
     return lines
 
 
