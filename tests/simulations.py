@@ -1,4 +1,4 @@
-"""Audits where the truth is known. `python tests/simulations.py` prints docs/metrics.md's figures."""
+"""Audits where the truth is known. `python tests/simulations.py` prints the docs' figures."""
 
 import sys
 from collections import Counter

@@ -59,6 +59,9 @@ def gradients(names):
     return found
 
 if __name__ == "__main__":
+    from gmbm_utils.paper.report.style import Plot
+
+    Plot.save = lambda *_: None  # other tests draw
     with devices.torchrun_group():
         torch.save(gradients(sys.argv[1:]), f"rank{devices.rank()}.pt")
         assert main(["reproduce", "--profile", "tiny", "--only", "abil", "gsft"]) == 0

@@ -64,7 +64,8 @@ def test_a_method_in_one_file_reaches_the_tables_and_fit(import_text, pictures, 
     study.run("erm"), study.run("spectral"), study.run("gmbm", weight=1.0)
     rows = table(3, study.results).frame.set_index("Method")["q = 0.99"]
     assert all(
-        float(rows[name]) > 0 for name in ("ERM", "Spectral decoupling", "GMBM (weight=1.0)")
+        float(rows[name]) > 0
+        for name in ("ERM with the sampler", "Spectral decoupling", "GMBM (weight=1.0)")
     )
     fitted = fit(
         pictures(),
@@ -198,9 +199,9 @@ def test_rows_of_a_methods_older_code_are_marked(import_text):
     study.run_many(["erm", "spectral"])
     import_text("edited", SPECTRAL.replace("0.1", "0.2"))
     study.run("spectral")
-    assert titles() == ["ERM", "Spectral decoupling (older code)"]
+    assert titles() == ["ERM with the sampler", "Spectral decoupling (older code)"]
     study.run("spectral", seed=1)
-    assert titles() == ["ERM", "Spectral decoupling"]
+    assert titles() == ["ERM with the sampler", "Spectral decoupling"]
 
 
 def test_a_registered_dataset_owns_its_size_recipe_and_columns_and_hides_its_test_rows():

@@ -181,7 +181,7 @@ def test_bad_options_are_refused_before_reading(option, tmp_path):
 
 @pytest.mark.parametrize(
     ("config", "message"),
-    [("{", "not a whole model folder"), ('{"format_version": 4}', "later release")],
+    [("{", "not a whole model folder"), ('{"format_version": 5}', "later release")],
 )
 def test_a_bad_model_folder_is_named(config, message, tmp_path):
     (tmp_path / "config.json").write_text(config)

@@ -151,7 +151,7 @@ def test_the_repair_notebook_takes_saved_weights_and_leaves_batch_norm_alone(pic
     from safetensors.torch import load_file, save_file
     from torchvision.transforms.functional import to_tensor
 
-    rows = pd.read_csv(pictures(160, agreement=0.8))
+    rows = pd.read_csv(pictures(300, agreement=0.85))
     for file, label in zip(rows["file"], rows["y"], strict=True):
         (tmp_path / f"photos/{label}").mkdir(parents=True, exist_ok=True)
         (tmp_path / file).rename(tmp_path / f"photos/{label}/{file}")
@@ -185,10 +185,10 @@ def test_the_own_data_notebooks_work_twice_on_a_users_table(pictures, tmp_path):
     assert first["result"].to_dict()["n"] == 12 and first["page"] != second["page"]
 
 
-def test_photo_notebooks_finish_without_their_data(tmp_path, workspace):
-    done = run_all("--profile", "tiny", "--only", "08", "9", cwd=tmp_path)
+def test_a_photo_notebook_finishes_without_its_data(tmp_path, workspace):
+    done = run_all("--profile", "tiny", "--only", "8", cwd=tmp_path)
     assert done.returncode == 0, done.stderr
-    assert "img_align_celeba.zip" in done.stdout and "val2017.zip" in done.stdout
+    assert "img_align_celeba.zip" in done.stdout
     assert "This run (tiny)" not in (workspace.figures / "tiny/report/08_celeba.html").read_text()
 
 

@@ -159,7 +159,7 @@ def test_the_findings_say_no_more_than_the_intervals_allow():
     assert lead("words", "erm-siglip", "bar", "accuracy").low > 0
     assert lead("unlabelled", "erm-linear", "bar", "accuracy").low > 0
     assert lead("unlabelled", "erm-linear", "isic-trap", "auroc").low > 0
-    assert lead("gmbm", "erm", "utkface-race-tuned").gain < 2
+    assert not lead("gmbm", "erm", "utkface-race-tuned").is_resolved
     assert abs(lead("gmbm", "erm", "utkface", "worst_group").gain) < 1
     assert lead("unlabelled", "erm-linear", "celeba-blond", "worst_group:Male").low > 0
     assert lead("gmbm", "erm", "fb-cmnist", "maba_release_base").low > 0

@@ -120,7 +120,7 @@ class Table:
             r"\footnotesize\setlength{\tabcolsep}{3pt}",
             rf"\begin{{tabular}}{{{self._latex_columns()}}}",
             *(r"\toprule", header, r"\midrule", *rows, r"\bottomrule", r"\end{tabular}"),
-            *(rf"\par\smallskip\raggedright {latex(note)}" for note in self.notes),
+            *(rf"\par\smallskip\raggedright\scriptsize {latex(note)}" for note in self.notes),
             r"\end{table}",
         ]
         return "\n".join(lines) + "\n"

@@ -39,8 +39,8 @@ def in_plain_words(results: Results) -> str:
         "1. **The paper's cure works on coloured digits.** It lifts accuracy from "
         f"{mean('erm-plain')}% to {mean('gmbm')}%. Its sampler alone reaches {mean('erm')}%, and "
         f"an earlier cure {mean('bc-bb')}%.\n"
-        "2. **On faces it gains little.** With every layer fine-tuned, it moves the mean over "
-        f"groups from {mean('erm', _TUNED)}% to {mean('gmbm', _TUNED)}%.\n"
+        "2. **On faces it shows no clear gain,** even with every layer fine-tuned: "
+        f"{mean('gmbm', _TUNED)}% against ordinary training's {mean('erm', _TUNED)}%.\n"
         "3. **A well-chosen last layer does far more.** It lifts the worst-served group of faces "
         f"from {mean('erm-linear', *_FACES)}% to {mean('auto', *_FACES)}%. With no bias labels, it "
         f"lifts actions in unusual places from {mean('erm-linear', *_ACTIONS)}% to "
@@ -77,9 +77,9 @@ def findings(results: Results) -> str:
         f"the second stage adds {lead('gmbm', 'abil')}. A plain mean in place of the attention "
         f"gives {lead('gmbm-mean', 'gmbm')}. Algorithm 1 as printed reaches only "
         f"{mean('gmbm-as-printed')}.",
-        "**Where the backbone learns, as in the paper,** GMBM's lead on Biased UTKFace is "
-        f"{lead('gmbm', 'erm', _TUNED)} over ERM. Over BAdd it is {lead('gmbm', 'badd', _TUNED)}, "
-        f"and over logit adjustment {lead('gmbm', 'logit-adjustment', _TUNED)}.",
+        "**Where the backbone learns, as in the paper, GMBM shows no clear gain.** On Biased "
+        f"UTKFace, its lead over ERM is {lead('gmbm', 'erm', _TUNED)}. Its lead over BAdd: "
+        f"{lead('gmbm', 'badd', _TUNED)}.",
         "**On a frozen backbone, use `--method auto`.** UTKFace's worst group has "
         f"{mean('erm', *_FACES)}% with ERM, {mean('gmbm', *_FACES)} with GMBM and "
         f"{mean('auto', *_FACES)} with `auto`. Plain logit adjustment has "
@@ -109,7 +109,7 @@ def findings(results: Results) -> str:
     )
     method = (
         f"From the {results.profile} profile: {digits:,} training digits, and {first:,} and "
-        f"{second:,} training photographs on a frozen DINOv2. Means are over "
+        f"{second:,} training faces on a frozen DINOv2; the tables give the rest. Means are over "
         f"seeds, and brackets are 95% t-intervals over matched seeds: {seeds('fb-cmnist')} for the "
         f"close comparisons on digits, and {seeds('utkface')} for the rest. Tables with every "
         "method keep to the first three seeds, so their gaps differ a little."

@@ -79,10 +79,9 @@ _SETTINGS = [
         f"{_MADE_UP}, after test scores",
         "yes",
     ),
-    ("Surroundings: idea", "Outer kinds of patch", "Prototypes on these benchmarks", "yes"),
-    ("Surroundings: head, guard", "L2 0.05; prior × 0.8; a third", _MADE_UP, "no"),
+    ("Surroundings", "L2 0.05; prior × 0.8", "Prototypes, then made-up tasks", "yes"),
     ("Words", "Cosine × 110; L2 0.3", "Prototypes on these benchmarks", "yes"),
-    ("Fine-tuned faces: rate", "0.01, the highest of four", "ERM on validation rows", "no"),
+    ("Tuned faces: rate", "0.01", "Validation rows", "no"),
 ]
 
 
