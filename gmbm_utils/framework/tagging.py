@@ -14,6 +14,7 @@ SAMPLE = 1000
 NEARLY_ALL = 0.97
 _CLEAR = 4.0  # deviations between two groups of scores; one cloud cut in two gives less
 _TURNS = 20
+_LEAST_FIT = 0.04  # of cosine. On photographs of sports, absent things had 0.03 or less
 _USUAL_SPREAD = 1.0  # of logits. Surer ones are softened, or no mark could move them
 _FREEDOM = 8.0  # the variance that a correction's logits are expected to have
 _INERTIA = 10
@@ -37,10 +38,12 @@ def scores(model: ImageText, vectors: np.ndarray, phrases: Sequence[str]) -> np.
 
 
 def unfitting(model: ImageText, vectors: np.ndarray, phrases: Sequence[str]) -> list[str]:
-    """Those that fit even their best images worse than words that say nothing fit the usual one."""
+    """Those that fit their best images hardly better than empty words fit the usual image."""
     blank = np.median(vectors @ model.phrases(["a photo"]).T)
     best = np.quantile(scores(model, vectors, phrases), 0.99, axis=0)
-    return [phrase for phrase, score in zip(phrases, best, strict=True) if score < blank]
+    return [
+        phrase for phrase, score in zip(phrases, best, strict=True) if score < blank + _LEAST_FIT
+    ]
 
 
 def as_logits(scores: np.ndarray) -> np.ndarray:
