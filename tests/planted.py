@@ -104,12 +104,26 @@ def natural_marks(marks=("ruler", "dark_corner", "hair")):
     for seed in range(3):
         rows = photo_table(Study("full").dataset("isic-trap", seed=seed)).query("split == 'train'")
         rows = rows.sample(1000, random_state=seed).reset_index(drop=True)
-        given = rows[:60].melt("file", marks, "attribute").rename(columns={"file": "image"})
+        marked = {}
+        for mark in marks:
+            with_it = rows.index[rows[mark] == "present"]
+            with_it = with_it[: min(30, len(with_it) // 2)]  # half are left to score
+            without = rows.index[rows[mark] == "absent"][: 60 - len(with_it)]
+            marked |= {(mark, "random"): rows.index[:60], (mark, "sought"): with_it.union(without)}
+        given = pd.concat(
+            pd.DataFrame({"image": rows["file"], "value": rows[mark]})
+            .loc[chosen]
+            .assign(attribute=f"{mark} {how}")
+            for (mark, how), chosen in marked.items()
+        )
         found = discover(rows[["file", "label"]], "file", marks=given, seed=seed).attributes
         for mark in marks:
             each = [agreement(x == "B", rows, mark) for _, x in found.filter(like="short").items()]
-            spread = agreement(found[mark][60:] == "present", rows[60:], mark)
-            scores.append({"mark": mark, "best": max(each), "60 marks": spread})
+            scores.append({"mark": mark, "best": max(each)})
+            for how in ("random", "sought"):
+                rest = rows.drop(marked[mark, how])
+                spread = found[f"{mark} {how}"][rest.index] == "present"
+                scores[-1][f"60 {how} marks"] = agreement(spread, rest, mark)
     print(pd.DataFrame(scores).groupby("mark").mean().round(1))
 
 

@@ -260,6 +260,21 @@ def test_marks_spread_to_similar_images_and_one_does_not_end_all_doubt():
     assert 0.5 < close[0] / close[1] < 2 and one.error_rate() is None
 
 
+def test_marks_do_not_wipe_out_a_rare_value():
+    rng, kept = np.random.default_rng(0), []
+    for _ in range(5):
+        truth = rng.random(1000) < 0.05
+        lead = 1.8 * truth + rng.normal(size=1000) - 1  # most that it picks are wrong
+        vectors = np.column_stack([lead, rng.normal(size=(1000, 23))]).astype("f")
+        marks = np.full(1000, UNKNOWN)
+        for shown in (np.flatnonzero(lead > 0)[:30], np.flatnonzero(lead <= 0)[:30]):
+            marks[shown] = truth[shown]
+        logits = np.outer(lead, [-1, 1]).astype("f")
+        column = Column.of("x", "ab", vectors, marks, np.ones(1000, bool), logits)
+        kept.append(column.codes[truth & ~column.is_marked].mean())
+    assert np.mean(kept) > 1 / 3  # if each mark counts alike, about a quarter is left
+
+
 def test_the_marks_error_rate_covers_the_true_one():
     covered = 0
     for seed in range(20):

@@ -87,10 +87,9 @@ def correction(
     values = np.where(is_marked, marks, logits.argmax(1))
     # Together, the unmarked rows hold the line between the values as a few marks would.
     inertia = _INERTIA / len(marks) if np.ptp(logits) else 0.0
-    weights = np.where(is_marked, 1.0, inertia)
-    if not inertia:  # nothing else is known, so a rare value must not be outvoted
-        sizes = np.bincount(marks[is_marked], minlength=count).clip(min=1)
-        weights *= sizes.mean() / sizes[values]
+    weights = np.full(len(marks), inertia)
+    sizes = np.bincount(marks[is_marked])  # a rare value must not be outvoted
+    weights[is_marked] = sizes[sizes > 0].mean() / sizes[marks[is_marked]]
     folds = np.full(len(marks), -1)
     folds[is_marked] = stratified_folds(marks[is_marked], _MARK_FOLDS, 0)
     l2 = vectors.shape[1] / _FREEDOM / float(weights.sum())

@@ -1,7 +1,8 @@
-"""Online gating: our reading of one sentence in section 6 of the paper. docs/methods.md states it.
+"""Online gating: our reading of one sentence in section 6 of the paper.
 
 The training rows are taken to be in order of time. A model is trained on the first of them and
-deployed, and the rest arrive once each, in labelled batches.
+deployed, and the rest arrive once each, in labelled batches. Each feature before the head has
+a gate, which drifts to 1 - strength * how well its gradient lines up with a new cluster.
 """
 
 import copy

@@ -35,6 +35,7 @@ _CHANCE = 0.001  # of reporting anything when the labels are random
 _OF_THE_SUBJECT, _VAGUE = 0.6, 0.35
 _CRISP = 6.0
 MOST_OVERLAP = 0.45  # with an earlier candidate, as a correlation within the classes
+_MOST_OVERLAP_OF_A_KIND = 0.65
 
 
 @dataclass(frozen=True)
@@ -106,9 +107,16 @@ def candidates(
             found.append(replace(split, difference=gap, goes_with_class=False))
     kept: list[Candidate] = []
     for candidate in ranked(found) if ranked else sorted(found, key=_clarity, reverse=True):
-        if all(overlap(candidate.sides, other.sides, labels) < MOST_OVERLAP for other in kept):
+        if not any(_repeats(candidate, other, labels) for other in kept):
             kept.append(candidate)
     return kept[: MOST_CANDIDATES if guesses is None else 3 * MOST_CANDIDATES]
+
+
+def _repeats(candidate: Candidate, earlier: Candidate, labels: np.ndarray) -> bool:
+    """A crisp split often holds just the plainest images of a kind, which then still tells more."""
+    is_wider = candidate.kind is not None and earlier.kind is None
+    most = _MOST_OVERLAP_OF_A_KIND if is_wider else MOST_OVERLAP
+    return overlap(candidate.sides, earlier.sides, labels) >= most
 
 
 def _clarity(candidate: Candidate) -> float:
