@@ -75,7 +75,7 @@ def load(spec: DataSpec, workspace: Workspace) -> Dataset:
     "utkface-race",
     "Biased UTKFace",
     backbone=DINOV2,
-    size=112,
+    size=168,
     seeded=True,
     develops=True,
     metric="unbiased",
