@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from gmbm_utils.paper.plan import HARDEST_Q, stored_q
-from gmbm_utils.paper.report.grid import title_on
+from gmbm_utils.paper.report.grid import DATASET_TITLES, title_on
 from gmbm_utils.paper.report.verdicts import Difference, difference
 from gmbm_utils.paper.results import Results
 
@@ -47,6 +47,11 @@ class Pair:
 
 
 def conclusion(results: Results, lead_in: str, *pairs: Pair, digits: int = 1) -> str:
-    """The end of a caption."""
-    sentences = " ".join(filter(None, (pair.sentence(results, digits) for pair in pairs)))
+    """The end of a caption. Pairs on several datasets each name theirs."""
+    is_named = len({pair.dataset for pair in pairs}) > 1
+    sentences = " ".join(
+        f"On {DATASET_TITLES[pair.dataset]}, {sentence}" if is_named else sentence
+        for pair in pairs
+        if (sentence := pair.sentence(results, digits))
+    )
     return f" {lead_in} {sentences}".replace("  ", " ") if sentences else ""

@@ -163,9 +163,8 @@ def _words(results: Results) -> Table:
         columns,
         "",
         [Pair("words", "erm-siglip", *score) for score in scores[1:]],
-        "The leads are in UTKFace's worst group and in BAR's accuracy. The last row is SigLIP "
-        "itself, given the same phrases. SigLIP has seen far more data than DINOv2-small, and is "
-        "four times as large.",
+        "UTKFace's lead is in its worst group. The last row is SigLIP itself, given the same "
+        "phrases. SigLIP has seen far more data than DINOv2-small, and is four times as large.",
     )(results)
     alone = [
         cell(results, dataset, None, "words", f"zero_shot:{x}").split(" (")[0]
