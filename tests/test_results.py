@@ -160,6 +160,9 @@ def test_the_findings_say_no_more_than_the_intervals_allow():
     assert lead("unlabelled", "erm-linear", "bar", "accuracy").low > 0
     assert lead("unlabelled", "erm-linear", "isic-trap", "auroc").low > 0
     assert not lead("gmbm", "erm", "utkface-race-tuned").is_resolved
+    assert not lead("gmbm", "erm", "utkface-tuned", "worst_group").is_resolved
+    assert lead("gmbm", "badd", "utkface-race-tuned").low > 0
+    assert lead("logit-adjustment", "erm", "utkface-race-tuned").low > 0
     assert abs(lead("gmbm", "erm", "utkface", "worst_group").gain) < 1
     assert lead("unlabelled", "erm-linear", "celeba-blond", "worst_group:Male").low > 0
     assert lead("gmbm", "erm", "fb-cmnist", "maba_release_base").low > 0
@@ -214,7 +217,7 @@ def test_the_committed_profile_is_complete():
     parts = plan.plan(PROFILES["full"], search.chosen_weights(FULL))
     for run in (run for part in parts.values() for run in part):
         record = results.records.get(str(run.key))
-        if record or run.key.dataset not in (*plan.FIELD_PHOTOS, *plan.TUNED_PHOTOS):
+        if record or run.key.dataset not in plan.FIELD_PHOTOS:
             record["spec"]["network"]["precision"] = "auto"  # docs/reproducing.md lists the others
             assert RunSpec.from_dict(record["spec"]) == run.spec
 

@@ -19,7 +19,7 @@ network need not learn them. GSFT then fine-tunes it without them |
 | Worst group | The class and shortcut values on which a model is least accurate |
 | SBA, MABA | Two scores of how far predictions exaggerate a shortcut |"""
 _FACES, _ACTIONS, _SKIN = ("utkface", "worst_group"), ("bar", "accuracy"), ("isic-trap", "auroc")
-_TUNED = "utkface-race-tuned"
+_TUNED, _TUNED_FACES = "utkface-race-tuned", ("utkface-tuned", "worst_group")
 
 
 def _mean(
@@ -40,7 +40,8 @@ def in_plain_words(results: Results) -> str:
         f"{mean('erm-plain')}% to {mean('gmbm')}%. Its sampler alone reaches {mean('erm')}%, and "
         f"an earlier cure {mean('bc-bb')}%.\n"
         "2. **On faces it shows no clear gain,** even with every layer fine-tuned: "
-        f"{mean('gmbm', _TUNED)}% against ordinary training's {mean('erm', _TUNED)}%.\n"
+        f"{mean('gmbm', _TUNED)}% against ordinary training's {mean('erm', _TUNED)}%. A simpler "
+        f"cure reaches {mean('logit-adjustment', _TUNED)}%.\n"
         "3. **A well-chosen last layer does far more.** It lifts the worst-served group of faces "
         f"from {mean('erm-linear', *_FACES)}% to {mean('auto', *_FACES)}%. With no bias labels, it "
         f"lifts actions in unusual places from {mean('erm-linear', *_ACTIONS)}% to "
@@ -77,9 +78,12 @@ def findings(results: Results) -> str:
         f"the second stage adds {lead('gmbm', 'abil')}. A plain mean in place of the attention "
         f"gives {lead('gmbm-mean', 'gmbm')}. Algorithm 1 as printed reaches only "
         f"{mean('gmbm-as-printed')}.",
-        "**Where the backbone learns, as in the paper, GMBM shows no clear gain.** On Biased "
-        f"UTKFace, its lead over ERM is {lead('gmbm', 'erm', _TUNED)}. Its lead over BAdd: "
-        f"{lead('gmbm', 'badd', _TUNED)}.",
+        "**Where the backbone learns, as in the paper, GMBM shows no clear gain over ERM.** On "
+        f"Biased UTKFace its lead is {lead('gmbm', 'erm', _TUNED)}, where logit adjustment's is "
+        f"{lead('logit-adjustment', 'erm', _TUNED)}. It does lead BAdd there, by "
+        f"{lead('gmbm', 'badd', _TUNED)}. On UTKFace, which has two stronger shortcuts, it is "
+        f"unsteady: its lead over ERM in the worst group is {lead('gmbm', 'erm', *_TUNED_FACES)}. "
+        "The shared learning rate was chosen with ERM, and may not suit the others.",
         "**On a frozen backbone, use `--method auto`.** UTKFace's worst group has "
         f"{mean('erm', *_FACES)}% with ERM, {mean('gmbm', *_FACES)} with GMBM and "
         f"{mean('auto', *_FACES)} with `auto`. Plain logit adjustment has "
