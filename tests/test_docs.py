@@ -54,7 +54,7 @@ def users_files(pictures, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-@pytest.mark.parametrize("page", filter(commands, PAGES), ids=lambda page: page.stem)
+@pytest.mark.parametrize("page", [*filter(commands, PAGES)], ids=lambda page: page.stem)
 def test_every_command_runs(page, users_files, dinov2, siglip, own_registries, monkeypatch):
     monkeypatch.setenv("GMBM_TEXT_MODEL", siglip)
     monkeypatch.setattr(Plot, "save", lambda *_: None)

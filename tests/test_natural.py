@@ -277,8 +277,8 @@ def test_marks_do_not_wipe_out_a_rare_value():
 
 def test_the_marks_error_rate_covers_the_true_one():
     covered = 0
-    for seed in range(20):
+    for seed in range(100):
         column, truth, _ = tagged(400, lambda *_: np.arange(400) < 60, seed)
         _, low, high = column.error_rate()
         covered += low <= 100 * (column.codes != truth)[60:].mean() <= high
-    assert covered >= 18
+    assert covered >= 92

@@ -42,6 +42,7 @@ def test_every_notebook_runs(
     impostor.mkdir(parents=True)
     (impostor / "kernel.json").write_text('{"argv": ["false"], "language": "python"}')
     monkeypatch.setenv("JUPYTER_PATH", str(tmp_path / "jupyter"))
+    monkeypatch.setenv("GMBM_WORKERS", "1")  # starting workers takes longer than such runs
 
     done = run_all(
         "--profile", "tiny", "--data", "my data=1", "--weights", resnet_weights, cwd=tmp_path

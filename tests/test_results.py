@@ -1,3 +1,4 @@
+import json
 import re
 import shutil
 import subprocess
@@ -218,8 +219,9 @@ def test_the_committed_profile_is_complete():
     for run in (run for part in parts.values() for run in part):
         record = results.records.get(str(run.key))
         if record or run.key.dataset not in plan.FIELD_PHOTOS:
-            record["spec"]["network"]["precision"] = "auto"  # docs/reproducing.md lists the others
-            assert RunSpec.from_dict(record["spec"]) == run.spec
+            # docs/reproducing.md says that precisions differ.
+            spec = json.dumps(record["spec"]).replace('"precision": "fast"', '"precision": "auto"')
+            assert RunSpec.from_dict(json.loads(spec)) == run.spec
 
 
 def test_one_version_of_each_methods_code_made_its_committed_runs_and_its_search():

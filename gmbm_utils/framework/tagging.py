@@ -18,7 +18,7 @@ _LEAST_FIT = 0.04  # of cosine. On photographs of sports, absent things had 0.03
 _USUAL_SPREAD = 1.0  # of logits. Surer ones are softened, or no mark could move them
 _FREEDOM = 8.0  # the variance that a correction's logits are expected to have
 _INERTIA = 10
-_MARK_FOLDS = 5
+_MARK_FOLDS = 10
 _L2 = (0.03, 1e-3, 3e-5)  # noisy tags need the strongest, which leans on whatever goes with them
 
 

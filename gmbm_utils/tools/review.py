@@ -78,6 +78,7 @@ class Column:
         weights = np.bincount(self.first)[first] / np.bincount(first)[first]
         rate = np.average(self.unseen[self.is_marked] != marks, weights=weights)
         worth = weights.sum() ** 2 / np.square(weights).sum()  # as many rows of equal weight
+        worth /= 2  # the folds learn from the same marks, so their errors go together
         low, high = wilson(rate * worth, worth)
         return 100 * float(rate), float(low), float(high)
 
