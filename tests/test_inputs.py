@@ -7,6 +7,8 @@ import os
 import shutil
 import subprocess
 import sys
+import time
+import timeit
 import unicodedata
 from pathlib import Path
 
@@ -199,13 +201,13 @@ def test_input_past_a_limit_is_refused_under_a_cap(limit, text, tmp_path):
 
 
 def test_multi_line_cells_take_linear_time(tmp_path):
-    import time
-
     def seconds(rows):
+        def read():
+            assert len(read_table(tmp_path / "t.csv", ["y"]).frame) == rows
+
         (tmp_path / "t.csv").write_text("y,note\n" + 'a,"one\ntwo"\n' * rows)
-        started = time.process_time()
-        assert len(read_table(tmp_path / "t.csv", ["y"]).frame) == rows
-        return time.process_time() - started
+        # timeit stops the garbage collector, one pass of which can take longer than the read.
+        return min(timeit.repeat(read, timer=time.process_time, number=1, repeat=3))
 
     assert seconds(100_000) < 30 * seconds(10_000)
 
