@@ -128,6 +128,11 @@ def test_a_plot_never_sets_different_seeds_against_each_other(tmp_path):
     assert [line.get_xdata()[0] for line in axis.lines] == [20, 50]
 
 
+def test_a_panel_with_no_result_says_not_run(tmp_path):
+    ours, _ = result_plots.accuracy_by_q(Results(tmp_path)).axes
+    assert [text.get_text() for text in ours.texts] == ["not run"]
+
+
 def test_committed_tables_and_claims_come_from_the_committed_results():
     results = Results(FULL)
     for name in TABLES:

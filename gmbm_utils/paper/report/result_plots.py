@@ -51,8 +51,8 @@ def accuracy_by_q(results: Results) -> Plot:
         seeds = [values[values.index < FEWEST_SEEDS] for values in seeds]  # which all of them have
         if any(len(values) for values in seeds):
             ours.plot([values.mean() for values in seeds], **style)
-        for x, values in enumerate(seeds):
-            ours.scatter([x + 0.07] * len(values), values, s=6, color=style["color"])
+            for x, values in enumerate(seeds):
+                ours.scatter([x + 0.07] * len(values), values, s=6, color=style["color"])
         if method in published.TABLES["3"]:
             style["label"] = variants.title(method)
             theirs.plot(published.TABLES["3"][method], ls="--", mfc="white", **style)

@@ -76,5 +76,5 @@ def label(axis: Any, title: str = "", x: str = "", y: str = "", legend: bool = F
     axis.set(xlabel=x, ylabel=y)
     if not axis.has_data():
         axis.text(0.5, 0.5, "not run", ha="center", color=GREY, transform=axis.transAxes)
-    elif legend and axis.get_legend_handles_labels()[0]:
+    elif legend:
         axis.legend(fontsize=8, frameon=False)
