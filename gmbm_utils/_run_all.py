@@ -1,37 +1,30 @@
-"""What `run_all.sh` runs: execute the notebooks with papermill and build the report.
+"""What `run_all.sh` runs: train, execute the notebooks with papermill, and build the report.
 
 The options are checked with the standard library alone, before any environment exists.
 """
 
 import argparse
-import io
 import json
 import logging
 import os
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
+from concurrent.futures import as_completed
 from pathlib import Path
 
 from gmbm_utils.cli.paper import add_study_options
 from gmbm_utils.cli.parsing import Parser, guarded
-from gmbm_utils.core.console import PREFIX, duration
+from gmbm_utils.core.console import duration
 from gmbm_utils.core.errors import InputError, TrainingError
+from gmbm_utils.core.machine import cores
 from gmbm_utils.core.workspace import Workspace
 
 _NOTEBOOKS = Path(__file__).parents[1] / "notebooks"
-_SECONDS_BESIDE_TRAINING = 15
-_DRAWS = "14"  # this notebook draws what the others trained, so it goes last
-
-
-class _ProgressOnly(io.TextIOBase):
-    """Pass on a notebook's progress lines, and none of its other output."""
-
-    def write(self, text: str) -> int:
-        for line in text.splitlines():
-            if line.startswith(PREFIX):
-                print(f"    {line.removeprefix(PREFIX)}", flush=True)
-        return len(text)
+_SECONDS_A_NOTEBOOK = 15
+_MOST_KERNELS = 4  # each takes up to 2 GB
+_DRAWS = "14"  # this notebook draws what the others have added, so it goes last
 
 
 def _chosen(only: list[str] | None) -> list[Path]:
@@ -40,7 +33,7 @@ def _chosen(only: list[str] | None) -> list[Path]:
     if unknown := sorted(numbers - set(notebooks)):
         names = ", ".join(path.stem for path in notebooks.values())
         raise InputError(f"There is no notebook {unknown[0]}. Give the numbers of: {names}.")
-    return [notebooks[number] for number in sorted(numbers, key=lambda n: (n == _DRAWS, n))]
+    return [notebooks[number] for number in sorted(numbers)]
 
 
 def _parts(notebook: Path) -> list[str]:
@@ -49,28 +42,31 @@ def _parts(notebook: Path) -> list[str]:
 
 
 def _use_this_python(folder: Path) -> None:
-    """Put this interpreter first among the kernels called python3."""
+    """Make this interpreter the kernel called python3, for a Jupyter that looks in `folder`."""
     kernel = folder / "kernels" / "python3"
     kernel.mkdir(parents=True)
     command = [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}"]
     spec = {"argv": command, "display_name": "Python 3", "language": "python"}
     (kernel / "kernel.json").write_text(json.dumps(spec))
-    os.environ["JUPYTER_PATH"] = str(folder)
 
 
-def _execute(notebook: Path, report: Path, parameters: dict[str, object]) -> None:
+def _execute(notebook: Path, report: Path, parameters: dict[str, object], scratch: Path) -> Path:
     import papermill
     from nbclient.exceptions import DeadKernelError
+    from traitlets.config import Config
 
+    logging.getLogger("traitlets").setLevel(logging.ERROR)
     executed = report / notebook.name
+    # Kernels that start together could pick the same port, so each gets sockets in files.
+    sockets = {"transport": "ipc", "ip": str(scratch / notebook.name[:2])}
     try:
         papermill.execute_notebook(
             *(notebook, executed, parameters),
             kernel_name="python3",
             cwd=notebook.parent,
             progress_bar=False,
-            stdout_file=_ProgressOnly(),
-            extra_arguments=["--log-level=CRITICAL"],  # a normal shutdown can log an error
+            config=Config(KernelManager=sockets),
+            shutdown_kernel="immediate",  # a graceful one takes seconds, and can log an error
         )
     except (papermill.PapermillExecutionError, DeadKernelError) as error:
         died = isinstance(error, DeadKernelError)
@@ -80,6 +76,27 @@ def _execute(notebook: Path, report: Path, parameters: dict[str, object]) -> Non
             f"{notebook.name} failed. {cause}\nThe traceback is in {failed}. Finished runs "
             "are kept."
         ) from None
+    return notebook
+
+
+def _execute_all(
+    notebooks: list[Path], report: Path, parameters: dict[str, object], kernels: int
+) -> Iterator[Path]:
+    """Execute them side by side, and yield each when it is done."""
+    import loky
+
+    draws = [notebook for notebook in notebooks if notebook.name.startswith(_DRAWS)]
+    with tempfile.TemporaryDirectory() as scratch:
+        _use_this_python(Path(scratch))
+        # The kernels share the cores, so a thread that waits must not spin.
+        settings = {"JUPYTER_PATH": scratch, "OMP_WAIT_POLICY": "PASSIVE"}
+        pool = loky.ProcessPoolExecutor(kernels, env=settings)
+        try:
+            for group in ([x for x in notebooks if x not in draws], draws):
+                jobs = [pool.submit(_execute, x, report, parameters, Path(scratch)) for x in group]
+                yield from (job.result() for job in as_completed(jobs))
+        finally:
+            pool.shutdown(kill_workers=True)
 
 
 def _run(options: argparse.Namespace) -> None:
@@ -103,7 +120,6 @@ def _run(options: argparse.Namespace) -> None:
         )
     if options.precision:
         os.environ["GMBM_PRECISION"] = options.precision
-    logging.getLogger("traitlets").setLevel(logging.ERROR)
     study = Study(options.profile, options.seeds)
     parts = list(dict.fromkeys(part for notebook in notebooks for part in _parts(notebook)))
     if not options.yes:
@@ -119,24 +135,17 @@ def _run(options: argparse.Namespace) -> None:
             "index.html",
         ):
             (report / stale).unlink(missing_ok=True)
-    training, started = study.estimate(parts), time.monotonic()
-    guesses = [
-        _SECONDS_BESIDE_TRAINING + sum(training.pop(p, 0) for p in _parts(n)) for n in notebooks
-    ]
-    with tempfile.TemporaryDirectory() as kernels:
-        _use_this_python(Path(kernels))
-        for done, notebook in enumerate(notebooks):
-            # The guesses are scaled by how this machine has compared with them so far.
-            pace = (time.monotonic() - started + 60) / (sum(guesses[:done]) + 60)
-            left = duration(pace * sum(guesses[done:]))
-            print(
-                f"[{done + 1}/{len(notebooks)}] {notebook.stem} (about {left} left in all)",
-                flush=True,
-            )
-            _execute(notebook, report, {"profile": options.profile, "seeds": options.seeds})
-            if options.store_outputs:
-                places = {workspace.data: "data", workspace.figures.parent: "."}
-                notebook_outputs.store(report / notebook.name, notebook, places)
+    started, kernels = time.monotonic(), min(cores(), len(notebooks), _MOST_KERNELS)
+    guess = sum(study.estimate(parts).values()) + _SECONDS_A_NOTEBOOK * len(notebooks) / kernels
+    print(f"Training, and then the notebooks, take about {duration(guess)} in all.", flush=True)
+    study.train(*parts)  # all at once, so that no core waits for a notebook's last run
+    print(f"Running the notebooks, {kernels} at a time.", flush=True)
+    parameters = {"profile": options.profile, "seeds": options.seeds}
+    for done, notebook in enumerate(_execute_all(notebooks, report, parameters, kernels), 1):
+        print(f"[{done}/{len(notebooks)}] {notebook.stem} is done.", flush=True)
+        if options.store_outputs:
+            places = {workspace.data: "data", workspace.figures.parent: "."}
+            notebook_outputs.store(report / notebook.name, notebook, places)
     print(f"\n{closing_words(study)}\nThe report, with every notebook: {site.build(study)}")
     print(f"Done in {duration(time.monotonic() - started)}.")
 

@@ -3,11 +3,11 @@
 from gmbm_utils.paper.report import diagrams, result_plots, run_plots, samples, verdicts
 from gmbm_utils.paper.report.claims import claim_tables, tally
 from gmbm_utils.paper.report.our_tables import beside_committed
-from gmbm_utils.paper.report.render import announce, render
+from gmbm_utils.paper.report.render import render
 from gmbm_utils.paper.report.run_audit import audit_runs
 from gmbm_utils.paper.report.tables import table
 
 __all__ = [
-    "announce", "audit_runs", "beside_committed", "claim_tables", "diagrams", "render",
+    "audit_runs", "beside_committed", "claim_tables", "diagrams", "render",
     "result_plots", "run_plots", "samples", "table", "tally", "verdicts",
 ]  # fmt: skip

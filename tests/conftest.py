@@ -1,5 +1,6 @@
 import json
 import os
+import runpy
 import shutil
 from pathlib import Path
 
@@ -19,7 +20,9 @@ from gmbm_utils.methods import METHODS
 ROOT = Path(__file__).parents[1]
 # Read before the fixture below hides it.
 REAL_DATA = Path(os.environ.get("GMBM_DATA") or ROOT / "data").resolve()
+STARTUP = ROOT / "tests/startup"
 
+runpy.run_path(str(STARTUP / "sitecustomize.py"))
 os.environ["OMP_NUM_THREADS"] = "1"  # two test processes share two cores
 settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -38,7 +41,7 @@ def workspace(tmp_path, monkeypatch):
     monkeypatch.setenv("GMBM_HOME", str(tmp_path / "home"))
     monkeypatch.setenv("GMBM_DEVICE", "cpu")
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
-    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    monkeypatch.setenv("PYTHONPATH", f"{ROOT}{os.pathsep}{STARTUP}")
     return Workspace.locate()
 
 

@@ -225,9 +225,10 @@ def job_array(*options, **variables):
     return lambda: subprocess.check_output(command, env=shared, encoding="utf-8")
 
 
-def test_slurm_shards_run_side_by_side_and_merge(workspace):
-    last_job = job_array("--only", "abil", "gsft")
-    last_job()
+def test_slurm_shards_run_side_by_side_and_merge(workspace, monkeypatch):
+    job_array("--only", "abil", "gsft")
+    monkeypatch.setattr(Plot, "save", lambda *_: None)
+    assert main("reproduce --profile tiny --no-train --only abil gsft --seeds 2".split()) == 0
     assert len(Results(workspace.figures / "tiny").records) == 6
     assert "over seeds 0, 1" in (workspace.figures / "tiny/table_3.md").read_text(encoding="utf-8")
 

@@ -48,7 +48,8 @@ def test_every_notebook_runs(
         "--profile", "tiny", "--data", "my data=1", "--weights", resnet_weights, cwd=tmp_path
     )
     assert done.returncode == 0, done.stderr
-    assert "Unbiased accuracy of GMBM at q = 0.99" in done.stdout and "left in all" in done.stdout
+    said = ["in all", "gmbm seed 0: unbiased", "badd seed 0: unbiased", "[19/19] 14_tables"]
+    assert (places := [done.stdout.index(words) for words in said]) == sorted(places)
     folder = workspace.figures / "tiny"
     tables = [f"table_{n}" for n in [*range(1, 10), *(f"s{n}" for n in range(1, 11))]]
     expected = [f"{name}.{kind}" for name in tables for kind in ("csv", "md", "tex")]
@@ -146,7 +147,9 @@ def run(name, **parameters):
     return scope
 
 
-def test_the_repair_notebook_takes_saved_weights_and_leaves_batch_norm_alone(pictures, tmp_path):
+def test_the_repair_notebook_takes_saved_weights_and_leaves_batch_norm_alone(
+    pictures, dinov2, tmp_path
+):
     import timm
     import torch
     from safetensors.torch import load_file, save_file
@@ -163,7 +166,7 @@ def test_the_repair_notebook_takes_saved_weights_and_leaves_batch_norm_alone(pic
     with pytest.raises(InputError, match="set `architecture`"):
         run("17_repair_your_model.ipynb", **mine)
     mine |= {"architecture": "test_resnet", "preprocess": to_tensor, "classes": ["0", "1"]}
-    scope = run("17_repair_your_model.ipynb", **mine, backbone="small", ticked=["shortcut_1"])
+    scope = run("17_repair_your_model.ipynb", **mine, ticked=["shortcut_1"])
     assert all(torch.equal(x, state[name]) for name, x in scope["module"].state_dict().items())
     repaired = load_file(tmp_path / "repair/repaired/model.safetensors")
     changed = {name for name, x in state.items() if not torch.equal(x, repaired[name])}

@@ -76,7 +76,7 @@ def _add_reproduce(parser: argparse.ArgumentParser) -> None:
         action="extend",
         metavar="PART",
         help="abil, gsft, baselines, ablations, plus, celeba, coco, latent, photographs, "
-        "unlabelled, words, benchmarks or gating",
+        "unlabelled, words, benchmarks, tuned or gating",
     )
     add("--missing", action="store_true", help="train only what has no stored result")
     _add_shards(parser)

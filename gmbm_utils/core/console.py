@@ -5,7 +5,7 @@ import sys
 import warnings
 from typing import TextIO
 
-PREFIX = "· "  # how the notebook runner tells progress from a cell's other output
+PREFIX = "· "  # marks progress, which the notebooks' stored outputs leave out
 
 
 class _Lines(logging.StreamHandler):

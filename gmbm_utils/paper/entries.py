@@ -4,7 +4,6 @@ import math
 from collections.abc import Mapping
 
 import numpy as np
-from sklearn.metrics import roc_auc_score
 
 from gmbm_utils.core.dataset import Split
 from gmbm_utils.datasets import BENCHMARKS
@@ -42,6 +41,8 @@ def measure(run: Run, brief: bool = False) -> dict[str, float]:
     values = scored.summary()
     values |= own_scores(run)
     if len(run.schema.classes) == 2 and np.ptp(run["labels"]):
+        from sklearn.metrics import roc_auc_score  # a second to import, and few runs need it
+
         values["auroc"] = 100 * roc_auc_score(run["labels"], np.diff(run["logits"]).ravel())
     if not brief:
         for j, attribute in enumerate(run.schema.attributes):

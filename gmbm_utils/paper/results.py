@@ -2,7 +2,8 @@
 
 import json
 import logging
-from collections.abc import Mapping
+import math
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -75,7 +76,8 @@ class Results:
         path = self.folder / "results.csv"
         if not path.exists():
             return pd.DataFrame(columns=COLUMNS)
-        return read_stored_csv(path, FORMAT_VERSION, {"run": str, "value": float}, COLUMNS)
+        types = {"q": float, "run": str, "value": float}
+        return read_stored_csv(path, FORMAT_VERSION, types, COLUMNS)
 
     @cached_property
     def records(self) -> dict[str, dict[str, Any]]:
@@ -96,9 +98,9 @@ class Results:
     @cached_property
     def _index(self) -> dict[tuple[str, float | None, str], dict[str, dict[int, float]]]:
         index: dict[tuple[str, float | None, str], dict[str, dict[int, float]]] = {}
-        for row in self._comparable.itertuples():
-            run = index.setdefault((row.dataset, None if pd.isna(row.q) else row.q, row.method), {})
-            run.setdefault(row.metric, {})[row.seed] = row.value
+        rows = self._comparable
+        for key, metric, value in zip(_keys(rows), *_lists(rows, ["metric", "value"]), strict=True):
+            index.setdefault(key[:3], {}).setdefault(metric, {})[key.seed] = value
         return index
 
     def values(self, dataset: str, q: float | None, method: str, metric: str) -> pd.Series:
@@ -143,15 +145,23 @@ class Results:
         """The record of one of the dataset's runs, for its sizes and note."""
         rows = self._comparable
         runs = rows[(rows["dataset"] == dataset) & (rows["method"] != DATA_ONLY)]
-        return None if runs.empty else self.records[str(_key(runs.iloc[0]))]
+        return None if runs.empty else self.records[str(_keys(runs[:1])[0])]
 
     def history(self, key: Key) -> pd.DataFrame | None:
         record = self.records.get(str(key))
         return pd.DataFrame(record["history"]).set_index("epoch") if record else None
 
 
-def _key(row: Any) -> Key:
-    return Key(row.dataset, None if pd.isna(row.q) else float(row.q), row.method, int(row.seed))
+def _lists(rows: pd.DataFrame, columns: Iterable[str]) -> list[list[Any]]:
+    """Several times as fast as going through the rows."""
+    return [rows[name].tolist() for name in columns]
+
+
+def _keys(rows: pd.DataFrame) -> list[Key]:
+    return [
+        Key(dataset, None if math.isnan(q) else q, method, seed)
+        for dataset, q, method, seed in zip(*_lists(rows, Key._fields), strict=True)
+    ]
 
 
 def merge(folder: Path, entries: list[Entry]) -> None:
@@ -162,11 +172,11 @@ def merge(folder: Path, entries: list[Entry]) -> None:
         stored = Results(folder)
         records = dict(stored.records)
         keys = {entry.key for entry in entries}
-        is_given = pd.Series([_key(row) in keys for row in stored.rows.itertuples()], dtype=bool)
+        is_given = pd.Series([key in keys for key in _keys(stored.rows)], dtype=bool)
         others = [] if is_given.all() else [stored.rows[~is_given]]
         tables = {}
         for _, table in stored.rows[is_given].groupby(list(Key._fields), dropna=False):
-            tables[_key(table.iloc[0])] = table
+            tables[_keys(table)[0]] = table
         for entry in entries:
             old = tables.get(entry.key)
             sizes = {name: entry.record[name] for name in ("n_train", "n_test")}

@@ -234,7 +234,11 @@ class Study:
             runs = [run for run in runs if str(run.key) not in stored]
 
         def keep(finished: RunSpec) -> None:
-            self._merge([self._entry(run) for run in runs if run.spec == finished])
+            entries = [self._entry(run) for run in runs if run.spec == finished]
+            self._merge(entries)
+            for entry in entries:
+                if "unbiased" in entry.values and devices.rank() == 0:
+                    _log.info("%s: unbiased accuracy %.1f", entry.key, entry.values["unbiased"])
 
         pool.train_all({str(run.key): run.spec for run in runs}, self.workspace, keep)
         self.record(*parts, again=False)  # adds the runs that were cached, and the slower measures

@@ -2,13 +2,12 @@
 
 from collections.abc import Iterator
 
-from gmbm_utils.core.console import PREFIX
 from gmbm_utils.core.files import write_text
 from gmbm_utils.paper.plan import HARDEST_Q, HEADLINE, PHOTOS, planned_datasets
 from gmbm_utils.paper.report import diagrams, result_plots, run_plots, samples
 from gmbm_utils.paper.report.claims import claims_page, gives_verdicts
 from gmbm_utils.paper.report.gallery import gallery
-from gmbm_utils.paper.report.grid import DATASET_TITLES, cell, title_on
+from gmbm_utils.paper.report.grid import DATASET_TITLES, title_on
 from gmbm_utils.paper.report.our_tables import beside_committed, comparison
 from gmbm_utils.paper.report.style import Plot
 from gmbm_utils.paper.report.tables import TABLES, table
@@ -67,15 +66,6 @@ def render(study: Study) -> None:
         figure.save(study.folder / name)
     if study.profile.name == "full":
         write_text(study.workspace.figures / "README.md", gallery(results))
-
-
-def announce(study: Study, *methods: str) -> None:
-    """Show some methods' unbiased accuracy at q = 0.99, in a line that `run_all.sh` passes on."""
-    results = study.results
-    for method in methods:
-        score = cell(results, "fb-cmnist", HARDEST_Q, method, "unbiased")
-        title = title_on(results, "fb-cmnist", HARDEST_Q, method)
-        print(f"{PREFIX}Unbiased accuracy of {title} at q = 0.99: {score}")
 
 
 def closing_words(study: Study) -> str:

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
-import seaborn as sns
 import torch
 
 from gmbm_utils.core.dataset import Dataset
@@ -66,6 +65,8 @@ def attention_by_image(run: Run, dataset: Dataset, note: str = "") -> Plot:
 
 def accuracy_by_cell(runs: Mapping[str, Run], note: str = "") -> Plot:
     """Test accuracy in each (label, value) cell: a column per run, a row per attribute."""
+    import seaborn as sns
+
     schema = next(iter(runs.values())).schema
     k = len(schema.attributes)
     figure, axes = panels(k, len(runs), (2.4 * len(runs) + 0.8, 2.5 * k), note)

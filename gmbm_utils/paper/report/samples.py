@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import seaborn as sns
 from matplotlib.colors import LogNorm
 from PIL import Image
 
@@ -142,6 +141,8 @@ def heat_maps(found: Discovery, most: int = 8) -> Plot:
 
 def cooccurrence(dataset: Dataset) -> Plot:
     """Training images in each (label, value) cell, per attribute."""
+    import seaborn as sns
+
     schema, train = dataset.schema, dataset.train
     figure, axes = panels(1, len(schema.attributes), (4.4 * len(schema.attributes), 3.6))
     for j, axis in enumerate(axes):

@@ -39,23 +39,28 @@ def _markdown() -> Any:
     return parser.use(dollarmath_plugin, renderer=typeset)
 
 
+@cache
+def _exporter() -> Any:
+    from nbconvert import HTMLExporter
+
+    return HTMLExporter(
+        template_name="basic", exclude_input_prompt=True, exclude_output_prompt=True
+    )
+
+
 def _notebook_body(path: Path) -> tuple[str, str]:
     """An executed notebook's title, and its cells as HTML."""
     import nbformat
-    from nbconvert import HTMLExporter
 
     notebook = nbformat.read(path, 4)
     title = notebook.cells[0].source.splitlines()[0].lstrip("# ")
-    exporter = HTMLExporter(
-        template_name="basic", exclude_input_prompt=True, exclude_output_prompt=True
-    )
     parts = []
     for cell in notebook.cells:
         if cell.cell_type == "markdown":
             parts.append(_markdown().render(cell.source))
         else:
             parts.append(
-                exporter.from_notebook_node(
+                _exporter().from_notebook_node(
                     nbformat.v4.new_notebook(cells=[cell], metadata=notebook.metadata)
                 )[0]
             )
