@@ -143,22 +143,18 @@ class Outcomes:
         expected = (
             np.bincount(labels, reference)[labels] * np.bincount(value_ids, reference)[value_ids]
         )
-        cells = pd.DataFrame(
-            {
-                "label": labels[first],
-                **{
-                    f"value_{j}": column
-                    for j, column in zip(attributes, values[first].T, strict=True)
-                },
-                "n": np.bincount(ids, test).astype(int),
-                "correct": np.bincount(ids, test * (labels == rows[:, 1])).astype(int),
-                "n_train": np.bincount(ids, train).astype(int),
-                "conflicting": np.bincount(ids, reference) * reference.sum() <= expected[first],
-            }
-        )
-        cells = cells[cells["n"] > 0].reset_index(drop=True)
+        columns = {
+            "label": labels[first],
+            **{f"value_{j}": x for j, x in zip(attributes, values[first].T, strict=True)},
+            "n": np.bincount(ids, test).astype(int),
+            "correct": np.bincount(ids, test * (labels == rows[:, 1])).astype(int),
+            "n_train": np.bincount(ids, train).astype(int),
+            "conflicting": np.bincount(ids, reference) * reference.sum() <= expected[first],
+        }
+        cells = {name: column[columns["n"] > 0] for name, column in columns.items()}
         low, high = wilson(cells["correct"], cells["n"])
-        return cells.assign(accuracy=100 * cells["correct"] / cells["n"], low=low, high=high)
+        accuracy = 100 * cells["correct"] / cells["n"]
+        return pd.DataFrame(cells | {"accuracy": accuracy, "low": low, "high": high})
 
     @cached_property
     def subsets(self) -> list[tuple[int, ...]]:

@@ -23,7 +23,8 @@ REAL_DATA = Path(os.environ.get("GMBM_DATA") or ROOT / "data").resolve()
 STARTUP = ROOT / "tests/startup"
 
 runpy.run_path(str(STARTUP / "sitecustomize.py"))
-os.environ["OMP_NUM_THREADS"] = "1"  # two test processes share two cores
+# Two test processes share two cores, so a thread that waits must not spin.
+os.environ.update(OMP_NUM_THREADS="1", OMP_WAIT_POLICY="PASSIVE")
 settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("seeded")
 

@@ -143,9 +143,11 @@ class Results:
 
     def data_used(self, dataset: str) -> dict[str, Any] | None:
         """The record of one of the dataset's runs, for its sizes and note."""
-        rows = self._comparable
-        runs = rows[(rows["dataset"] == dataset) & (rows["method"] != DATA_ONLY)]
-        return None if runs.empty else self.records[str(_keys(runs[:1])[0])]
+        for (where, q, method), metrics in self._index.items():
+            if where == dataset and method != DATA_ONLY:
+                seed = min(min(seeds) for seeds in metrics.values())
+                return self.records[str(Key(dataset, q, method, seed))]
+        return None
 
     def history(self, key: Key) -> pd.DataFrame | None:
         record = self.records.get(str(key))

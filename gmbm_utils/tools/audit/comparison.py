@@ -38,7 +38,8 @@ def _changes(
                 truth, old.ranks[rows], new.ranks[rows], groups, among
             )
     records = [
-        frame.rename(columns={"value": "change"}).to_dict("records") for frame in found.values()
+        [{"change": x, "low": low, "high": high} for x, low, high in frame.to_numpy().tolist()]
+        for frame in found.values()
     ]
     return [dict(zip(found, each, strict=True)) for each in zip(*records, strict=True)]
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from gmbm_utils.core.dataset import group_ids
 from gmbm_utils.tools.audit import evidence, uncertainty
 from gmbm_utils.tools.audit.figures import rounded_up
 
@@ -32,23 +33,22 @@ class Doubt:
 
 def hidden_gap(cells: pd.DataFrame) -> Doubt | None:
     """Between a cell and the rest of its class in its `view`, by Newcombe's interval."""
-    by_class = cells.groupby(["view", "label"])
-    totals = by_class[["n", "correct", "effective"]].transform("sum")
-    rest = totals - cells[["n", "correct", "effective"]]
-    has_rest = rest["n"] > 0
+    classes = group_ids(cells[["view", "label"]].to_numpy(int))
+    own = [cells[name].to_numpy() for name in ("n", "correct", "effective")]
+    totals = np.stack([np.bincount(classes, column)[classes] for column in own])
+    has_rest = totals[0] > own[0]
     if not has_rest.any():
         return None
+    n, correct, _ = totals[:, has_rest]
     # Few rows may understate the errors, and so the rows that are needed.
-    errors = ((totals["n"] - totals["correct"] + 1) / (totals["n"] + 2) + SETTLES / 200).clip(
-        0, 0.5
-    )
-    peers = by_class["n"].transform("size")
-    variance = (errors * (1 - errors) * peers / (peers - 1))[has_rest].max()
-    cells, rest = cells[has_rest], rest[has_rest]
-    share = rest["correct"] / rest["n"]
-    above = uncertainty.bounds(share, rest["effective"])[1] - 100 * share
-    gaps = 100 * share - cells["accuracy"] + np.hypot(above, cells["accuracy"] - cells["low"])
-    cell = cells.iloc[[gaps.argmax()]].to_dict("records")[0]
+    errors = ((n - correct + 1) / (n + 2) + SETTLES / 200).clip(0, 0.5)
+    peers = np.bincount(classes)[classes][has_rest]
+    variance = (errors * (1 - errors) * peers / (peers - 1)).max()
+    cells, (rest, right, effective) = cells[has_rest], (totals - own)[:, has_rest]
+    share, accuracy = right / rest, cells["accuracy"].to_numpy()
+    above = uncertainty.bounds(share, effective)[1] - 100 * share
+    gaps = 100 * share - accuracy + np.hypot(above, accuracy - cells["low"].to_numpy())
+    cell = {name: cells[name].iat[gaps.argmax()].item() for name in cells}
     return Doubt(cell, gaps.max(), rows_to_settle(variance, SETTLES, cells))
 
 

@@ -128,11 +128,11 @@ class Groupings:
 
     def _conflicting(self, j: int) -> np.ndarray:
         """Of each cell. None is, unless the attribute goes with the class enough to lean on."""
-        cells = self.outcomes.cells([j])
+        cells = {name: x.to_numpy() for name, x in self.outcomes.cells([j]).items()}
         rows = cells["n"] if self.outcomes.train_labels is None else cells["n_train"]
         by_label, by_value = (
-            rows.groupby(cells[x]).transform("sum") for x in ("label", f"value_{j}")
+            np.bincount(cells[x], rows)[cells[x]] for x in ("label", f"value_{j}")
         )
         by_chance = (by_label * by_value / max(rows.sum(), 1))[cells["conflicting"]].sum()
         is_tied = rows[cells["conflicting"]].sum() < _RARER_THAN_CHANCE * by_chance
-        return cells["conflicting"].to_numpy(int) * is_tied
+        return cells["conflicting"].astype(int) * is_tied

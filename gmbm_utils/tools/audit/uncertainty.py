@@ -18,6 +18,7 @@ FEWEST_SUBJECTS = 5
 MANY_UNITS = 30  # from which on a variance may be estimated from the rows themselves
 _FEWEST_SWAPS = 2
 _Z = float(ndtri(0.975))
+_COLUMNS = pd.Index(["value", "low", "high"])
 _WIDEST_MISS = 0.035  # on each side, so that Wilson's interval never covers under 93%
 
 
@@ -104,7 +105,7 @@ def _ratio(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:
 
 
 def _frame(value: np.ndarray, low: np.ndarray, high: np.ndarray) -> pd.DataFrame:
-    return pd.DataFrame({"value": value, "low": low, "high": high})
+    return pd.DataFrame(np.column_stack([value, low, high]), columns=_COLUMNS)
 
 
 def _exact(mean: np.ndarray, sizes: np.ndarray, miss: float) -> tuple[np.ndarray, np.ndarray]:
