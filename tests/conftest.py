@@ -2,6 +2,7 @@ import json
 import os
 import runpy
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -54,6 +55,15 @@ def own_registries():
     for each, contents in before:
         each.clear()
         each.update(contents)
+
+
+@pytest.fixture
+def briefly(monkeypatch):
+    """For a test of anything but learning: a small table gets two epochs, and not a hundred."""
+    from gmbm_utils.tools.fit import plan
+
+    usual = plan.own_recipe
+    monkeypatch.setattr(plan, "own_recipe", lambda *given: replace(usual(*given), epochs=2))
 
 
 @pytest.fixture

@@ -35,8 +35,13 @@ ON_VECTORS = ["auto", "auto-tenth", "erm-linear", "dfr", "unlabelled", "xrm", "g
 NAMES = [f"{name} on vectors" for name in ON_VECTORS]
 NAMES += [f"auto:{name} on vectors" for name in ("group-weights", "logit-adjustment")]
 NAMES += [f"{name} on the mlp" for name in ("gmbm", "gmbm-plus", "unlabelled")]
+# These run the same code as another that is pinned, for longer or at other weights.
+AGAIN = {*variants.SWEEPS, "erm-long", "unlabelled-long"} - {
+    "similarity-0.01-1",
+    "alternative-0.01-0.1",
+}
 NAMES += sorted(
-    plan.planned_methods() - {*variants.TUNED_TRUNK, *ON_VECTORS[:4], "words", "erm-siglip"}
+    plan.planned_methods() - {*variants.TUNED_TRUNK, *ON_VECTORS[:4], *AGAIN, "words", "erm-siglip"}
 )
 
 

@@ -55,7 +55,9 @@ def users_files(pictures, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("page", [*filter(commands, PAGES)], ids=lambda page: page.stem)
-def test_every_command_runs(page, users_files, dinov2, siglip, own_registries, monkeypatch):
+def test_every_command_runs(
+    page, users_files, dinov2, siglip, briefly, own_registries, monkeypatch
+):
     monkeypatch.setenv("GMBM_TEXT_MODEL", siglip)
     monkeypatch.setattr(Plot, "save", lambda *_: None)
     if page.stem == "own-model":

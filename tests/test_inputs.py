@@ -9,6 +9,7 @@ import subprocess
 import sys
 import time
 import timeit
+import tracemalloc
 import unicodedata
 from pathlib import Path
 
@@ -198,6 +199,17 @@ def test_input_past_a_limit_is_refused_under_a_cap(limit, text, tmp_path):
         [sys.executable, "-c", code, *arguments], cwd=tmp_path, capture_output=True, text=True
     )
     assert done.returncode == 2 and f"limit of {limit}" in done.stderr
+
+
+@pytest.mark.parametrize("name", ["t.csv", "t.csv.gz"])
+def test_a_small_table_needs_little_memory(name, tmp_path):
+    pd.DataFrame({"y": ["a", "b"]}).to_csv(tmp_path / name, index=False)
+    tracemalloc.start()
+    try:
+        assert len(read_table(tmp_path / name, ["y"]).frame) == 2
+        assert tracemalloc.get_traced_memory()[1] < 50 << 20
+    finally:
+        tracemalloc.stop()
 
 
 def test_multi_line_cells_take_linear_time(tmp_path):

@@ -277,7 +277,15 @@ def test_the_paper_profile_asks_first_on_a_cpu(monkeypatch, capsys):
     assert "100.0 h" in capsys.readouterr().out
 
 
-def test_bench_keeps_its_keys_and_each_ratio_is_the_right_way_up():
+def test_bench_keeps_its_keys_and_each_ratio_is_the_right_way_up(monkeypatch):
+    import timm
+
+    usual = timm.create_model
+
+    def shallow(name, **options):  # half of DINOv2's layers are still enough to be run in int8
+        return usual(name, **options, **{"depth": 6} if "dinov2" in name else {})
+
+    monkeypatch.setattr(timm, "create_model", shallow)
     report = bench(scale=0.02)
     # Each of these does all that its yardstick does, and more; or is many times as fast.
     for name in ("audit_seconds", "audit_of_scores_seconds", "metric_frame_seconds"):

@@ -30,6 +30,7 @@ from gmbm_utils.tools.data.sheet import (
 )
 
 _ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
+_BLOCK = 1 << 20  # bytes
 _PARQUET, _ZIP = b"PAR1", b"PK\x03\x04"
 
 
@@ -66,7 +67,9 @@ def _unpacked(path: Path) -> bytes:
             if start == _PARQUET and not opened.compression["method"]:
                 return start  # it is read in parts, since its pictures may be many
             check_limit(path, path.stat().st_size, MOST_BYTES, "bytes")
-            content = start + opened.handle.read(MOST_BYTES)
+            # One read up to the limit would reserve that much memory, however small the file.
+            blocks = iter(lambda: opened.handle.read(_BLOCK), b"")
+            content = b"".join([start, *itertools.islice(blocks, MOST_BYTES // _BLOCK + 1)])
     except InputError:
         raise
     except Exception as error:  # each kind of compression has its own exceptions
