@@ -151,8 +151,10 @@ def test_the_readme_repeats_the_findings():
 
 
 def test_the_findings_say_no_more_than_the_intervals_allow():
+    results = Results(FULL)
+
     def lead(*pair):
-        return Pair(*pair).difference(Results(FULL))
+        return Pair(*pair).difference(results)
 
     assert lead("gmbm", "erm").low > 0 and lead("abil", "erm").low > 10 * lead("gmbm", "abil").high
     assert lead("gmbm", "badd").high < 5.1 and lead("gmbm", "bc-bb").high < 0
