@@ -4,14 +4,17 @@ The options are checked with the standard library alone, before any environment 
 """
 
 import argparse
+import contextlib
 import json
 import logging
 import os
+import shutil
 import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from concurrent.futures import as_completed
+from functools import partial
+from multiprocessing.pool import ThreadPool
 from pathlib import Path
 
 from gmbm_utils.cli.paper import add_study_options
@@ -42,12 +45,13 @@ def _parts(notebook: Path) -> list[str]:
 
 
 def _use_this_python(folder: Path) -> None:
-    """Make this interpreter the kernel called python3, for a Jupyter that looks in `folder`."""
+    """Put this interpreter first among the kernels called python3."""
     kernel = folder / "kernels" / "python3"
     kernel.mkdir(parents=True)
     command = [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}"]
     spec = {"argv": command, "display_name": "Python 3", "language": "python"}
     (kernel / "kernel.json").write_text(json.dumps(spec))
+    os.environ["JUPYTER_PATH"] = str(folder)
 
 
 def _execute(notebook: Path, report: Path, parameters: dict[str, object], scratch: Path) -> Path:
@@ -56,26 +60,27 @@ def _execute(notebook: Path, report: Path, parameters: dict[str, object], scratc
     from traitlets.config import Config
 
     logging.getLogger("traitlets").setLevel(logging.ERROR)
-    executed = report / notebook.name
+    executed = scratch / notebook.name  # until it is whole, so that no page shows a part of it
     # Kernels that start together could pick the same port, so each gets sockets in files.
     sockets = {"transport": "ipc", "ip": str(scratch / notebook.name[:2])}
     try:
         papermill.execute_notebook(
             *(notebook, executed, parameters),
             kernel_name="python3",
-            cwd=notebook.parent,
             progress_bar=False,
             config=Config(KernelManager=sockets),
-            shutdown_kernel="immediate",  # a graceful one takes seconds, and can log an error
+            shutdown_kernel="immediate",  # a graceful one takes seconds
+            extra_arguments=["--log-level=CRITICAL"],  # or it says that this process has ended
         )
     except (papermill.PapermillExecutionError, DeadKernelError) as error:
         died = isinstance(error, DeadKernelError)
         cause = "Its kernel died." if died else "{ename}: {evalue}".format(**vars(error))
-        failed = executed.replace(report / f"failed_{notebook.name}")  # so that no page shows it
+        failed = shutil.move(executed, report / f"failed_{notebook.name}")
         raise (InputError if cause.startswith("InputError") else TrainingError)(
             f"{notebook.name} failed. {cause}\nThe traceback is in {failed}. Finished runs "
             "are kept."
         ) from None
+    shutil.move(executed, report / notebook.name)
     return notebook
 
 
@@ -83,20 +88,18 @@ def _execute_all(
     notebooks: list[Path], report: Path, parameters: dict[str, object], kernels: int
 ) -> Iterator[Path]:
     """Execute them side by side, and yield each when it is done."""
-    import loky
-
     draws = [notebook for notebook in notebooks if notebook.name.startswith(_DRAWS)]
-    with tempfile.TemporaryDirectory() as scratch:
+    os.environ["OMP_WAIT_POLICY"] = "PASSIVE"  # the kernels share cores, so none may spin
+    # These threads are not waited for after a failure, and a kernel ends when this process does.
+    with (
+        tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch,
+        contextlib.chdir(_NOTEBOOKS),
+        ThreadPool(kernels) as pool,
+    ):
         _use_this_python(Path(scratch))
-        # The kernels share the cores, so a thread that waits must not spin.
-        settings = {"JUPYTER_PATH": scratch, "OMP_WAIT_POLICY": "PASSIVE"}
-        pool = loky.ProcessPoolExecutor(kernels, env=settings)
-        try:
-            for group in ([x for x in notebooks if x not in draws], draws):
-                jobs = [pool.submit(_execute, x, report, parameters, Path(scratch)) for x in group]
-                yield from (job.result() for job in as_completed(jobs))
-        finally:
-            pool.shutdown(kill_workers=True)
+        execute = partial(_execute, report=report, parameters=parameters, scratch=Path(scratch))
+        yield from pool.imap_unordered(execute, [x for x in notebooks if x not in draws])
+        yield from pool.imap(execute, draws)
 
 
 def _run(options: argparse.Namespace) -> None:

@@ -105,7 +105,7 @@ def test_an_edit_changes_the_key_but_a_comment_or_a_move_does_not(import_text):
 
 def test_a_method_in_a_notebook_trains_in_workers_and_again_when_edited(tmp_path, monkeypatch):
     monkeypatch.setenv("GMBM_WORKERS", "2")
-    monkeypatch.setenv("JUPYTER_PATH", str(tmp_path))
+    monkeypatch.setenv("JUPYTER_PATH", "")
     _run_all._use_this_python(tmp_path)
     train = """
 from gmbm_utils.paper.report.tables import table

@@ -12,6 +12,7 @@ import pytest
 from gmbm_utils import audit
 from gmbm_utils.cli import main
 from gmbm_utils.core.errors import InputError
+from gmbm_utils.core.machine import cores
 from gmbm_utils.paper.report import notebook_outputs
 from gmbm_utils.training.cache import train
 
@@ -205,9 +206,13 @@ def test_a_failed_notebook_is_named_and_leaves_nothing_stale(tmp_path, workspace
     stale = workspace.figures / "tiny/report/11_theory.html"
     stale.parent.mkdir(parents=True)
     stale.touch()
-    done = run_all("--profile", "tiny", "--only", "11", cwd=tmp_path, root=copy)
+    slow = copy / "notebooks" / "01_fb_cmnist.ipynb"
+    slow.write_text(slow.read_text().replace("study = Study(", "__import__('time').sleep(600); ("))
+    numbers = ["1", "11"] if cores() > 1 else ["11"]
+    done = run_all("--profile", "tiny", "--only", *numbers, cwd=tmp_path, root=copy)
     assert done.returncode == 1 and "11_theory.ipynb failed. ZeroDivisionError" in done.stderr
-    assert not stale.exists() and "Unbiased" not in done.stdout
+    assert [path.name for path in stale.parent.iterdir()] == ["failed_11_theory.ipynb"]
+    assert "Unbiased" not in done.stdout and len(done.stderr.splitlines()) == 2
 
 
 @pytest.mark.parametrize(
