@@ -279,6 +279,16 @@ def test_the_paper_profile_asks_first_on_a_cpu(monkeypatch, capsys):
     assert "100.0 h" in capsys.readouterr().out
 
 
+def test_without_the_text_model_its_part_is_not_run(workspace, tmp_path, monkeypatch, caplog):
+    monkeypatch.setenv("GMBM_TEXT_MODEL", str(tmp_path))
+    monkeypatch.setattr(Study, "lacks", lambda *_: None)
+    workspace.runs.mkdir(parents=True)
+    study = Study("full")
+    assert study.estimate(["words"]) == {"words": 0}
+    study.train("words")
+    assert caplog.text.count("Not run") == 1 and study.results.rows.empty
+
+
 def test_bench_keeps_its_keys_and_each_ratio_is_the_right_way_up(monkeypatch):
     import timm
 

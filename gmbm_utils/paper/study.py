@@ -165,10 +165,18 @@ class Study:
         return run if run.is_finished() else None
 
     def plan(self, part: str) -> list[Experiment]:
-        """A part's experiments, but for those whose dataset is absent."""
+        """A part's experiments, but for those whose dataset or text model is absent."""
+        return self._possible(part)[0]
+
+    def _possible(self, part: str) -> tuple[list[Experiment], list[str]]:
+        """Those, and what to fetch for the others."""
         runs = self._all(part)
-        absent = set(filter(self._lacks_photographs, {run.key.dataset for run in runs}))
-        return [run for run in runs if run.key.dataset not in absent]
+        datasets = dict.fromkeys(run.key.dataset for run in runs)
+        absent = {name: advice for name in datasets if (advice := self._lacks_photographs(name))}
+        runs = [run for run in runs if run.key.dataset not in absent]
+        if part == "words" and runs and (advice := self._lacks_text_model()):
+            return [], [*absent.values(), advice]
+        return runs, list(absent.values())
 
     def _all(self, part: str) -> list[Experiment]:
         check_choice("part", part, PARTS)
@@ -221,14 +229,10 @@ class Study:
 
         `missing` skips the runs that have a stored result, even if it was made on another machine.
         """
-        for dataset in dict.fromkeys(run.key.dataset for part in parts for run in self._all(part)):
-            if advice := self._lacks_photographs(dataset):
-                _log.warning("Not run: %s", advice)
-        runs = _share({run.key: run for part in parts for run in self.plan(part)}.values(), *shard)
-        worded = self.plan("words") if "words" in parts else []
-        if worded and (advice := self._lacks_text_model()):
+        possible = [self._possible(part) for part in parts]
+        for advice in dict.fromkeys(advice for _, lacking in possible for advice in lacking):
             _log.warning("Not run: %s", advice)
-            runs = [run for run in runs if run not in worded]
+        runs = _share({run.key: run for some, _ in possible for run in some}.values(), *shard)
         if missing:
             stored = self.results.records
             runs = [run for run in runs if str(run.key) not in stored]
