@@ -59,7 +59,6 @@ def _execute(notebook: Path, report: Path, parameters: dict[str, object], scratc
     from nbclient.exceptions import DeadKernelError
     from traitlets.config import Config
 
-    logging.getLogger("traitlets").setLevel(logging.ERROR)
     executed = scratch / notebook.name  # until it is whole, so that no page shows a part of it
     # Kernels that start together could pick the same port, so each gets sockets in files.
     sockets = {"transport": "ipc", "ip": str(scratch / notebook.name[:2])}
@@ -89,6 +88,7 @@ def _execute_all(
 ) -> Iterator[Path]:
     """Execute them side by side, and yield each when it is done."""
     draws = [notebook for notebook in notebooks if notebook.name.startswith(_DRAWS)]
+    logging.getLogger("traitlets").setLevel(logging.ERROR)
     os.environ["OMP_WAIT_POLICY"] = "PASSIVE"  # the kernels share cores, so none may spin
     # These threads are not waited for after a failure, and a kernel ends when this process does.
     with (

@@ -3,7 +3,7 @@
 import json
 import logging
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -99,7 +99,8 @@ class Results:
     def _index(self) -> dict[tuple[str, float | None, str], dict[str, dict[int, float]]]:
         index: dict[tuple[str, float | None, str], dict[str, dict[int, float]]] = {}
         rows = self._comparable
-        for key, metric, value in zip(_keys(rows), *_lists(rows, ["metric", "value"]), strict=True):
+        metrics, values = rows["metric"].tolist(), rows["value"].tolist()
+        for key, metric, value in zip(_keys(rows), metrics, values, strict=True):
             index.setdefault(key[:3], {}).setdefault(metric, {})[key.seed] = value
         return index
 
@@ -154,15 +155,11 @@ class Results:
         return pd.DataFrame(record["history"]).set_index("epoch") if record else None
 
 
-def _lists(rows: pd.DataFrame, columns: Iterable[str]) -> list[list[Any]]:
-    """Several times as fast as going through the rows."""
-    return [rows[name].tolist() for name in columns]
-
-
 def _keys(rows: pd.DataFrame) -> list[Key]:
+    columns = (rows[name].tolist() for name in Key._fields)  # far faster than going by rows
     return [
         Key(dataset, None if math.isnan(q) else q, method, seed)
-        for dataset, q, method, seed in zip(*_lists(rows, Key._fields), strict=True)
+        for dataset, q, method, seed in zip(*columns, strict=True)
     ]
 
 
@@ -178,7 +175,7 @@ def merge(folder: Path, entries: list[Entry]) -> None:
         others = [] if is_given.all() else [stored.rows[~is_given]]
         tables = {}
         for _, table in stored.rows[is_given].groupby(list(Key._fields), dropna=False):
-            tables[_keys(table)[0]] = table
+            tables[_keys(table.head(1))[0]] = table
         for entry in entries:
             old = tables.get(entry.key)
             sizes = {name: entry.record[name] for name in ("n_train", "n_test")}
