@@ -37,6 +37,7 @@ NAMES += [f"auto:{name} on vectors" for name in ("group-weights", "logit-adjustm
 NAMES += [f"{name} on the mlp" for name in ("gmbm", "gmbm-plus", "unlabelled")]
 # These run the same code as another that is pinned, for longer or at other weights.
 AGAIN = {*variants.SWEEPS, "erm-long", "unlabelled-long"} - {
+    "similarity-0-0",
     "similarity-0.01-1",
     "alternative-0.01-0.1",
 }

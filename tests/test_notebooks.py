@@ -190,9 +190,11 @@ def test_the_own_data_notebooks_work_twice_on_a_users_table(pictures, tmp_path):
     assert first["result"].to_dict()["n"] == 12 and first["page"] != second["page"]
 
 
-def test_a_photo_notebook_finishes_without_its_data(workspace, caplog):
-    run("08_celeba.ipynb", profile="tiny")
-    assert "img_align_celeba.zip" in caplog.text and not workspace.figures.exists()
+def test_a_photo_notebook_finishes_without_its_data(tmp_path, workspace):
+    done = run_all("--profile", "tiny", "--only", "8", cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    assert "img_align_celeba.zip" in done.stdout
+    assert "This run (tiny)" not in (workspace.figures / "tiny/report/08_celeba.html").read_text()
 
 
 def test_a_failed_notebook_is_named_and_leaves_nothing_stale(tmp_path, workspace):

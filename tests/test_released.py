@@ -56,6 +56,7 @@ def test_a_pin_fails_for_every_method_that_computes_something_else():
     assert alike == {
         ("erm", "erm-sampler"),  # FB-CMNIST always has the sampler
         ("gmbm", "gmbm-sampler"),
+        ("gmbm-lambda-0", "similarity-0-0"),  # neither has a penalty
         ("logit-adjustment", "plus-short-no-swap"),  # two names of one run
     }
 

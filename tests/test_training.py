@@ -232,12 +232,15 @@ def test_workers_give_the_same_runs_and_report_failure(
 ):
     monkeypatch.setenv("GMBM_WORKERS", "2")
     monkeypatch.setattr(pool.costs, "training_seconds", lambda *_: 100)
-    good, finished = tiny.gmbm(), []
-    wild = replace(tiny.gmbm(weight=1e300 * 1e300), parent=good)  # so that it goes last
+    specs, finished = {"erm": tiny.base, "gmbm": tiny.gmbm()}, []
+    pool.train_all(specs, workspace, finished.append)
+    assert set(finished) == {tiny.base, tiny.abil(), tiny.gmbm()}
+    assert pool.missing_work(list(specs.values()), workspace) == {}
+    assert_same(pool.locate(tiny.gmbm(), workspace), train(tiny.gmbm(), dataset, elsewhere))
     with pytest.raises(TrainingError, match="not finite"):
-        pool.train_all({"gmbm": good, "wild": wild}, workspace, finished.append)
-    assert finished == [tiny.abil(), good] and pool.missing_work([good], workspace) == {}
-    assert_same(pool.locate(good, workspace), train(good, dataset, elsewhere))
+        pool.train_all(
+            {"wild": tiny.gmbm(weight=1e300 * 1e300), "fine": tiny.gmbm(weight=0.0)}, workspace
+        )
 
 
 @pytest.mark.parametrize(
