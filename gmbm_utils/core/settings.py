@@ -19,7 +19,7 @@ DINOV2 = "facebook/dinov2-small"
 SIGLIP = "google/siglip-base-patch16-224"
 GIVEN_EMBEDDINGS = "embeddings"  # the backbone of a user who has features already
 _CHOICES = {
-    "augment": ("warp", "warp-jitter", "mirror", "none"),
+    "augment": ("warp", "warp-jitter", "mirror", "crop", "none"),
     "schedule": ("one-cycle", "steps", "constant"),
     "backbone": ("small", "release", *MLPS, *RESNETS, DINOV2, "timm/NAME"),
 }

@@ -9,16 +9,18 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from gmbm_utils.core.dataset import Dataset, Schema
+from gmbm_utils.core.dataset import Dataset, Schema, group_ids, stratified_folds
 from gmbm_utils.core.errors import InputError, MissingDataError
 from gmbm_utils.core.files import stamp
-from gmbm_utils.core.settings import DINOV2, DataSpec
+from gmbm_utils.core.settings import ALL_STAGES, DINOV2, DataSpec
 from gmbm_utils.core.workspace import Workspace
 from gmbm_utils.datasets import photos
 from gmbm_utils.datasets.registry import register_dataset
 
 TARGET = "Male"
 ATTRIBUTES = ("Wearing_Lipstick", "Heavy_Makeup")
+FOLDS = 3
+_TITLES = dict(zip(ATTRIBUTES, ("Lipstick", "Makeup"), strict=True))
 _IMAGES = 202_599
 _TABLES = ("list_attr_celeba.txt", "Anno/list_attr_celeba.txt", "list_attr_celeba.csv")
 _PARTITIONS = ("list_eval_partition.txt", "Eval/list_eval_partition.txt", "list_eval_partition.csv")
@@ -68,16 +70,34 @@ def _official_partition(data: Path, names: pd.Index) -> np.ndarray:
     return parts.to_numpy().astype(int)
 
 
-@register_dataset(
-    "celeba",
-    "CelebA",
-    backbone="resnet18",
-    columns=dict(zip(ATTRIBUTES, ("Lipstick", "Makeup"), strict=True)),
-)
+@register_dataset("celeba", "CelebA", backbone="resnet18", columns=_TITLES)
 def load(spec: DataSpec, workspace: Workspace) -> Dataset:
     """Split the whole table first, then keep the images that are on disk."""
     columns = [spec.target or TARGET, *(spec.attributes or ATTRIBUTES)]
     return _load(spec, workspace, columns, lambda used: photos.random_train_mask(len(used)))
+
+
+@register_dataset(
+    "celeba-tuned",
+    "CelebA, fine-tuned",
+    backbone="resnet18",
+    size=64,
+    seeded=True,
+    columns=_TITLES,
+    metric="unbiased",
+    tuned_stages=ALL_STAGES,
+)
+def load_folds(spec: DataSpec, workspace: Workspace) -> Dataset:
+    """The paper's task. Each seed tests on one of three folds, so each rare man is scored once."""
+    columns = [TARGET, *ATTRIBUTES]
+
+    def is_train(used: np.ndarray) -> np.ndarray:
+        groups = group_ids(attribute_table(workspace.data)[columns].to_numpy()[used])
+        mask = used.copy()
+        mask[used] = stratified_folds(groups, FOLDS, seed=0) != spec.seed % FOLDS
+        return mask
+
+    return _load(spec, workspace, columns, is_train)
 
 
 @register_dataset("celeba-blond", "CelebA blond hair", backbone=DINOV2, size=168, seeded=True)

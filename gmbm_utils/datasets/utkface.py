@@ -1,7 +1,6 @@
 """UTKFace, skewed so that the annotated gender goes with the annotated race and age."""
 
 import re
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -10,7 +9,7 @@ import pandas as pd
 from gmbm_utils.core.dataset import Dataset, Schema
 from gmbm_utils.core.errors import MissingDataError
 from gmbm_utils.core.images import content_digests
-from gmbm_utils.core.settings import ALL_STAGES, DINOV2, DataSpec, Network, Recipe
+from gmbm_utils.core.settings import ALL_STAGES, DINOV2, DataSpec
 from gmbm_utils.core.workspace import Workspace
 from gmbm_utils.datasets import photos
 from gmbm_utils.datasets.registry import Published, register_dataset
@@ -96,24 +95,19 @@ def load_race(spec: DataSpec, workspace: Workspace) -> Dataset:
     return photos.official_dataset(spec, workspace, schema, paths, codes[used], parts[used])
 
 
-def _fine_tuning(usual: Recipe, network: Network) -> Recipe:
-    """docs/methods.md says how the rate was chosen. Under Adam, decay wears pretrained weights."""
-    return replace(usual, epochs=min(5, usual.epochs), learning_rate=1e-2, weight_decay=0.0)
-
-
 # The same rows, under a backbone that learns, as it does in the paper.
 _register_tuned = partial(
     register_dataset,
     backbone="resnet18",
     size=64,
     seeded=True,
-    recipe=_fine_tuning,
     tuned_stages=ALL_STAGES,
 )
 _register_tuned("utkface-tuned", "UTKFace, fine-tuned")(load)
 _register_tuned(
     "utkface-race-tuned",
     "Biased UTKFace, fine-tuned",
+    columns={"race": "Race"},
     develops=True,
     metric="unbiased",
     published=PUBLISHED,

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
@@ -15,7 +16,7 @@ from gmbm_utils.framework.pipelines import Setup
 from gmbm_utils.framework.priors import sampler_weights
 from gmbm_utils.framework.spec import RunSpec
 from gmbm_utils.models.classifier import BiasEncoders, Classifier, Readout
-from gmbm_utils.models.feed import Batch, Feed
+from gmbm_utils.models.feed import Batch, Feed, Rows
 
 
 @dataclass(frozen=True)
@@ -83,6 +84,7 @@ class Method(nn.Module):
         # Some training rows' logits from models that never saw them, and their labels, if known.
         self.held_out: tuple[np.ndarray, np.ndarray] | None = None
         self._frozen: list[nn.Module] = []
+        self.whole_image_features: Rows | None = None
 
     def readout(self) -> Readout:
         return Readout(self.unit_features)
@@ -129,6 +131,19 @@ class Method(nn.Module):
         if not state:
             raise InputError(f"{self.context.spec.method} needs a parent run that trained {name}.")
         module.load_state_dict(state)
+
+    def encode_whole_images(self, feed: Feed) -> None:
+        """A crop may cut an attribute out of view, so frozen encoders read each image whole, once."""
+        if self.context.spec.recipe.augment == "crop" and self.encoders in self._frozen:
+            self.whole_image_features = feed.encoded(self.encoders)
+
+    def bias_features(self, batch: Batch) -> Tensor:
+        """One for each image and attribute: [n, k, d]."""
+        assert self.encoders is not None
+        if self.whole_image_features is None:
+            return self.encoders(batch.inputs)
+        rows = torch.from_numpy(self.context.dataset.train.rows).to(batch.index.device)
+        return self.whole_image_features[rows[batch.index]].float()
 
     def inherited_encoders(self) -> BiasEncoders:
         encoders = self.new_encoders()

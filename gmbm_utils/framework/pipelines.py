@@ -18,6 +18,14 @@ class Setup:
     tuning_epochs: int = 3
     encoder_training: Option = "joint"
     penalty_weight: Option = 0.01
+    tuning_scope: Option = "last-norm"
+    encoder_epochs: int | None = None  # of those that are trained first; None leaves it to the data
+    has_one_attribute: bool = False
+
+    @property
+    def frozen_encoders(self) -> Option:
+        """How they are trained for a method that cannot train them jointly."""
+        return "frozen" if self.encoder_training == "joint" else self.encoder_training
 
     def build(self, method: str, /, **options: Option) -> RunSpec:
         """The last stage of a registered method."""
@@ -57,11 +65,12 @@ class Setup:
 
     def tuned(self, parent: RunSpec, **options: Option) -> RunSpec:
         """Stage 2, with the paper's constant learning rate of 1e-4."""
-        stage = self.base.using("gsft", parent, **options)
+        stage = self.base.using("gsft", parent, **{"scope": self.tuning_scope} | options)
         return stage.with_recipe(epochs=self.tuning_epochs, learning_rate=1e-4, schedule="constant")
 
-    def encoders(self) -> RunSpec:
-        return self.preliminary("bias-encoders")
+    def encoders(self, training: Option = "frozen") -> RunSpec:
+        stage = self.preliminary("balanced-encoders" if training == "balanced" else "bias-encoders")
+        return stage.with_recipe(epochs=self.encoder_epochs or stage.recipe.epochs)
 
     def baseline(self, method: str, parent: RunSpec | None = None) -> RunSpec:
         return replace(self.build(method), parent=parent)

@@ -24,7 +24,7 @@ class ABIL(Method):
     @dataclass(frozen=True)
     class Options(Method.Options):
         fusion: Literal["softmax", "negative", "scaled", "mean"] = "softmax"
-        encoders: Literal["joint", "frozen"] = "joint"
+        encoders: Literal["joint", "frozen", "balanced"] = "joint"
         beta: float = 0.2
         # An image gets its own bias feature, another's with the same value, or their mean.
         features: Literal["per-image", "shuffled", "per-value"] = "per-image"
@@ -39,7 +39,7 @@ class ABIL(Method):
 
     @classmethod
     def unused(cls, spec: RunSpec) -> tuple[str, ...]:
-        return ("beta", "detach") if spec.options["encoders"] == "frozen" else ()
+        return ("beta", "detach") if spec.options["encoders"] != "joint" else ()
 
     @classmethod
     def cost(cls, spec: RunSpec) -> float:
@@ -49,7 +49,7 @@ class ABIL(Method):
     @classmethod
     def stages(cls, setup: Setup, **options: Option) -> RunSpec:
         options.setdefault("encoders", setup.encoder_training)
-        parent = setup.encoders() if options["encoders"] == "frozen" else None
+        parent = None if options["encoders"] == "joint" else setup.encoders(options["encoders"])
         return setup.base.using(cls.name, parent, **options)
 
     def __init__(self, context: Context) -> None:
@@ -59,9 +59,8 @@ class ABIL(Method):
         self.bias_heads = BiasHeads(context) if joint else None
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
-        assert self.encoders is not None
         features = swap_some(self.classifier.backbone, batch.inputs, self.options.swap_share)
-        bias_features = self.encoders(batch.inputs)
+        bias_features = self.bias_features(batch)
         added = self._to_add(bias_features.float(), batch.biases)
         weights = attention(features, added, self.options.fusion)
         main = F.cross_entropy(self.logits(fuse(features, added, weights)), batch.labels)

@@ -16,7 +16,7 @@ class PerValueABIL(ABIL):
 
     @dataclass(frozen=True)
     class Options(ABIL.Options):
-        encoders: Literal["joint", "frozen"] = "frozen"
+        encoders: Literal["joint", "frozen", "balanced"] = "frozen"
         features: Literal["per-image", "shuffled", "per-value"] = "per-value"
         scale: float = 3.0
 
@@ -25,4 +25,4 @@ class PerValueABIL(ABIL):
 
     @classmethod
     def stages(cls, setup: Setup, **options: Option) -> RunSpec:
-        return super().stages(replace(setup, encoder_training="frozen"), **options)
+        return super().stages(replace(setup, encoder_training=setup.frozen_encoders), **options)

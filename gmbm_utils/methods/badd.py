@@ -15,7 +15,7 @@ class BAdd(ABIL):
     @dataclass(frozen=True)
     class Options(ABIL.Options):
         fusion: Literal["mean"] = "mean"
-        encoders: Literal["frozen"] = "frozen"
+        encoders: Literal["frozen", "balanced"] = "frozen"
 
     version = 1
     relative_cost = 1.3
@@ -23,4 +23,9 @@ class BAdd(ABIL):
     @classmethod
     def stages(cls, setup: Setup, **options: Option) -> RunSpec:
         """It gets GMBM's second stage, with no penalty."""
-        return setup.tuned(setup.base.using(cls.name, setup.encoders(), **options), weight=0.0)
+        encoders = options.setdefault("encoders", setup.frozen_encoders)
+        first = setup.base.using(cls.name, setup.encoders(encoders), **options)
+        if setup.has_one_attribute and cls is BAdd:
+            # Its weight is 1 under either fusion, so the two methods can share this stage.
+            first = setup.abil(**options | {"fusion": "softmax"})
+        return setup.tuned(first, weight=0.0)

@@ -25,6 +25,7 @@ class GMBM(GSFT):
         first = setup.abil(**{name: x for name, x in options.items() if name in names})
         second = {name: x for name, x in options.items() if name not in names}
         second.setdefault("weight", setup.penalty_weight)
+        second.setdefault("scope", setup.tuning_scope)
         # A subclass brings a second stage of its own.
         return replace(
             setup.tuned(first), method="gsft" if cls is GMBM else cls.name, options=second

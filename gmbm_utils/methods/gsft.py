@@ -17,6 +17,7 @@ from gmbm_utils.framework.registry import register_method
 from gmbm_utils.framework.spec import RunSpec
 from gmbm_utils.losses import feature_gradient, geometry, penalties, pruned, residual
 from gmbm_utils.models.feed import Batch, Feed, Rows
+from gmbm_utils.models.resnet import last_block
 
 _NORMS = (nn.BatchNorm1d, nn.BatchNorm2d)
 
@@ -31,7 +32,7 @@ class GSFT(Method):
         penalty: Literal["gradient", "alternative", "similarity", "cosine", "pruning"] = "gradient"
         weight: float = 0.01
         second_weight: float | Literal["same"] = "same"
-        scope: Literal["head", "last-norm", "all"] = "last-norm"
+        scope: Literal["head", "last-norm", "last-block", "all"] = "last-norm"
 
     options: Options
     version = 1
@@ -67,6 +68,9 @@ class GSFT(Method):
         if self.options.scope == "all":
             return
         self.freeze(backbone)
+        if self.options.scope == "last-block":
+            last_block(backbone).requires_grad_(True)
+            return
         norms = [module for module in backbone.modules() if isinstance(module, _NORMS)]
         if not norms:
             return
@@ -84,7 +88,7 @@ class GSFT(Method):
         return feed.batch(index, "none", self._activations[index].float())
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
-        features, bias_features = self._features(batch.inputs)
+        features, bias_features = self._features(batch)
         # Squared gradients underflow in half precision.
         with torch.autocast(features.device.type, enabled=False):
             features, bias_features = features.float(), bias_features.float()
@@ -106,10 +110,10 @@ class GSFT(Method):
         main = F.cross_entropy(self.logits(features), labels)
         return {"loss": main, "main_loss": main, **geometry(features, bias_features)}
 
-    def _features(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
-        assert self.encoders is not None
+    def _features(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        inputs = batch.inputs
         if self._cut is None:
-            return self.classifier.backbone(inputs), self.encoders(inputs)
+            return self.classifier.backbone(inputs), self.bias_features(batch)
         size = int(np.prod(self._shape))
         features = self.classifier.backbone[self._cut :](inputs[:, :size].view(-1, *self._shape))
         return features, inputs[:, size:].view(len(inputs), len(self.weights), -1)

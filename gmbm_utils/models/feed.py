@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 from gmbm_utils.core.dataset import Dataset, Split
 from gmbm_utils.core.disk_array import DiskArray, cached_array
@@ -27,6 +27,7 @@ _RESIDENT_SHARE = 0.5  # of a GPU's free memory
 _MAX_ROTATION = math.radians(17)
 _MAX_ZOOM = 0.15
 _MAX_SHIFT = 2 / 28
+_LEAST_AREA, _MOST_STRETCH = 0.6, 4 / 3  # of a random crop
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,23 @@ def warp(images: Tensor) -> Tensor:
     zoom = 1 + zoom * _MAX_ZOOM
     cos, sin = angle.cos() * zoom, angle.sin() * zoom
     matrices = torch.stack([cos, -sin, across * 2 * _MAX_SHIFT, sin, cos, down * 2 * _MAX_SHIFT], 1)
+    return _resampled(images, matrices)
+
+
+def crop(images: Tensor) -> Tensor:
+    """Enlarge a random part of each square image to the whole, and mirror half of them."""
+    area, stretch, across, down, side = torch.rand(5, len(images), device=images.device)
+    area = _LEAST_AREA + (1 - _LEAST_AREA) * area
+    stretch = _MOST_STRETCH ** (2 * stretch - 1)
+    width = (area * stretch).sqrt().clamp(max=1)
+    height = (area / stretch).sqrt().clamp(max=1)
+    left, top = (2 * across - 1) * (1 - width), (2 * down - 1) * (1 - height)
+    zero = torch.zeros_like(width)
+    matrices = torch.stack([width.copysign(side - 0.5), zero, left, zero, height, top], 1)
+    return _resampled(images, matrices)
+
+
+def _resampled(images: Tensor, matrices: Tensor) -> Tensor:
     size = images.shape[-1]
     grid = matrices.view(-1, 3) @ _unit_grid(size, images.device)
     grid = grid.view(-1, 2, size, size).permute(0, 2, 3, 1)
@@ -122,6 +140,8 @@ class Feed:
         if augment == "mirror":
             mirrored = torch.rand(len(images), 1, 1, 1, device=self.device) < 0.5
             return torch.where(mirrored, images.flip(3), images)
+        if augment == "crop":
+            return crop(images)
         if augment == "warp-jitter":
             return jitter(warp(images))
         return warp(images) if augment == "warp" else images
@@ -155,6 +175,20 @@ class Feed:
         if not self.network.reads_vectors:
             chunks = (F.adaptive_avg_pool2d(x, 7 if x.shape[1] == 3 else 1) for x in chunks)
         return torch.cat([chunk.flatten(1).cpu() for chunk in chunks])
+
+    def encoded(self, encoders: nn.Module) -> Rows:
+        """Frozen `encoders`' output for every image. All runs that have those encoders share it."""
+
+        @torch.no_grad()
+        def chunks() -> Iterator[np.ndarray]:
+            for rows in torch.arange(len(self.dataset.images.array)).split(128):
+                with devices.mixed_precision(self.device, is_large=True):
+                    features = encoders(self.inputs(rows))
+                yield features.half().cpu().numpy()
+
+        weights = (tensor.cpu().numpy() for tensor in encoders.state_dict().values())
+        name = digest(self.dataset.images.fingerprint, *weights)
+        return Rows(cached_array(self.cache / f"encoded-{name}.bin", chunks), self.device)
 
     def of(self, dataset: Dataset) -> "Feed":
         """A feed of other rows or attributes of the same images, which are not loaded again."""

@@ -44,6 +44,15 @@ def last_channels(network: Network) -> int:
     return 2048 if network.name == "resnet50" else 512
 
 
+def last_block(backbone: nn.Module) -> nn.Module:
+    from torchvision.models.resnet import BasicBlock, Bottleneck
+
+    blocks = [part for part in backbone.modules() if isinstance(part, BasicBlock | Bottleneck)]
+    if not blocks:
+        raise InputError("The scope last-block needs a ResNet with at least one tuned stage.")
+    return blocks[-1]
+
+
 def frozen_stages(network: Network, pretrained: bool = True) -> list[nn.Module]:
     return _stages(network, pretrained)[: ALL_STAGES - network.tuned_stages]
 

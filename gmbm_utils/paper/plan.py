@@ -5,14 +5,14 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any
 
-from gmbm_utils.core.settings import SIGLIP, DataSpec, Network, Option
+from gmbm_utils.core.settings import SIGLIP, DataSpec, Network, Option, Recipe
 from gmbm_utils.datasets import BENCHMARKS, benchmark
 from gmbm_utils.framework.pipelines import Setup
 from gmbm_utils.framework.spec import RunSpec
 from gmbm_utils.methods import METHODS
 from gmbm_utils.models.siglip import Tower
 from gmbm_utils.paper import variants
-from gmbm_utils.paper.profiles import PROFILES, Profile
+from gmbm_utils.paper.profiles import PROFILES, RELEASE_WEIGHTS, Profile
 from gmbm_utils.paper.results import Key
 from gmbm_utils.paper.search import Weights
 
@@ -45,7 +45,7 @@ FIELD_PHOTOS = ("waterbirds", "urbancars")
 ON_FIELD_PHOTOS = ("erm", "jtt", "unlabelled", "group-dro", "gmbm", "dfr", "auto")
 PUBLISHED_PHOTOS = ("utkface-race", "isic-trap")
 ON_PUBLISHED_PHOTOS = ("erm-linear", "dfr", "gmbm", "auto", "unlabelled")
-TUNED_PHOTOS = ("utkface-tuned", "utkface-race-tuned")
+TUNED_PHOTOS = ("utkface-race-tuned", "celeba-tuned", "utkface-tuned")
 ON_TUNED_PHOTOS = ("erm", "logit-adjustment", "badd", "gmbm")
 ON_STREAMS = (*variants.ON_A_STREAM, "gating")
 STREAM_QS = (0.99, 0.1)  # the new colours are a shortcut, or say nothing
@@ -106,7 +106,21 @@ def setup(
         recipe = profile.photo_recipe
     if source.recipe:
         recipe = source.recipe(recipe, network)
-    return Setup(RunSpec(data, "erm", network, recipe, seed), profile.tuning_epochs)
+    shared = Setup(RunSpec(data, "erm", network, recipe, seed), profile.tuning_epochs)
+    return _for_the_trial(shared, profile) if dataset in TUNED_PHOTOS else shared
+
+
+def _for_the_trial(shared: Setup, profile: Profile) -> Setup:
+    """BAdd's published recipe, with fewer epochs and milder crops."""
+    network = replace(shared.base.network, weights=profile.photo_weights or RELEASE_WEIGHTS)
+    recipe = Recipe(profile.trial_epochs, 1e-3, "steps", sampler=False, augment="crop")
+    return replace(
+        shared,
+        base=replace(shared.base, network=network, recipe=recipe),
+        encoder_training="balanced",
+        encoder_epochs=min(3, recipe.epochs),
+        has_one_attribute=len(benchmark(shared.base.data.name).columns) == 1,
+    )
 
 
 def experiment(

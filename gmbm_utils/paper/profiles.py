@@ -4,6 +4,8 @@ from dataclasses import dataclass, replace
 
 from gmbm_utils.core.settings import ALL_STAGES, Network, Recipe
 
+RELEASE_WEIGHTS = "timm/resnet18.tv_in1k"  # torchvision's IMAGENET1K_V1
+
 
 @dataclass(frozen=True)
 class Profile:
@@ -21,6 +23,7 @@ class Profile:
     photo_stages: int = 0
     photo_recipe: Recipe = Recipe(12, 1e-3, weight_decay=1e-3, sampler=False, augment="mirror")
     photo_size: int = 128
+    trial_epochs: int = 6  # of the fine-tuned trial's first stage
     photo_limit: int | None = None
     # Above a backbone that embeds, which stays frozen in every profile.
     embedding_recipe: Recipe = Recipe(12, 1e-3, weight_decay=1e-3, sampler=False, augment="none")
@@ -39,6 +42,7 @@ PROFILES = {
         digit_recipe=Recipe(epochs=2),
         tuning_epochs=1,
         photo_size=96,
+        trial_epochs=2,
         photo_limit=1000,
     ),
     "full": Profile("full"),
@@ -49,8 +53,9 @@ PROFILES = {
         tuning_epochs=10,
         photo_stages=ALL_STAGES,
         photo_recipe=replace(_PAPER_RECIPE, epochs=20, sampler=False, augment="mirror"),
-        photo_weights="timm/resnet18.tv_in1k",  # torchvision's IMAGENET1K_V1, as in the release
+        photo_weights=RELEASE_WEIGHTS,
         photo_size=224,
+        trial_epochs=20,
     ),
     # For the tests: stand-in digits and a few steps. Its numbers mean nothing.
     "tiny": Profile(
@@ -62,6 +67,7 @@ PROFILES = {
         tuning_epochs=1,
         photo_recipe=Recipe(1, 1e-3, sampler=False, augment="mirror"),
         photo_size=32,
+        trial_epochs=1,
         photo_limit=100,
         stand_in=True,
     ),

@@ -66,6 +66,14 @@ def _on_erm(weight: float) -> Variant:
 
 GSFT_ON_ERM = {f"gsft-on-erm-{weight:g}": _on_erm(weight) for weight in (0.0, 0.01, 100.0)}
 
+
+def _printed_in_full(setup: Setup) -> Setup:
+    """In `full` and `paper`, these are the text's 80 + 10 epochs, where Table 1 has 6 + 3."""
+    epochs = min(80, setup.base.recipe.epochs * 80 // 6)
+    tuning_epochs = min(10, setup.tuning_epochs * 10 // 3)
+    return replace(setup.printed().with_recipe(epochs=epochs), tuning_epochs=tuning_epochs)
+
+
 # From our recipe to Algorithm 1's: each change alone, then all of them.
 RECIPE_STUDY = {
     "gmbm-no-sampler": Variant("GMBM, no sampler", lambda s: s.with_recipe(sampler=False).gmbm()),
@@ -78,6 +86,12 @@ RECIPE_STUDY = {
     ),
     "gmbm-as-printed": Variant("Algorithm 1 as printed", lambda s: s.printed().gmbm(scope="all")),
     "erm-as-printed": Variant("ERM without the recipe", lambda s: s.printed().base),
+    "gmbm-as-printed-long": Variant(
+        "Algorithm 1 as printed, 80 + 10 epochs", lambda s: _printed_in_full(s).gmbm(scope="all")
+    ),
+    "erm-as-printed-long": Variant(
+        "ERM without the recipe, 80 epochs", lambda s: _printed_in_full(s).base
+    ),
 }
 CONTROLS = ABIL_READINGS | GSFT_READINGS | GSFT_ON_ERM | RECIPE_STUDY
 

@@ -109,6 +109,7 @@ class Trainer:
         method = kind(Context(self.spec, shown, inherited, key, self._fit_trial))
         devices.to_device(method, self.device).train()
         method.findings["notes"] += notes
+        method.encode_whole_images(self.feed)
         method.prepare(self.feed)
         return method
 
@@ -228,8 +229,12 @@ class Trainer:
             features = method.classifier.backbone(inputs.to(self.device))
             chunks["features"].append(features.half().cpu())
             chunks["logits"].append(method.classifier.logits(features).cpu())
-            if method.encoders is not None:
+            if method.encoders is not None and method.whole_image_features is None:
                 chunks["bias_features"].append(method.encoders(inputs).half().cpu())
+        if method.whole_image_features is not None:
+            chunks["bias_features"] = [
+                method.whole_image_features[torch.from_numpy(test.rows)].cpu()
+            ]
         outputs = {name: torch.cat(parts).numpy() for name, parts in chunks.items() if parts}
         outputs["predictions"] = outputs["logits"].argmax(1)
         outputs |= {"rows": test.rows, "labels": test.labels, "biases": test.biases}
