@@ -34,7 +34,7 @@ fi
 
 # Refuse a mistyped option before spending minutes on an install.
 if [[ ${1:-} != test ]]; then
-  "$python" -P -m gmbm_utils._run_all "$@" --check
+  "$python" -P -m gmbm_utils.cli.run_all "$@" --check
   for option in "$@"; do
     case $option in -h | --help | --check) exit 0 ;; esac
   done
@@ -61,4 +61,4 @@ if [[ ${1:-} == test ]]; then
   wait "$mypy"
   exit
 fi
-exec "$python" -P -m gmbm_utils._run_all "$@"
+exec "$python" -P -m gmbm_utils.cli.run_all "$@"

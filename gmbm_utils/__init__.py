@@ -1,6 +1,7 @@
 """Multi-attribute bias mitigation (GMBM), and the metrics that judge it.
 
-`__all__` is what is offered, and docs/api.md describes it. Every other name is private.
+The paper needs only the files beside this one: digits, models, losses, nn and metrics. They use
+nothing from the folders. `__all__` is what is offered, and docs/api.md describes it.
 """
 
 from importlib import import_module
@@ -8,19 +9,21 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from gmbm_utils import losses, nn
-    from gmbm_utils.core.dataset import Dataset
-    from gmbm_utils.core.errors import InputError, TrainingError
-    from gmbm_utils.core.settings import Range
-    from gmbm_utils.core.table import Table
-    from gmbm_utils.datasets import Published, register_dataset
-    from gmbm_utils.methods import Method, register_method
+    from gmbm_utils.engine.core.dataset import Dataset
+    from gmbm_utils.engine.core.settings import Range
+    from gmbm_utils.engine.core.table import Table
+    from gmbm_utils.engine.datasets import Published, register_dataset
+    from gmbm_utils.engine.methods import Method, register_method
+    from gmbm_utils.engine.methods.gmbm import GMBM
+    from gmbm_utils.engine.networks.backbones import Preprocessing, register_backbone
+    from gmbm_utils.engine.networks.feed import Batch
+    from gmbm_utils.engine.training.runs import Run
+    from gmbm_utils.errors import InputError, TrainingError
     from gmbm_utils.metrics import maba, sba
-    from gmbm_utils.models import Preprocessing, register_backbone
-    from gmbm_utils.models.feed import Batch
-    from gmbm_utils.paper.report.compare import compare
-    from gmbm_utils.paper.report.our_tables import comparison
-    from gmbm_utils.paper.results import Results
-    from gmbm_utils.paper.study import Study
+    from gmbm_utils.study.report.compare import compare
+    from gmbm_utils.study.report.our_tables import comparison
+    from gmbm_utils.study.results import Results
+    from gmbm_utils.study.study import Study
     from gmbm_utils.tools.audit.command import audit
     from gmbm_utils.tools.audit.report import Audit
     from gmbm_utils.tools.discover.command import Discovery, discover
@@ -32,32 +35,32 @@ if TYPE_CHECKING:
     from gmbm_utils.tools.repair.command import repair
     from gmbm_utils.tools.repair.repaired import Repaired
     from gmbm_utils.tools.tag.command import Tagged, tag
-    from gmbm_utils.training.runs import Run
 
 __version__ = "0.4.0"
 
 # Imported on first use, so that an audit never pays for PyTorch.
 _HOMES = {
     "Audit": "tools.audit.report",
-    "Batch": "models.feed",
-    "Dataset": "core.dataset",
+    "Batch": "engine.networks.feed",
+    "Dataset": "engine.core.dataset",
     "Discovery": "tools.discover.command",
     "Fitted": "tools.fit.command",
-    "InputError": "core.errors",
-    "Method": "methods",
-    "Preprocessing": "models",
-    "Published": "datasets",
-    "Range": "core.settings",
+    "GMBM": "engine.methods.gmbm",
+    "InputError": "errors",
+    "Method": "engine.methods",
+    "Preprocessing": "engine.networks.backbones",
+    "Published": "engine.datasets",
+    "Range": "engine.core.settings",
     "Repaired": "tools.repair.repaired",
-    "Results": "paper.results",
-    "Run": "training.runs",
-    "Study": "paper.study",
-    "Table": "core.table",
+    "Results": "study.results",
+    "Run": "engine.training.runs",
+    "Study": "study.study",
+    "Table": "engine.core.table",
     "Tagged": "tools.tag.command",
-    "TrainingError": "core.errors",
+    "TrainingError": "errors",
     "audit": "tools.audit.command",
-    "compare": "paper.report.compare",
-    "comparison": "paper.report.our_tables",
+    "compare": "study.report.compare",
+    "comparison": "study.report.our_tables",
     "discover": "tools.discover.command",
     "embed": "tools.embed",
     "export_onnx": "tools.export",
@@ -65,19 +68,19 @@ _HOMES = {
     "load_model": "tools.model.folder",
     "maba": "metrics",
     "predict": "tools.predict",
-    "register_backbone": "models",
-    "register_dataset": "datasets",
-    "register_method": "methods",
+    "register_backbone": "engine.networks.backbones",
+    "register_dataset": "engine.datasets",
+    "register_method": "engine.methods",
     "repair": "tools.repair.command",
     "sba": "metrics",
     "tag": "tools.tag.command",
 }
 __all__ = [
-    "Audit", "Batch", "Dataset", "Discovery", "Fitted", "InputError", "Method", "Preprocessing",
-    "Published", "Range", "Repaired", "Results", "Run", "Study", "Table", "Tagged", "TrainingError",
-    "audit", "compare", "comparison", "discover", "embed", "export_onnx", "fit", "load_model",
-    "losses", "maba", "nn", "predict", "register_backbone", "register_dataset", "register_method",
-    "repair", "sba", "tag",
+    "Audit", "Batch", "Dataset", "Discovery", "Fitted", "GMBM", "InputError", "Method",
+    "Preprocessing", "Published", "Range", "Repaired", "Results", "Run", "Study", "Table", "Tagged",
+    "TrainingError", "audit", "compare", "comparison", "discover", "embed", "export_onnx", "fit",
+    "load_model", "losses", "maba", "nn", "predict", "register_backbone", "register_dataset",
+    "register_method", "repair", "sba", "tag",
 ]  # fmt: skip
 
 

@@ -1,18 +1,24 @@
-"""The paper's losses and the baselines', as plain functions of tensors.
+"""The paper's two losses, `abil` and `gsft`, and then the baselines', as functions of tensors.
 
-Shapes: n images, k attributes, d features. Every loss computes in float32 at least, even
-under autocast, and none waits for the device.
+Shapes: n images, k attributes, d features. So `features` (the paper's h) are [n, d], and
+`bias_features` (its b) are [n, k, d]. Every loss computes in float32 at least, even under
+autocast, and none waits for the device.
 """
 
 import functools
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, ParamSpec, TypeVar
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from gmbm_utils.errors import check_choice
+
+FUSIONS = ("softmax", "negative", "scaled", "mean")
+PENALTIES = ("gradient", "alternative", "similarity", "cosine")
+Head = Callable[[Tensor], Tensor]
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
 
@@ -45,6 +51,7 @@ def in_float32(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, 
 @in_float32
 def attention(features: Tensor, bias_features: Tensor, fusion: str = "softmax") -> Tensor:
     """The weights alpha [n, k] of bias features [n, k, d] (Eqs. S2, S4 and S6)."""
+    check_choice("fusion", fusion, FUSIONS)
     if fusion == "mean":
         return torch.full_like(bias_features[..., 0], 1 / bias_features.shape[1])
     if fusion == "scaled":
@@ -59,22 +66,32 @@ def fuse(features: Tensor, bias_features: Tensor, weights: Tensor) -> Tensor:
     return features + (weights[..., None] * bias_features).sum(dim=1)
 
 
-@torch.no_grad()
 @in_float32
-def geometry(features: Tensor, bias_features: Tensor) -> dict[str, Tensor]:
-    """Mean norms and cosines of a batch, for Table S5. Attributes are numbered from 1."""
-    vectors = torch.cat([features[:, None], bias_features], dim=1)
-    norms = vectors.norm(dim=2)
-    unit = vectors / norms.clamp(min=1e-6)[..., None]
-    mean_norms = norms.mean(0)
-    mean_cosines = torch.einsum("nid,njd->ij", unit, unit) / len(unit)
-    numbers = range(1, vectors.shape[1])
-    return {
-        "norm": mean_norms[0],
-        **{f"norm_{j}": mean_norms[j] for j in numbers},
-        **{f"cosine_{j}": mean_cosines[0, j] for j in numbers},
-        **{f"cosine_{i}_{j}": mean_cosines[i, j] for i, j in itertools.combinations(numbers, 2)},
-    }
+def bias_loss(bias_heads: Iterable[Head], bias_features: Tensor, biases: Tensor) -> Tensor:
+    """L_bias: each encoder's feature must name its attribute's value (Algorithm 1, line 9)."""
+    each = zip(bias_heads, bias_features.unbind(1), biases.T, strict=True)
+    return torch.stack([F.cross_entropy(head(b), values) for head, b, values in each]).sum()
+
+
+@in_float32
+def abil(
+    fused: Tensor,
+    head: Head,
+    labels: Tensor,
+    bias_features: Tensor,
+    bias_heads: Iterable[Head] | None,
+    biases: Tensor,
+    beta: float = 0.2,
+) -> dict[str, Tensor]:
+    """L_main + beta L_bias, with the head reading h' (lines 8 to 10).
+
+    Frozen encoders need no `bias_heads`.
+    """
+    main = F.cross_entropy(head(fused), labels)
+    if bias_heads is None:
+        return {"loss": main, "main_loss": main}
+    named = bias_loss(bias_heads, bias_features, biases)
+    return {"loss": main + beta * named, "main_loss": main, "bias_loss": named}
 
 
 # Stage 2: Gradient-Suppression Fine-Tuning
@@ -99,6 +116,7 @@ def residual(vectors: Tensor, direction: Tensor) -> Tensor:
 @in_float32
 def penalties(kind: str, features: Tensor, bias_features: Tensor, gradient: Tensor) -> Tensor:
     """The batch mean of each attribute's penalty: [k]."""
+    check_choice("The penalty", kind, PENALTIES)
     h = features[:, None]
     if kind == "similarity":  # Eq. S7
         return (h * bias_features).sum(2).mean(0)
@@ -107,6 +125,27 @@ def penalties(kind: str, features: Tensor, bias_features: Tensor, gradient: Tens
     # Eq. S8 is minus the residual of h against b; the square removes the sign.
     directions = residual(h, bias_features) if kind == "alternative" else residual(bias_features, h)
     return (gradient[:, None] * directions).sum(2).square().mean(0)
+
+
+@in_float32
+def gsft(
+    features: Tensor,
+    head: nn.Linear,
+    labels: Tensor,
+    bias_features: Tensor,
+    weight: float | Tensor = 0.01,
+    penalty: Callable[[Tensor, Tensor, Tensor], Tensor] | None = None,
+) -> dict[str, Tensor]:
+    """L_ce + lambda L_grad, with the head reading h alone (lines 14 to 21).
+
+    `weight` is lambda, or one for each attribute. `penalty` takes the place of the paper's.
+    """
+    logits = head(features)
+    gradient = feature_gradient(logits, labels, head.weight)
+    penalty = penalty or functools.partial(penalties, "gradient")
+    each = penalty(features, bias_features, gradient)
+    main = F.cross_entropy(logits, labels)
+    return {"loss": main + (weight * each).sum(), "main_loss": main, "penalty": each.sum()}
 
 
 @in_float32
@@ -119,6 +158,24 @@ def pruned(gradient: Tensor, directions: Tensor) -> Tensor:
         basis.append(direction)
         gradient = residual(gradient, direction)
     return gradient
+
+
+@torch.no_grad()
+@in_float32
+def geometry(features: Tensor, bias_features: Tensor) -> dict[str, Tensor]:
+    """Mean norms and cosines of a batch, for Table S5. Attributes are numbered from 1."""
+    vectors = torch.cat([features[:, None], bias_features], dim=1)
+    norms = vectors.norm(dim=2)
+    unit = vectors / norms.clamp(min=1e-6)[..., None]
+    mean_norms = norms.mean(0)
+    mean_cosines = torch.einsum("nid,njd->ij", unit, unit) / len(unit)
+    numbers = range(1, vectors.shape[1])
+    return {
+        "norm": mean_norms[0],
+        **{f"norm_{j}": mean_norms[j] for j in numbers},
+        **{f"cosine_{j}": mean_cosines[0, j] for j in numbers},
+        **{f"cosine_{i}_{j}": mean_cosines[i, j] for i, j in itertools.combinations(numbers, 2)},
+    }
 
 
 # Baselines

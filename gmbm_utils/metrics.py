@@ -14,11 +14,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from gmbm_utils.core.dataset import UNKNOWN, cross_counts, group_ids, ids_of_columns, refine_groups
-from gmbm_utils.core.errors import InputError
-from gmbm_utils.core.settings import check_choice
-from gmbm_utils.core.words import option
+from gmbm_utils.errors import InputError, check_choice, option
 
+UNKNOWN = -1  # the code of an attribute that is not known for a row
 MIN_SUPPORT = 5
 TINY_GROUP = 10  # rows
 MOST_ATTRIBUTES = 10  # whose every subset is scored
@@ -335,3 +333,38 @@ def _variance(values: pd.Series, size: int) -> float:
     """The population variance of `values`, padded with zeros to `size`."""
     mean = _ratio(values.sum(), size)
     return _ratio(((values - mean) ** 2).sum() + (size - len(values)) * mean**2, size)
+
+
+# Counting by group
+
+
+def group_ids(columns: np.ndarray) -> np.ndarray:
+    """Number the distinct rows of an [n, k] array of codes from 0, in sorted order."""
+    ids = np.zeros(len(columns), np.int64)
+    for column in columns.T:
+        ids = refine_groups(ids, column)
+    return ids
+
+
+def ids_of_columns(columns: Sequence[np.ndarray]) -> np.ndarray:
+    """`group_ids` of columns that may hold UNKNOWN, with no copy of them all."""
+    ids = np.zeros(len(columns[0]), np.int64)
+    for column in columns:
+        ids = refine_groups(ids, column - UNKNOWN)
+    return ids
+
+
+def refine_groups(ids: np.ndarray, column: np.ndarray) -> np.ndarray:
+    """Split numbered groups by one more column. Renumbering each time avoids overflow."""
+    keys = ids * (int(column.max(initial=0)) + 1) + column
+    if not len(keys) or keys.min() < 0 or keys.max() > 8 * len(keys):
+        return pd.factorize(keys, sort=True)[0]
+    is_used = np.zeros(keys.max() + 1, bool)  # a table is several times as fast as hashing
+    is_used[keys] = True
+    return is_used.cumsum()[keys] - 1
+
+
+def cross_counts(rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
+    """The contingency table of two arrays of codes."""
+    flat = rows.astype(np.int64) * shape[1] + columns
+    return np.bincount(flat, minlength=shape[0] * shape[1]).reshape(shape)

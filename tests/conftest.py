@@ -11,12 +11,12 @@ import pytest
 from hypothesis import settings
 from PIL import Image
 
-from gmbm_utils.core.settings import DataSpec, Recipe
-from gmbm_utils.core.workspace import Workspace
-from gmbm_utils.datasets import BENCHMARKS, load_dataset
-from gmbm_utils.framework.pipelines import Setup
-from gmbm_utils.framework.spec import RunSpec
-from gmbm_utils.methods import METHODS
+from gmbm_utils.engine.core.settings import DataSpec, Recipe
+from gmbm_utils.engine.core.workspace import Workspace
+from gmbm_utils.engine.datasets import BENCHMARKS, load_dataset
+from gmbm_utils.engine.framework.pipelines import Setup
+from gmbm_utils.engine.framework.spec import RunSpec
+from gmbm_utils.engine.methods import METHODS
 
 ROOT = Path(__file__).parents[1]
 # Read before the fixture below hides it.
@@ -140,7 +140,7 @@ def dinov2(monkeypatch):
     """In its place, a layer whose vector for a patch says what that patch's own pixels show."""
     import torch
 
-    from gmbm_utils.models import backbones
+    from gmbm_utils.engine.networks import backbones
 
     class Local(torch.nn.Conv2d):
         def forward_features(self, images):

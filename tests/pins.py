@@ -1,4 +1,5 @@
-"""What each method computes on tiny data. `python tests/pins.py` writes pins.json again.
+"""What each method computes on tiny data. `python tests/pins.py` writes pins.json again,
+with the digest of the small module that computed it.
 
 A method whose values change must first get a higher `version`, so that it is trained again.
 
@@ -17,16 +18,18 @@ from unittest import mock
 import torch
 from pytest import approx
 
-from gmbm_utils.core.dataset import Images
-from gmbm_utils.core.settings import DataSpec, Network, Recipe
-from gmbm_utils.core.workspace import Workspace
-from gmbm_utils.datasets import load_dataset
-from gmbm_utils.framework.pipelines import Setup
-from gmbm_utils.framework.spec import RunSpec
-from gmbm_utils.methods import METHODS
-from gmbm_utils.models import classifier, feed
-from gmbm_utils.paper import plan, variants
-from gmbm_utils.training.cache import train
+from gmbm_utils import digits
+from gmbm_utils.engine.core.dataset import Images
+from gmbm_utils.engine.core.settings import DataSpec, Network, Recipe
+from gmbm_utils.engine.core.workspace import Workspace
+from gmbm_utils.engine.datasets import load_dataset
+from gmbm_utils.engine.framework.pipelines import Setup
+from gmbm_utils.engine.framework.spec import RunSpec
+from gmbm_utils.engine.methods import METHODS
+from gmbm_utils.engine.networks import classifier
+from gmbm_utils.engine.training import keys
+from gmbm_utils.engine.training.cache import train
+from gmbm_utils.study import plan, variants
 
 FILE = Path(__file__).with_name("pins.json")
 TOLERANCE = 1e-9
@@ -35,8 +38,16 @@ ON_VECTORS = ["auto", "auto-tenth", "erm-linear", "dfr", "unlabelled", "xrm", "g
 NAMES = [f"{name} on vectors" for name in ON_VECTORS]
 NAMES += [f"auto:{name} on vectors" for name in ("group-weights", "logit-adjustment")]
 NAMES += [f"{name} on the mlp" for name in ("gmbm", "gmbm-plus", "unlabelled")]
+NAMES += ["badd, balanced"]
 # These run the same code as another that is pinned, for longer or at other weights.
-AGAIN = {*variants.SWEEPS, "erm-long", "unlabelled-long"} - {
+AGAIN = {
+    *variants.SWEEPS,
+    *variants.RELEASE_ENCODERS,
+    "erm-long",
+    "unlabelled-long",
+    "gmbm-as-printed-long",
+    "erm-as-printed-long",
+} - {
     "similarity-0-0",
     "similarity-0.01-1",
     "alternative-0.01-0.1",
@@ -55,7 +66,7 @@ def _dropout(x, p, training, inplace):
 def in_float64():
     def start_in(dtype):
         torch.set_default_dtype(dtype)
-        feed._unit_grid.cache_clear()
+        digits._unit_grid.cache_clear()
         classifier._row_statistics.cache_clear()
 
     start_in(torch.float64)
@@ -86,6 +97,9 @@ def trained(name, workspace):
         base = replace(base, data=replace(data, name="multi-color-mnist"), network=Network("mlp"))
     method, _, candidate = method.partition(":")
     options = {"candidates": candidate} if candidate else {}
+    method, is_balanced, _ = method.partition(", balanced")
+    if is_balanced:
+        base, options = base.with_recipe(augment="crop"), {"encoders": "balanced"}
     spec = variants.build(method, Setup(base, tuning_epochs=2), **options)
     dataset = load_dataset(spec.data, workspace)
     if on_vectors:
@@ -113,3 +127,4 @@ if __name__ == "__main__":
             new["values"] = old["values"]
     lines = [f"{json.dumps(name)}: {json.dumps(pinned)}" for name, pinned in found.items()]
     FILE.write_text("{\n" + ",\n".join(lines) + "\n}\n")
+    keys.PINNED_CODE.write_text(keys.small_module_code() + "\n")

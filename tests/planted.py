@@ -17,8 +17,8 @@ from PIL import Image, ImageDraw
 from torch.utils.data import DataLoader, TensorDataset
 
 from gmbm_utils import Study, discover, repair
-from gmbm_utils.core.workspace import Workspace
-from gmbm_utils.datasets.utkface import annotation_table
+from gmbm_utils.engine.core.workspace import Workspace
+from gmbm_utils.engine.datasets.utkface import annotation_table
 from gmbm_utils.tools.examples import photo_table
 
 SIZE = 96

@@ -9,7 +9,7 @@ import pandas as pd
 from scipy.special import ndtr, ndtri
 
 from gmbm_utils import audit, repair
-from gmbm_utils.core.dataset import Schema
+from gmbm_utils.engine.core.dataset import Schema
 from gmbm_utils.metrics import Outcomes
 from gmbm_utils.tools.audit import uncertainty
 from gmbm_utils.tools.audit.comparison import Comparison

@@ -12,8 +12,8 @@ from pytest import approx
 
 from gmbm_utils import audit
 from gmbm_utils.cli import main
-from gmbm_utils.core import table
-from gmbm_utils.core.errors import InputError
+from gmbm_utils.engine.core import table
+from gmbm_utils.errors import InputError
 from gmbm_utils.tools.data import table_files
 from gmbm_utils.tools.data import tables as reader
 

@@ -17,7 +17,7 @@ from sklearn.metrics import (
 
 from gmbm_utils import audit
 from gmbm_utils.cli import main
-from gmbm_utils.core.errors import InputError
+from gmbm_utils.errors import InputError
 from gmbm_utils.tools.audit import rates, uncertainty
 from gmbm_utils.tools.audit.rates import COUNTS
 from gmbm_utils.tools.audit.uncertainty import Groups

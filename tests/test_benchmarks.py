@@ -15,17 +15,23 @@ from pytest import approx
 
 from gmbm_utils import InputError, Results, Study, compare, fit
 from gmbm_utils.cli import main
-from gmbm_utils.core.dataset import Split
-from gmbm_utils.core.settings import DataSpec, Network
-from gmbm_utils.datasets import BENCHMARKS, load_dataset, multi_color_mnist, urbancars, waterbirds
-from gmbm_utils.datasets.digits import BACKGROUNDS
-from gmbm_utils.framework.regions import colour_regions
+from gmbm_utils.digits import BACKGROUNDS
+from gmbm_utils.engine.core.dataset import Split
+from gmbm_utils.engine.core.settings import DataSpec, Network
+from gmbm_utils.engine.datasets import (
+    BENCHMARKS,
+    load_dataset,
+    multi_color_mnist,
+    urbancars,
+    waterbirds,
+)
+from gmbm_utils.engine.framework.regions import colour_regions
+from gmbm_utils.engine.methods.gating import alignment
+from gmbm_utils.engine.networks.classifier import Classifier
+from gmbm_utils.engine.training.cache import train
+from gmbm_utils.engine.training.loop import Trainer
 from gmbm_utils.losses import swap_statistics
-from gmbm_utils.methods.gating import alignment
-from gmbm_utils.models import Classifier
-from gmbm_utils.paper.report.tables import table
-from gmbm_utils.training.cache import train
-from gmbm_utils.training.loop import Trainer
+from gmbm_utils.study.report.tables import table
 
 FULL = Path(__file__).parents[1] / "figures/full"
 CPU = torch.device("cpu")

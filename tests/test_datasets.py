@@ -16,14 +16,14 @@ from hypothesis import strategies as st
 from PIL import Image
 from pytest import approx
 
-from gmbm_utils.core.disk_array import cached_array
-from gmbm_utils.core.errors import InputError, MissingDataError
-from gmbm_utils.core.images import cached_images, read_chunks, read_image
-from gmbm_utils.core.settings import DataSpec
-from gmbm_utils.core.workspace import Workspace
-from gmbm_utils.datasets import celeba, coco, digits, load_dataset, mnist
+from gmbm_utils.engine.core.disk_array import cached_array
+from gmbm_utils.engine.core.images import cached_images, read_chunks, read_image
+from gmbm_utils.engine.core.settings import DataSpec
+from gmbm_utils.engine.core.workspace import Workspace
+from gmbm_utils.engine.datasets import celeba, coco, digits, load_dataset, mnist
+from gmbm_utils.errors import InputError, MissingDataError
 from gmbm_utils.metrics import Outcomes
-from gmbm_utils.paper import shift
+from gmbm_utils.study import shift
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (6, 28, 28), dtype=np.uint8)
 

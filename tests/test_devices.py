@@ -17,17 +17,17 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from gmbm_utils import Study, fit, predict
 from gmbm_utils.cli import main
-from gmbm_utils.core import files
-from gmbm_utils.framework import registry
-from gmbm_utils.framework.base import Solved
-from gmbm_utils.methods import METHODS
-from gmbm_utils.models import devices
-from gmbm_utils.paper.entries import time_used
-from gmbm_utils.paper.report.style import Plot
-from gmbm_utils.paper.results import Results
-from gmbm_utils.training import pool
-from gmbm_utils.training.cache import train
-from gmbm_utils.training.loop import Trainer
+from gmbm_utils.engine.core import files
+from gmbm_utils.engine.framework import registry
+from gmbm_utils.engine.framework.base import Solved
+from gmbm_utils.engine.methods import METHODS
+from gmbm_utils.engine.networks import devices
+from gmbm_utils.engine.training import pool
+from gmbm_utils.engine.training.cache import train
+from gmbm_utils.engine.training.loop import Trainer
+from gmbm_utils.study.entries import time_used
+from gmbm_utils.study.report.style import Plot
+from gmbm_utils.study.results import Results
 
 ROOT = Path(__file__).parents[1]
 STEPWISE = [name for name in registry.offered() if not issubclass(METHODS[name], Solved)]
@@ -39,10 +39,10 @@ GRADIENTS = """
 import sys, torch
 from gmbm_utils import Study
 from gmbm_utils.cli import main
-from gmbm_utils.methods import METHODS
-from gmbm_utils.models import devices
-from gmbm_utils.training.cache import train
-from gmbm_utils.training.loop import Trainer
+from gmbm_utils.engine.methods import METHODS
+from gmbm_utils.engine.networks import devices
+from gmbm_utils.engine.training.cache import train
+from gmbm_utils.engine.training.loop import Trainer
 
 def gradients(names):
     study, found = Study("tiny"), {}
@@ -59,7 +59,7 @@ def gradients(names):
     return found
 
 if __name__ == "__main__":
-    from gmbm_utils.paper.report.style import Plot
+    from gmbm_utils.study.report.style import Plot
 
     Plot.save = lambda *_: None  # other tests draw
     with devices.torchrun_group():

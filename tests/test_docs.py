@@ -12,8 +12,8 @@ import torch
 from torch.utils.data import TensorDataset
 
 from gmbm_utils.cli import main
-from gmbm_utils.paper.report.gallery import _anchor
-from gmbm_utils.paper.report.style import Plot
+from gmbm_utils.study.report.gallery import _anchor
+from gmbm_utils.study.report.style import Plot
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

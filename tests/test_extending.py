@@ -18,16 +18,16 @@ from safetensors.torch import load_file
 from scipy.special import softmax
 
 import gmbm_utils
-from gmbm_utils import Dataset, Study, _run_all, comparison, fit, predict, register_dataset
-from gmbm_utils.cli import main
-from gmbm_utils.core.errors import InputError
-from gmbm_utils.core.files import file_digest
-from gmbm_utils.datasets import load_dataset
-from gmbm_utils.framework import registry
-from gmbm_utils.paper.report.tables import table
+from gmbm_utils import Dataset, Study, comparison, fit, predict, register_dataset
+from gmbm_utils.cli import main, run_all
+from gmbm_utils.engine.core.files import file_digest
+from gmbm_utils.engine.datasets import load_dataset
+from gmbm_utils.engine.framework import registry
+from gmbm_utils.engine.training.keys import code_name
+from gmbm_utils.engine.training.runs import Run
+from gmbm_utils.errors import InputError
+from gmbm_utils.study.report.tables import table
 from gmbm_utils.tools.model.folder import load_model
-from gmbm_utils.training.keys import code_name
-from gmbm_utils.training.runs import Run
 
 DOCS = Path(__file__).parents[1] / "docs"
 SPECTRAL = """
@@ -106,10 +106,10 @@ def test_an_edit_changes_the_key_but_a_comment_or_a_move_does_not(import_text):
 def test_a_method_in_a_notebook_trains_in_workers_and_again_when_edited(tmp_path, monkeypatch):
     monkeypatch.setenv("GMBM_WORKERS", "2")
     monkeypatch.setenv("JUPYTER_PATH", "")
-    _run_all._use_this_python(tmp_path)
+    run_all._use_this_python(tmp_path)
     train = """
-from gmbm_utils.paper.report.tables import table
-from gmbm_utils.training import costs
+from gmbm_utils.study.report.tables import table
+from gmbm_utils.engine.training import costs
 costs.training_seconds = lambda *_: 100  # worth starting workers for
 study = Study("tiny", seeds=2)
 first = study.run_many(["erm", "spectral"])["spectral"][0]
@@ -310,7 +310,7 @@ def test_the_docs_examples_run(page, import_text, pictures, tmp_path, monkeypatc
 
 def test_help_loads_no_torch_and_run_all_only_the_standard_library():
     code = (
-        "import sys, contextlib; import gmbm_utils._run_all; from gmbm_utils.cli import main\n"
+        "import sys, contextlib; import gmbm_utils.cli.run_all; from gmbm_utils.cli import main\n"
         "for words in ([], ['fit'], ['discover']):\n"
         "    with contextlib.suppress(SystemExit): main([*words, '--help'])\n"
         "assert not {'torch', 'numpy', 'pandas'} & set(sys.modules)"

@@ -8,9 +8,9 @@ from pytest import approx
 
 from gmbm_utils import audit, fit, load_model, predict
 from gmbm_utils.cli import main
-from gmbm_utils.core.errors import InputError
-from gmbm_utils.core.settings import DataSpec
-from gmbm_utils.datasets import load_dataset
+from gmbm_utils.engine.core.settings import DataSpec
+from gmbm_utils.engine.datasets import load_dataset
+from gmbm_utils.errors import InputError
 from gmbm_utils.tools import examples
 
 BIASES = ["background", "foreground"]

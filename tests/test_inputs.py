@@ -23,9 +23,9 @@ from PIL import Image
 
 from gmbm_utils import audit, fit, predict
 from gmbm_utils.cli import main
-from gmbm_utils.core import images
-from gmbm_utils.core.errors import InputError
-from gmbm_utils.core.workspace import Workspace
+from gmbm_utils.engine.core import images
+from gmbm_utils.engine.core.workspace import Workspace
+from gmbm_utils.errors import InputError
 from gmbm_utils.tools.data import image_paths
 from gmbm_utils.tools.data.tables import read_table
 from gmbm_utils.tools.model.folder import load_model
@@ -451,5 +451,5 @@ def test_a_collapse_is_shown_on_screen_in_the_page_and_in_the_card(skewed, tmp_p
 def test_an_installed_copy_caches_in_the_platforms_folder(tmp_path, monkeypatch):
     monkeypatch.delenv("GMBM_HOME")
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    monkeypatch.setattr("gmbm_utils.core.workspace._CHECKOUT", tmp_path / "site-packages")
+    monkeypatch.setattr("gmbm_utils.engine.core.workspace._CHECKOUT", tmp_path / "site-packages")
     assert Workspace.locate().store == tmp_path / "cache/gmbm" or sys.platform != "linux"

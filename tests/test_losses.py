@@ -9,8 +9,10 @@ from hypothesis import strategies as st
 from pytest import approx
 from torch.testing import assert_close
 
-from gmbm_utils.core.dataset import Split
-from gmbm_utils.framework.priors import log_prior, sampler_weights, single_shortcut_prior
+from gmbm_utils.digits import sampler_weights, warp
+from gmbm_utils.engine.core.dataset import Split
+from gmbm_utils.engine.framework.priors import log_prior, single_shortcut_prior
+from gmbm_utils.engine.methods import abil, gsft
 from gmbm_utils.losses import (
     adjusted_cross_entropy,
     bias_contrastive,
@@ -20,10 +22,8 @@ from gmbm_utils.losses import (
     reweight,
     swap_statistics,
 )
-from gmbm_utils.methods import abil, gsft
-from gmbm_utils.models.feed import warp
-from gmbm_utils.paper import theory
-from gmbm_utils.paper.latent import inter_group_cosine, probe_accuracy
+from gmbm_utils.study import theory
+from gmbm_utils.study.latent import inter_group_cosine, probe_accuracy
 
 seeds = st.integers(0, 10_000)
 U = torch.tensor([[1.0, 0.0], [0.0, 1.0], [1.0, 0.0]])

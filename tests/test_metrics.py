@@ -10,7 +10,7 @@ from pytest import approx
 from scipy.stats import binomtest
 from sklearn.metrics import accuracy_score
 
-from gmbm_utils.core.errors import InputError
+from gmbm_utils.errors import InputError
 from gmbm_utils.metrics import Outcomes, attribute_subsets, conditional_entropy, sba, wilson
 
 seeds = st.integers(0, 10_000)

@@ -15,9 +15,9 @@ from pytest import approx
 
 from gmbm_utils import InputError, discover, export_onnx, fit, load_model, predict
 from gmbm_utils.cli import main
-from gmbm_utils.core.dataset import UNKNOWN
-from gmbm_utils.models import embeddings, patches
-from gmbm_utils.models.kinds import Kinds
+from gmbm_utils.engine.networks import embeddings, patches
+from gmbm_utils.engine.networks.kinds import Kinds
+from gmbm_utils.metrics import UNKNOWN
 from gmbm_utils.tools.discover import candidates
 from gmbm_utils.tools.review import Column
 

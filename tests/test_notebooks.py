@@ -11,10 +11,10 @@ import pytest
 
 from gmbm_utils import audit
 from gmbm_utils.cli import main
-from gmbm_utils.core.errors import InputError
-from gmbm_utils.core.machine import cores
-from gmbm_utils.paper.report import notebook_outputs
-from gmbm_utils.training.cache import train
+from gmbm_utils.engine.core.workspace import cores
+from gmbm_utils.engine.training.cache import train
+from gmbm_utils.errors import InputError
+from gmbm_utils.study.report import notebook_outputs
 
 ROOT = Path(__file__).parents[1]
 NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
@@ -81,7 +81,7 @@ def test_the_site_builds_from_what_is_committed_and_keeps_a_users_files(
         subprocess.run(["git", *words.split()], cwd=clone, check=True, capture_output=True)
     used = clone / "notebooks/13_audit_your_model.ipynb"
     used.write_text(used.read_text("utf-8").replace("background", "my patients"), "utf-8")
-    monkeypatch.setattr("gmbm_utils.core.workspace._CHECKOUT", clone)
+    monkeypatch.setattr("gmbm_utils.engine.core.workspace._CHECKOUT", clone)
     assert main(["site", "--out", str(tmp_path / "site")]) == 0
     assert "my patients" not in (tmp_path / f"site/{used.stem}.html").read_text("utf-8")
     check_site(tmp_path / "site", browser_page)

@@ -22,11 +22,12 @@ from safetensors.torch import load_file, save_file
 
 from gmbm_utils import InputError, audit, discover, embed, fit, predict
 from gmbm_utils.cli import main
-from gmbm_utils.core import files, machine
-from gmbm_utils.core.dataset import stratified_folds
-from gmbm_utils.core.settings import DINOV2, Network
-from gmbm_utils.methods.dfr import balanced_rows
-from gmbm_utils.models import backbones, devices, embeddings
+from gmbm_utils.engine.core import files
+from gmbm_utils.engine.core.dataset import stratified_folds
+from gmbm_utils.engine.core.settings import DINOV2, Network
+from gmbm_utils.engine.core.workspace import cores
+from gmbm_utils.engine.methods.dfr import balanced_rows
+from gmbm_utils.engine.networks import backbones, devices, embeddings
 from gmbm_utils.tools.data import table_files
 from gmbm_utils.tools.output import folder as output_folder
 
@@ -596,7 +597,7 @@ def test_a_disk_without_locks_still_works(tmp_path, monkeypatch, recwarn):
 def test_cores_follow_a_quota_and_are_shared_under_torchrun(monkeypatch):
     monkeypatch.setattr("loky.cpu_count", lambda: 12)
     monkeypatch.setenv("LOCAL_WORLD_SIZE", "4")
-    assert machine.cores() == 3
+    assert cores() == 3
 
 
 def test_memory_that_pytorch_keeps_counts_as_free(monkeypatch):

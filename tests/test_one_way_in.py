@@ -28,7 +28,7 @@ from gmbm_utils import (
     tag,
 )
 from gmbm_utils.cli import main
-from gmbm_utils.models.image_text import ImageText
+from gmbm_utils.engine.networks.image_text import ImageText
 from gmbm_utils.tools.data import read
 
 pytestmark = pytest.mark.usefixtures("own_registries")

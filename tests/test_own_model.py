@@ -30,10 +30,10 @@ from gmbm_utils import (
     repair,
 )
 from gmbm_utils.cli import main
-from gmbm_utils.core.dataset import Schema
-from gmbm_utils.framework.base import Context
-from gmbm_utils.methods import METHODS
-from gmbm_utils.models.feed import Feed
+from gmbm_utils.engine.core.dataset import Schema
+from gmbm_utils.engine.framework.base import Context
+from gmbm_utils.engine.methods import METHODS
+from gmbm_utils.engine.networks.feed import Feed
 from gmbm_utils.nn import ABILLoss, GroupDROLoss, GSFTLoss, LogitAdjustedLoss
 from gmbm_utils.tools.discover import answers, heat_maps
 from gmbm_utils.tools.discover.report import DiscoveryReport

@@ -14,13 +14,13 @@ from torch import nn
 
 from gmbm_utils import Preprocessing, discover, embed, fit, predict, register_backbone
 from gmbm_utils.cli import main
-from gmbm_utils.core.dataset import Split
-from gmbm_utils.core.errors import InputError
-from gmbm_utils.core.settings import DataSpec
-from gmbm_utils.datasets import load_dataset
-from gmbm_utils.framework.heads import Objective, solve_heads
-from gmbm_utils.framework.selection import GroupScorer
-from gmbm_utils.models import backbones, devices, embeddings
+from gmbm_utils.engine.core.dataset import Split
+from gmbm_utils.engine.core.settings import DataSpec
+from gmbm_utils.engine.datasets import load_dataset
+from gmbm_utils.engine.framework.heads import Objective, solve_heads
+from gmbm_utils.engine.framework.selection import GroupScorer
+from gmbm_utils.engine.networks import backbones, devices, embeddings
+from gmbm_utils.errors import InputError
 from gmbm_utils.tools.discover import candidates as shortcuts
 
 
@@ -148,7 +148,7 @@ def test_unlabelled_helps_and_ignores_the_bias_labels(skewed, fit_on):
 
 @pytest.mark.parametrize("method", ["unlabelled", "lff", "xrm"])
 def test_from_scratch_the_bias_labels_change_no_weight(method, tiny, dataset, workspace):
-    from gmbm_utils.training.cache import train
+    from gmbm_utils.engine.training.cache import train
 
     shuffled = dataset.with_attributes(np.random.default_rng(0).permutation(dataset.train.biases))
     first, second = (train(tiny.build(method), rows, workspace) for rows in (dataset, shuffled))

@@ -13,13 +13,13 @@ from pytest import approx
 from safetensors.torch import load_file, save_file
 
 from gmbm_utils import audit, fit, predict
-from gmbm_utils.core.errors import InputError
-from gmbm_utils.core.workspace import Workspace
-from gmbm_utils.framework.spec import RunSpec
-from gmbm_utils.paper.report.grid import cell
-from gmbm_utils.paper.results import Results
-from gmbm_utils.training.cache import train
-from gmbm_utils.training.runs import Run
+from gmbm_utils.engine.core.workspace import Workspace
+from gmbm_utils.engine.framework.spec import RunSpec
+from gmbm_utils.engine.training.cache import train
+from gmbm_utils.engine.training.runs import Run
+from gmbm_utils.errors import InputError
+from gmbm_utils.study.report.grid import cell
+from gmbm_utils.study.results import Results
 
 RELEASED = Path(__file__).with_name("released")
 EXPECTED = json.loads((RELEASED / "expected.json").read_text())

@@ -14,21 +14,22 @@ from scipy import stats
 
 from gmbm_utils import Study, comparison
 from gmbm_utils.cli import main
-from gmbm_utils.core.errors import InputError
-from gmbm_utils.framework.spec import RunSpec
-from gmbm_utils.paper import plan, search, theory, timing
-from gmbm_utils.paper.bench import bench
-from gmbm_utils.paper.profiles import PROFILES
-from gmbm_utils.paper.report import result_plots, verdicts
-from gmbm_utils.paper.report.claims import claims_page
-from gmbm_utils.paper.report.findings import TERMS, findings, in_plain_words
-from gmbm_utils.paper.report.grid import cell
-from gmbm_utils.paper.report.leads import Pair
-from gmbm_utils.paper.report.style import Plot
-from gmbm_utils.paper.report.tables import TABLES, table
-from gmbm_utils.paper.results import Entry, Key, Results, merge
-from gmbm_utils.paper.study import _share
-from gmbm_utils.training import keys
+from gmbm_utils.engine.framework.spec import RunSpec
+from gmbm_utils.engine.training import keys
+from gmbm_utils.errors import InputError
+from gmbm_utils.study import plan, search, theory
+from gmbm_utils.study.bench import timing
+from gmbm_utils.study.bench.training import bench
+from gmbm_utils.study.profiles import PROFILES
+from gmbm_utils.study.report import result_plots, verdicts
+from gmbm_utils.study.report.claims import claims_page
+from gmbm_utils.study.report.findings import TERMS, findings, in_plain_words
+from gmbm_utils.study.report.grid import cell
+from gmbm_utils.study.report.leads import Pair
+from gmbm_utils.study.report.style import Plot
+from gmbm_utils.study.report.tables import TABLES, table
+from gmbm_utils.study.results import Entry, Key, Results, merge
+from gmbm_utils.study.study import _share
 
 ROOT = Path(__file__).parents[1]
 FULL = ROOT / "figures" / "full"
@@ -303,7 +304,7 @@ def test_bench_keeps_its_keys_and_each_ratio_is_the_right_way_up(monkeypatch):
         assert all(step().returncode == 0 for step in steps.values())
         return {"read": 2, "audit": 5, "audit_of_scores": 8, "metric_frame": 30}
 
-    monkeypatch.setattr("gmbm_utils.paper.audit_bench.in_turns", by_a_fixed_clock)
+    monkeypatch.setattr("gmbm_utils.study.bench.audit.in_turns", by_a_fixed_clock)
     report = bench(scale=0.02)
     names = ("audit", "audit_of_scores", "metric_frame")
     assert [report[f"{name}_seconds_over_read_csv"] for name in names] == [2.5, 4, 15]

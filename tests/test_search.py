@@ -21,11 +21,11 @@ from gmbm_utils import (
     register_method,
 )
 from gmbm_utils.cli import main
-from gmbm_utils.datasets import load_dataset
-from gmbm_utils.framework import registry
+from gmbm_utils.engine.datasets import load_dataset
+from gmbm_utils.engine.framework import registry
 from gmbm_utils.metrics import Outcomes
-from gmbm_utils.paper import tuning
-from gmbm_utils.paper.results import Entry, Key, merge
+from gmbm_utils.study import tuning
+from gmbm_utils.study.results import Entry, Key, merge
 
 pytestmark = pytest.mark.usefixtures("own_registries")
 

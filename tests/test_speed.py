@@ -13,9 +13,9 @@ from pytest import approx
 from torch import nn
 
 from gmbm_utils import InputError, Preprocessing, embed, fit, predict, register_backbone
-from gmbm_utils.core.dataset import refine_groups
-from gmbm_utils.models import devices, precision
-from gmbm_utils.models.embeddings import Embedder
+from gmbm_utils.engine.networks import devices, precision
+from gmbm_utils.engine.networks.embeddings import Embedder
+from gmbm_utils.metrics import refine_groups
 from gmbm_utils.tools.model.folder import load_model
 
 CPU = torch.device("cpu")

@@ -10,31 +10,31 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from gmbm_utils.core.errors import InputError, TrainingError
-from gmbm_utils.core.settings import DataSpec, Network, Recipe
-from gmbm_utils.datasets import load_dataset
-from gmbm_utils.framework.base import Solved
-from gmbm_utils.framework.pipelines import Setup
-from gmbm_utils.framework.spec import RunSpec
-from gmbm_utils.methods import METHODS
-from gmbm_utils.models import weights_file
-from gmbm_utils.models.feed import Feed
-from gmbm_utils.paper import variants
-from gmbm_utils.training import checkpoints, pool
-from gmbm_utils.training.cache import find, train
-from gmbm_utils.training.keys import run_key
-from gmbm_utils.training.loop import Trainer
+from gmbm_utils.engine.core.settings import DataSpec, Network, Recipe
+from gmbm_utils.engine.datasets import load_dataset
+from gmbm_utils.engine.framework.base import Solved
+from gmbm_utils.engine.framework.pipelines import Setup
+from gmbm_utils.engine.framework.spec import RunSpec
+from gmbm_utils.engine.methods import METHODS
+from gmbm_utils.engine.networks.feed import Feed
+from gmbm_utils.engine.networks.weights import weights_file
+from gmbm_utils.engine.training import checkpoints, pool
+from gmbm_utils.engine.training.cache import find, train
+from gmbm_utils.engine.training.keys import run_key
+from gmbm_utils.engine.training.loop import Trainer
+from gmbm_utils.errors import InputError, TrainingError
+from gmbm_utils.study import variants
 
 # Trains a run. With a method's name as its second argument, it dies in that stage's second epoch.
 SCRIPT = """
 import json, os, signal, sys
-from gmbm_utils.core import settings
-from gmbm_utils.core.workspace import Workspace
-from gmbm_utils.framework.spec import RunSpec
+from gmbm_utils.engine.core import settings
+from gmbm_utils.engine.core.workspace import Workspace
+from gmbm_utils.engine.framework.spec import RunSpec
 from gmbm_utils import datasets
-from gmbm_utils.models import devices
-from gmbm_utils.training import loop
-from gmbm_utils.training.cache import train
+from gmbm_utils.engine.networks import devices
+from gmbm_utils.engine.training import loop
+from gmbm_utils.engine.training.cache import train
 spec, workspace = RunSpec.from_dict(json.loads(sys.argv[1])), Workspace.locate()
 step = loop.Trainer.step
 def deadly_step(self, index):

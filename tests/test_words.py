@@ -21,10 +21,10 @@ from gmbm_utils import (
     tag,
 )
 from gmbm_utils.cli import main
-from gmbm_utils.core.images import read_image
-from gmbm_utils.models.embeddings import Embedder
-from gmbm_utils.models.image_text import ImageText
-from gmbm_utils.models.siglip import Tower
+from gmbm_utils.engine.core.images import read_image
+from gmbm_utils.engine.networks.embeddings import Embedder
+from gmbm_utils.engine.networks.image_text import ImageText
+from gmbm_utils.engine.networks.siglip import Tower
 
 
 @pytest.fixture
@@ -101,7 +101,7 @@ def test_the_real_library_tags_once_and_phrases_stay_text(
 def test_the_image_and_phrase_vectors_are_the_librarys(siglip, photos, tmp_path, workspace):
     import transformers
 
-    from gmbm_utils.core.dataset import Files
+    from gmbm_utils.engine.core.dataset import Files
 
     photos(2)
     paths, phrases = sorted(tmp_path.glob("*.png")), ["a fox", "lazy dogs"]

@@ -6,9 +6,9 @@ import sys
 from collections.abc import Callable, Sequence
 
 from gmbm_utils import __version__
-from gmbm_utils.cli import paper, tools
+from gmbm_utils.cli import study, tools
 from gmbm_utils.cli.parsing import Parser, guarded
-from gmbm_utils.core.console import show_progress
+from gmbm_utils.engine.core.console import show_progress
 
 
 def _parser() -> Parser:
@@ -24,7 +24,7 @@ def _parser() -> Parser:
         return subparser
 
     tools.add_commands(command)
-    paper.add_commands(command)
+    study.add_commands(command)
     return parser
 
 

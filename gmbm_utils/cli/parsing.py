@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NoReturn
 
-from gmbm_utils.core.errors import InputError, TrainingError
-from gmbm_utils.core.settings import PRECISIONS
-from gmbm_utils.core.words import as_flag, quoted, spelt
+from gmbm_utils.engine.core.settings import PRECISIONS
+from gmbm_utils.engine.core.words import as_flag, quoted
+from gmbm_utils.errors import InputError, TrainingError, spelt
 
 # Adds a subcommand, by its name, its action and its summary. An action may return an exit status.
 Command = Callable[[str, Callable[..., int | None], str], argparse.ArgumentParser]

@@ -4,8 +4,7 @@ import argparse
 from typing import Any
 
 from gmbm_utils.cli.parsing import pair
-from gmbm_utils.core.errors import InputError
-from gmbm_utils.core.words import option
+from gmbm_utils.errors import InputError, option
 
 
 def _bin(text: str) -> tuple[str, int | list[float]]:

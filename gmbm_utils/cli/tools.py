@@ -24,11 +24,11 @@ from gmbm_utils.cli.reading import (
     add_reading,
     as_arguments,
 )
-from gmbm_utils.core.console import PREFIX
-from gmbm_utils.core.errors import InputError
-from gmbm_utils.core.settings import DINOV2, SIGLIP
-from gmbm_utils.core.words import counted, quoted, unused_option
-from gmbm_utils.core.workspace import Workspace
+from gmbm_utils.engine.core.console import PREFIX
+from gmbm_utils.engine.core.settings import DINOV2, SIGLIP
+from gmbm_utils.engine.core.words import counted, quoted, unused_option
+from gmbm_utils.engine.core.workspace import Workspace
+from gmbm_utils.errors import InputError
 
 
 def add_commands(command: Command) -> None:
@@ -53,7 +53,7 @@ class _Model(argparse.Action):
 
 class _Methods(argparse.Action):
     def __call__(self, parser: Any, options: Any, value: Any, flag: str | None = None) -> None:
-        from gmbm_utils.methods import METHODS
+        from gmbm_utils.engine.methods import METHODS
         from gmbm_utils.tools.fit.plan import fit_methods
 
         print("\n".join(f"{name:18}{METHODS[name].title}" for name in fit_methods()))
@@ -238,7 +238,7 @@ def _add_fit(parser: argparse.ArgumentParser) -> None:
 
 
 def _fit(**given: Any) -> None:
-    from gmbm_utils.framework.registry import options_from_text
+    from gmbm_utils.engine.framework.registry import options_from_text
     from gmbm_utils.tools.data.request import listed
     from gmbm_utils.tools.fit.plan import chosen_method
     from gmbm_utils.tools.output import cache_folder

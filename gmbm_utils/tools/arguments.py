@@ -9,9 +9,9 @@ from pathlib import Path
 from types import NoneType, UnionType
 from typing import Any, ParamSpec, TypeVar, Union, get_args, get_origin
 
-from gmbm_utils.core.console import show_progress
-from gmbm_utils.core.errors import InputError
-from gmbm_utils.core.words import described, option, some
+from gmbm_utils.engine.core.console import show_progress
+from gmbm_utils.engine.core.words import described, some
+from gmbm_utils.errors import InputError, option
 
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")

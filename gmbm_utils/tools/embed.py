@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from torch import nn
 
-from gmbm_utils.core.errors import InputError
-from gmbm_utils.core.settings import DINOV2, RESNETS
-from gmbm_utils.core.workspace import Workspace
-from gmbm_utils.models import backbones, devices
-from gmbm_utils.models.embeddings import Frozen
+from gmbm_utils.engine.core.settings import DINOV2, RESNETS
+from gmbm_utils.engine.core.workspace import Workspace
+from gmbm_utils.engine.networks import backbones, devices
+from gmbm_utils.engine.networks.embeddings import Frozen
+from gmbm_utils.errors import InputError
 from gmbm_utils.tools.arguments import command
 from gmbm_utils.tools.data.read import read_images
 from gmbm_utils.tools.data.request import Reading

@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
-from gmbm_utils.core.dataset import Dataset, Schema, Split
-from gmbm_utils.core.files import write_text
-from gmbm_utils.core.table import to_csv
+from gmbm_utils.engine.core.dataset import Dataset, Schema, Split
+from gmbm_utils.engine.core.files import write_text
+from gmbm_utils.engine.core.table import to_csv
 
 _WORDS = "zero one two three four five six seven eight nine".split()
 _COLOURS = {

@@ -5,7 +5,7 @@ from pathlib import Path
 import torch
 from torch import nn
 
-from gmbm_utils.core.files import output_file
+from gmbm_utils.engine.core.files import output_file
 from gmbm_utils.tools.arguments import command
 from gmbm_utils.tools.model.folder import load_model
 from gmbm_utils.tools.model.onnx import Answering, write_onnx

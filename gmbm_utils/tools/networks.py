@@ -5,16 +5,16 @@ from pathlib import Path
 
 from torch import nn
 
-from gmbm_utils.core.errors import InputError
-from gmbm_utils.core.settings import (
+from gmbm_utils.engine.core.settings import (
     DINOV2,
     GIVEN_EMBEDDINGS,
     Network,
     check_whole,
     chosen_precision,
 )
-from gmbm_utils.core.words import option, unused_option
-from gmbm_utils.models import backbones, resnet
+from gmbm_utils.engine.core.words import unused_option
+from gmbm_utils.engine.networks import backbones, resnet
+from gmbm_utils.errors import InputError, option
 
 _log = logging.getLogger(__name__)
 _DINOV2_SIZE = 168  # nearly twice as fast as its usual 224, and our benchmarks' size

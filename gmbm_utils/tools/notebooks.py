@@ -7,9 +7,8 @@ from typing import Any
 
 from torch import nn
 
-from gmbm_utils.core.errors import InputError
-from gmbm_utils.core.words import short, spelt
-from gmbm_utils.models.weights import load_whole, read_weights, wrong_weights
+from gmbm_utils.engine.networks.weights import load_whole, read_weights, wrong_weights
+from gmbm_utils.errors import InputError, short, spelt
 from gmbm_utils.tools.model.folder import CONFIG, load_model
 
 _PARAMETERS = {

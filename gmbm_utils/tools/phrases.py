@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 
-from gmbm_utils.core.errors import InputError
-from gmbm_utils.core.words import option, quoted, some
+from gmbm_utils.engine.core.words import quoted, some
+from gmbm_utils.errors import InputError, option
 from gmbm_utils.tools.data.categories import value_key
 from gmbm_utils.tools.data.cells import fold, tidy
 

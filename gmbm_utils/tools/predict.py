@@ -10,11 +10,11 @@ import numpy as np
 import pandas as pd
 from torch import nn
 
-from gmbm_utils.core.errors import InputError
-from gmbm_utils.core.files import output_file, refuse_input, write_text
-from gmbm_utils.core.settings import chosen_precision
-from gmbm_utils.core.table import to_csv
-from gmbm_utils.core.words import note, option, some, warning
+from gmbm_utils.engine.core.files import output_file, refuse_input, write_text
+from gmbm_utils.engine.core.settings import chosen_precision
+from gmbm_utils.engine.core.table import to_csv
+from gmbm_utils.engine.core.words import note, some, warning
+from gmbm_utils.errors import InputError, option
 from gmbm_utils.tools.arguments import command
 from gmbm_utils.tools.data.data import Data
 from gmbm_utils.tools.data.read import read_images

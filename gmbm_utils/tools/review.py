@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gmbm_utils.core.dataset import UNKNOWN, Files
-from gmbm_utils.core.table import to_csv
-from gmbm_utils.core.words import Level, counted, quoted, worded
-from gmbm_utils.framework import tagging
-from gmbm_utils.framework.heads import Head
-from gmbm_utils.metrics import wilson
+from gmbm_utils.engine.core.dataset import Files
+from gmbm_utils.engine.core.table import to_csv
+from gmbm_utils.engine.core.words import Level, counted, quoted, worded
+from gmbm_utils.engine.framework import tagging
+from gmbm_utils.engine.framework.heads import Head
+from gmbm_utils.metrics import UNKNOWN, wilson
 from gmbm_utils.tools.audit.figures import with_interval
 from gmbm_utils.tools.data.marks import COLUMNS, Marks
 from gmbm_utils.tools.output import web

@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gmbm_utils.core.dataset import Schema, refine_groups
+from gmbm_utils.engine.core.dataset import Schema
+from gmbm_utils.metrics import refine_groups
 from gmbm_utils.tools.audit import uncertainty
 from gmbm_utils.tools.audit.uncertainty import Groups
 

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from gmbm_utils.core.words import Level, Note, counted, option, quoted, some, worded
+from gmbm_utils.engine.core.words import Level, Note, counted, quoted, some, worded
+from gmbm_utils.errors import option
 from gmbm_utils.metrics import TINY_GROUP
 from gmbm_utils.tools.audit.calibration import worst_place
 from gmbm_utils.tools.audit.figures import metric, shown

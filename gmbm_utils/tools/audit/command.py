@@ -8,10 +8,10 @@ from typing import Any
 
 import pandas as pd
 
-from gmbm_utils.core.errors import InputError
-from gmbm_utils.core.files import output_file, write_text
-from gmbm_utils.core.settings import check_whole
-from gmbm_utils.core.words import option, quoted, some, unused_option
+from gmbm_utils.engine.core.files import output_file, write_text
+from gmbm_utils.engine.core.settings import check_whole
+from gmbm_utils.engine.core.words import quoted, some, unused_option
+from gmbm_utils.errors import InputError, option
 from gmbm_utils.metrics import Outcomes, attribute_subsets
 from gmbm_utils.tools.arguments import command
 from gmbm_utils.tools.audit import scores

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gmbm_utils.core.dataset import group_ids
+from gmbm_utils.metrics import group_ids
 from gmbm_utils.tools.audit import evidence, uncertainty
 from gmbm_utils.tools.audit.figures import rounded_up
 

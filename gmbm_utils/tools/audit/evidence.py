@@ -6,7 +6,7 @@ from functools import reduce
 import numpy as np
 from scipy.special import gammaln, ndtri
 
-from gmbm_utils.core.dataset import refine_groups
+from gmbm_utils.metrics import refine_groups
 from gmbm_utils.tools.audit.uncertainty import MANY_UNITS
 
 # The shares of audits that may raise each false alarm. They leave room below 5% for the tests that

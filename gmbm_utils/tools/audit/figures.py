@@ -3,8 +3,9 @@
 import math
 from typing import Any
 
-from gmbm_utils.core.dataset import Schema
-from gmbm_utils.core.words import quoted, short
+from gmbm_utils.engine.core.dataset import Schema
+from gmbm_utils.engine.core.words import quoted
+from gmbm_utils.errors import short
 
 TITLES = {
     "auroc": "AUROC",

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gmbm_utils.core.dataset import UNKNOWN, refine_groups
+from gmbm_utils.metrics import UNKNOWN, refine_groups
 from gmbm_utils.tools.audit import evidence
 from gmbm_utils.tools.audit.groupings import Group, Grouping, Groupings, Kind
 

@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gmbm_utils.core.errors import InputError
-from gmbm_utils.core.words import option
+from gmbm_utils.errors import InputError, option
 from gmbm_utils.tools.arguments import check_share
 from gmbm_utils.tools.audit import uncertainty
 from gmbm_utils.tools.audit.doubts import rows_to_settle

@@ -8,8 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from gmbm_utils.core.dataset import UNKNOWN, group_ids, ids_of_columns
-from gmbm_utils.metrics import Outcomes
+from gmbm_utils.metrics import UNKNOWN, Outcomes, group_ids, ids_of_columns
 
 _RARER_THAN_CHANCE = 0.8
 _MOST_PAIRED = 6  # attributes

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gmbm_utils.core.dataset import UNKNOWN, Schema
-from gmbm_utils.metrics import Outcomes, mean_with_interval
+from gmbm_utils.engine.core.dataset import Schema
+from gmbm_utils.metrics import UNKNOWN, Outcomes, mean_with_interval
 from gmbm_utils.tools.audit import calibration, rates, uncertainty
 from gmbm_utils.tools.audit.doubts import Doubt, hidden_gap
 from gmbm_utils.tools.audit.findings import Finding, differences

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from gmbm_utils.core.words import Level, counted, worded
+from gmbm_utils.engine.core.words import Level, counted, worded
 from gmbm_utils.tools.audit.figures import change, rounded_up
 from gmbm_utils.tools.audit.outcome import SETTLES
 

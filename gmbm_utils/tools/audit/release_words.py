@@ -2,8 +2,9 @@
 
 import math
 
-from gmbm_utils.core.dataset import Schema
-from gmbm_utils.core.words import Note, option
+from gmbm_utils.engine.core.dataset import Schema
+from gmbm_utils.engine.core.words import Note
+from gmbm_utils.errors import option
 from gmbm_utils.tools.audit.doubts import SETTLES
 from gmbm_utils.tools.audit.figures import group_name, with_interval
 from gmbm_utils.tools.audit.gate import NEAR

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from gmbm_utils.core.dataset import Schema
-from gmbm_utils.core.table import Table
-from gmbm_utils.core.words import Level, Note, level_of, quoted
+from gmbm_utils.engine.core.dataset import Schema
+from gmbm_utils.engine.core.table import Table
+from gmbm_utils.engine.core.words import Level, Note, level_of, quoted
 from gmbm_utils.metrics import Outcomes
 from gmbm_utils.tools.audit import cautions, release_words, tables, words
 from gmbm_utils.tools.audit.chart import curves, group_chart

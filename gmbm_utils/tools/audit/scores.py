@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from gmbm_utils.core.errors import InputError
-from gmbm_utils.core.words import note, option, quoted
+from gmbm_utils.engine.core.words import note, quoted
+from gmbm_utils.errors import InputError, option
 from gmbm_utils.tools.audit.thresholds import Target
 from gmbm_utils.tools.data.data import Data
 

@@ -5,9 +5,10 @@ from typing import Any
 
 import pandas as pd
 
-from gmbm_utils.core.dataset import Schema
-from gmbm_utils.core.table import Table
-from gmbm_utils.core.words import counted, quoted, short
+from gmbm_utils.engine.core.dataset import Schema
+from gmbm_utils.engine.core.table import Table
+from gmbm_utils.engine.core.words import counted, quoted
+from gmbm_utils.errors import short
 from gmbm_utils.tools.audit.figures import TITLES, change, group_name, metric, shown, with_interval
 from gmbm_utils.tools.audit.model_scores import ModelScores
 from gmbm_utils.tools.audit.rates import COUNTS, RATES

@@ -6,9 +6,8 @@ from typing import Literal
 
 import numpy as np
 
-from gmbm_utils.core.dataset import stratified_folds
-from gmbm_utils.core.errors import InputError
-from gmbm_utils.core.words import option
+from gmbm_utils.engine.core.dataset import stratified_folds
+from gmbm_utils.errors import InputError, option
 from gmbm_utils.tools.arguments import check_share
 
 _FOLDS = 10

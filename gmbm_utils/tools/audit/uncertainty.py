@@ -11,8 +11,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import betaincinv, expit, logit, ndtri, stdtrit
 
-from gmbm_utils.core.dataset import refine_groups
-from gmbm_utils.metrics import TINY_GROUP, wilson
+from gmbm_utils.metrics import TINY_GROUP, refine_groups, wilson
 
 FEWEST_SUBJECTS = 5
 MANY_UNITS = 30  # from which on a variance may be estimated from the rows themselves

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from gmbm_utils.core.dataset import Schema
-from gmbm_utils.core.words import Level, Note, counted, option, quoted, worded
+from gmbm_utils.engine.core.dataset import Schema
+from gmbm_utils.engine.core.words import Level, Note, counted, quoted, worded
+from gmbm_utils.errors import option
 from gmbm_utils.tools.audit.doubts import SETTLES
 from gmbm_utils.tools.audit.figures import TITLES, group_name, metric
 from gmbm_utils.tools.audit.groupings import Kind

@@ -8,9 +8,9 @@ from itertools import pairwise
 import numpy as np
 import pandas as pd
 
-from gmbm_utils.core.dataset import UNKNOWN
-from gmbm_utils.core.errors import InputError
-from gmbm_utils.core.words import option, quoted, unused_option
+from gmbm_utils.engine.core.words import quoted, unused_option
+from gmbm_utils.errors import InputError, option
+from gmbm_utils.metrics import UNKNOWN
 from gmbm_utils.tools.data.categories import Coded, check_values, encode, number
 from gmbm_utils.tools.data.cells import Cells, counts, fold
 from gmbm_utils.tools.data.request import Reading, listed

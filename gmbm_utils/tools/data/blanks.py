@@ -4,8 +4,8 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from gmbm_utils.core.errors import InputError
-from gmbm_utils.core.words import counted, note, option, quoted, some, warning
+from gmbm_utils.engine.core.words import counted, note, quoted, some, warning
+from gmbm_utils.errors import InputError, option
 from gmbm_utils.tools.data.categories import number, value_key
 from gmbm_utils.tools.data.cells import Cells, counts, fold
 from gmbm_utils.tools.data.request import NONE, Reading, Roles, listed

@@ -9,9 +9,9 @@ from decimal import Decimal
 import numpy as np
 import pandas as pd
 
-from gmbm_utils.core.dataset import UNKNOWN
-from gmbm_utils.core.errors import InputError
-from gmbm_utils.core.words import note, option, quoted, some, warning
+from gmbm_utils.engine.core.words import note, quoted, some, warning
+from gmbm_utils.errors import InputError, option
+from gmbm_utils.metrics import UNKNOWN
 from gmbm_utils.tools.data.cells import Cells, counts, fold, tidy
 
 MOST_VALUES = 100_000  # of one column

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gmbm_utils.core.errors import InputError
-from gmbm_utils.core.words import quoted
+from gmbm_utils.engine.core.words import quoted
+from gmbm_utils.errors import InputError
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from gmbm_utils.core.errors import InputError
-from gmbm_utils.core.words import note, option, quoted, some, warning
+from gmbm_utils.engine.core.words import note, quoted, some, warning
+from gmbm_utils.errors import InputError, option
 from gmbm_utils.tools.data.categories import Coded, check_values, encode, number, value_key
 from gmbm_utils.tools.data.cells import Cells, as_text, counts, fold, from_codes
 from gmbm_utils.tools.data.request import Reading, Roles

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from gmbm_utils.core.dataset import Files, Schema, Split
-from gmbm_utils.core.files import digest
-from gmbm_utils.core.images import Window
-from gmbm_utils.core.words import quoted
-from gmbm_utils.core.workspace import Workspace
+from gmbm_utils.engine.core.dataset import Files, Schema, Split
+from gmbm_utils.engine.core.files import digest
+from gmbm_utils.engine.core.images import Window
+from gmbm_utils.engine.core.words import quoted
+from gmbm_utils.engine.core.workspace import Workspace
 from gmbm_utils.tools.data import image_paths, survey
 from gmbm_utils.tools.data.cells import Cells
 from gmbm_utils.tools.data.request import Reading, Roles

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gmbm_utils.core.errors import InputError
+from gmbm_utils.errors import InputError
 from gmbm_utils.tools.data.cells import from_codes
 from gmbm_utils.tools.data.sheet import HEAD, MOST_COLUMNS, Malformed
 

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pandas as pd
 
-from gmbm_utils.core.errors import InputError
-from gmbm_utils.core.images import listed
-from gmbm_utils.core.words import counted, quoted, warning
+from gmbm_utils.engine.core.images import listed
+from gmbm_utils.engine.core.words import counted, quoted, warning
+from gmbm_utils.errors import InputError
 from gmbm_utils.tools.data import splitting
 from gmbm_utils.tools.data.image_paths import images_among
 

@@ -13,11 +13,11 @@ import pandas as pd
 from PIL import Image
 from torch.utils.data import DataLoader, Subset
 
-from gmbm_utils.core.errors import InputError
-from gmbm_utils.core.files import digest
-from gmbm_utils.core.machine import cores
-from gmbm_utils.core.progress import Progress
-from gmbm_utils.core.words import described, note, option, quoted, some
+from gmbm_utils.engine.core.console import Progress
+from gmbm_utils.engine.core.files import digest
+from gmbm_utils.engine.core.words import described, note, quoted, some
+from gmbm_utils.engine.core.workspace import cores
+from gmbm_utils.errors import InputError, option
 from gmbm_utils.tools.data import pixels, torch_data
 from gmbm_utils.tools.data.cells import Cells, as_text
 from gmbm_utils.tools.data.pixels import Scale, is_array

@@ -10,9 +10,9 @@ from urllib.parse import unquote
 import pandas as pd
 from PIL import Image
 
-from gmbm_utils.core.errors import InputError
-from gmbm_utils.core.images import listed
-from gmbm_utils.core.words import counted, note, option, quoted
+from gmbm_utils.engine.core.images import listed
+from gmbm_utils.engine.core.words import counted, note, quoted
+from gmbm_utils.errors import InputError, option
 
 _NOT_PICTURES = {".h5", ".hdf", ".mpg", ".mpeg", ".pdf", ".ps", ".eps", ".grib", ".bufr"}
 _UNSUPPORTED = {".heic", ".heif", ".dcm"}

@@ -7,8 +7,8 @@ from urllib.parse import unquote
 
 import pandas as pd
 
-from gmbm_utils.core.errors import InputError
-from gmbm_utils.core.words import counted, note, option, quoted, some, warning
+from gmbm_utils.engine.core.words import counted, note, quoted, some, warning
+from gmbm_utils.errors import InputError, option
 from gmbm_utils.tools.data import image_paths
 from gmbm_utils.tools.data.blanks import without_blanks
 from gmbm_utils.tools.data.cells import Cells, tidy

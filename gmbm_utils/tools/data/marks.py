@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from gmbm_utils.core.dataset import UNKNOWN
-from gmbm_utils.core.errors import InputError
-from gmbm_utils.core.words import counted, note, quoted, some
+from gmbm_utils.engine.core.words import counted, note, quoted, some
+from gmbm_utils.errors import InputError
+from gmbm_utils.metrics import UNKNOWN
 from gmbm_utils.tools.data import image_paths
 from gmbm_utils.tools.data.categories import encode, value_key
 from gmbm_utils.tools.data.cells import Cells, fold, tidy

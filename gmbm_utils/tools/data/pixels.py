@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from PIL import ExifTags, Image
 
-from gmbm_utils.core.errors import InputError
-from gmbm_utils.core.files import file_digest, write_bytes
-from gmbm_utils.core.words import described, option
-from gmbm_utils.core.workspace import Workspace
+from gmbm_utils.engine.core.files import file_digest, write_bytes
+from gmbm_utils.engine.core.words import described
+from gmbm_utils.engine.core.workspace import Workspace
+from gmbm_utils.errors import InputError, option
 from gmbm_utils.tools.data.request import as_array
 
 FOLDER = "held"

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from gmbm_utils.core.dataset import Schema, Split
-from gmbm_utils.core.errors import InputError
-from gmbm_utils.core.words import note, option, quoted
+from gmbm_utils.engine.core.dataset import Schema, Split
+from gmbm_utils.engine.core.words import note, quoted
+from gmbm_utils.errors import InputError, option
 from gmbm_utils.tools.data import blanks, classes, sources, splitting, subjects
 from gmbm_utils.tools.data.attributes import encode_attribute
 from gmbm_utils.tools.data.categories import Coded

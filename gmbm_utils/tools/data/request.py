@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gmbm_utils.core.errors import InputError
-from gmbm_utils.core.words import described, option, quoted, some
+from gmbm_utils.engine.core.words import described, quoted, some
+from gmbm_utils.errors import InputError, option
 
 NONE = "none"  # as the split or the subject: there is none, whatever the columns are called
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import pandas as pd
 
-from gmbm_utils.core.errors import InputError
+from gmbm_utils.errors import InputError
 
 MOST_BYTES = 1 << 30
 MOST_ROWS = 10_000_000

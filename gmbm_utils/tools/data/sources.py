@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from gmbm_utils.core.errors import InputError
-from gmbm_utils.core.words import option, unused_option
+from gmbm_utils.engine.core.words import unused_option
+from gmbm_utils.errors import InputError, option
 from gmbm_utils.tools.data import image_paths, pixels, splitting, subjects
 from gmbm_utils.tools.data.cells import Cells, as_text
 from gmbm_utils.tools.data.folders import class_folders

@@ -6,8 +6,8 @@ from decimal import Decimal
 
 import numpy as np
 
-from gmbm_utils.core.errors import InputError
-from gmbm_utils.core.words import note, option, quoted
+from gmbm_utils.engine.core.words import note, quoted
+from gmbm_utils.errors import InputError, option
 from gmbm_utils.tools.data.categories import number, value_key
 from gmbm_utils.tools.data.cells import Cells, counts, fold
 from gmbm_utils.tools.data.request import NONE

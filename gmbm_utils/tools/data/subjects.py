@@ -6,8 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from gmbm_utils.core.dataset import leaders
-from gmbm_utils.core.words import note, option, quoted
+from gmbm_utils.engine.core.dataset import leaders
+from gmbm_utils.engine.core.words import note, quoted
+from gmbm_utils.errors import option
 from gmbm_utils.tools.data.cells import Cells, counts, fold
 from gmbm_utils.tools.data.request import NONE
 

@@ -7,7 +7,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from gmbm_utils.core.images import (
+from gmbm_utils.engine.core.console import Progress
+from gmbm_utils.engine.core.images import (
     Window,
     attempt_in_chunks,
     content_digests,
@@ -19,9 +20,9 @@ from gmbm_utils.core.images import (
     unreadable,
     window_between,
 )
-from gmbm_utils.core.memo import open_memo
-from gmbm_utils.core.progress import Progress
-from gmbm_utils.core.words import counted, note, option, some, warning
+from gmbm_utils.engine.core.memo import open_memo
+from gmbm_utils.engine.core.words import counted, note, some, warning
+from gmbm_utils.errors import option
 from gmbm_utils.tools.data.subjects import connected
 
 _SIDE = 12

@@ -15,8 +15,8 @@ import pandas as pd
 from charset_normalizer import from_bytes
 from pandas.io.common import get_handle
 
-from gmbm_utils.core.errors import InputError
-from gmbm_utils.core.words import note, option, quoted, short, unused_option
+from gmbm_utils.engine.core.words import note, quoted, unused_option
+from gmbm_utils.errors import InputError, option, short
 from gmbm_utils.tools.data import pixels
 from gmbm_utils.tools.data.cells import as_text, fold
 from gmbm_utils.tools.data.delimited import DELIMITERS, Delimited

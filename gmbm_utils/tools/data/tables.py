@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pandas as pd
 
-from gmbm_utils.core.errors import InputError
-from gmbm_utils.core.table import from_spreadsheet
-from gmbm_utils.core.words import note, quoted, some, warning
+from gmbm_utils.engine.core.table import from_spreadsheet
+from gmbm_utils.engine.core.words import note, quoted, some, warning
+from gmbm_utils.errors import InputError
 from gmbm_utils.tools.data import table_files
 from gmbm_utils.tools.data.cells import Cells, counts, fold, from_codes, tidy
 from gmbm_utils.tools.data.sheet import (

@@ -5,20 +5,13 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from gmbm_utils.core.dataset import (
-    UNKNOWN,
-    Dataset,
-    Images,
-    Split,
-    cross_counts,
-    stratified_folds,
-)
-from gmbm_utils.core.errors import InputError
-from gmbm_utils.core.files import digest
-from gmbm_utils.core.images import cached_images
-from gmbm_utils.core.words import counted, note, option, quoted, short, some, warning
-from gmbm_utils.core.workspace import Workspace
-from gmbm_utils.metrics import TINY_GROUP, conditional_entropy
+from gmbm_utils.engine.core.dataset import Dataset, Images, Split, stratified_folds
+from gmbm_utils.engine.core.files import digest
+from gmbm_utils.engine.core.images import cached_images
+from gmbm_utils.engine.core.words import counted, note, quoted, some, warning
+from gmbm_utils.engine.core.workspace import Workspace
+from gmbm_utils.errors import InputError, option, short
+from gmbm_utils.metrics import TINY_GROUP, UNKNOWN, conditional_entropy, cross_counts
 from gmbm_utils.tools.data.data import Data
 from gmbm_utils.tools.data.request import NONE
 from gmbm_utils.tools.data.splitting import TEST, TRAIN, VALIDATION

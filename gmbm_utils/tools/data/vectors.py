@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from gmbm_utils.core.errors import InputError
-from gmbm_utils.core.words import counted, some
+from gmbm_utils.engine.core.words import counted, some
+from gmbm_utils.errors import InputError
 from gmbm_utils.tools.data.request import as_array
 
 MOST_WIDTH = 16_384

@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 import torch
 
-from gmbm_utils.core.errors import InputError
-from gmbm_utils.core.words import option, quoted, some
-from gmbm_utils.framework.heads import Objective, held_out_logits
-from gmbm_utils.framework.selection import margins
+from gmbm_utils.engine.core.words import quoted, some
+from gmbm_utils.engine.framework.heads import Objective, held_out_logits
+from gmbm_utils.engine.framework.selection import margins
+from gmbm_utils.errors import InputError, option
 from gmbm_utils.tools.audit import scores
 from gmbm_utils.tools.data.classes import positive_class
 from gmbm_utils.tools.data.data import Data

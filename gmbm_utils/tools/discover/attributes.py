@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pandas as pd
 
-from gmbm_utils.core.settings import DINOV2
-from gmbm_utils.core.words import note, quoted
-from gmbm_utils.models import backbones
+from gmbm_utils.engine.core.settings import DINOV2
+from gmbm_utils.engine.core.words import note, quoted
+from gmbm_utils.engine.networks import backbones
 from gmbm_utils.tools.data.cells import fold
 from gmbm_utils.tools.data.data import Data
 from gmbm_utils.tools.data.request import NONE, Roles, listed

@@ -14,8 +14,9 @@ import numpy as np
 import torch
 from scipy.special import chdtrc, chdtri, expit, logit, ndtri
 
-from gmbm_utils.core.dataset import cross_counts, leaders
-from gmbm_utils.framework.heads import principal_axes, standardised
+from gmbm_utils.engine.core.dataset import leaders
+from gmbm_utils.engine.framework.heads import principal_axes, standardised
+from gmbm_utils.metrics import cross_counts
 from gmbm_utils.tools.discover import description
 
 MOST_CANDIDATES = 8

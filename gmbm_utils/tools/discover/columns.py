@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from gmbm_utils.core.dataset import UNKNOWN
-from gmbm_utils.core.errors import InputError
-from gmbm_utils.core.words import quoted
+from gmbm_utils.engine.core.words import quoted
+from gmbm_utils.errors import InputError
+from gmbm_utils.metrics import UNKNOWN
 from gmbm_utils.tools.data.cells import fold
 from gmbm_utils.tools.data.data import Data
 from gmbm_utils.tools.data.marks import Marks

@@ -10,14 +10,14 @@ import numpy as np
 import pandas as pd
 from torch import nn
 
-from gmbm_utils.core.dataset import Schema
-from gmbm_utils.core.errors import InputError
-from gmbm_utils.core.files import write_text
-from gmbm_utils.core.settings import DINOV2, check_whole
-from gmbm_utils.core.table import to_csv
-from gmbm_utils.core.words import note, option, quoted, short
-from gmbm_utils.core.workspace import Workspace
-from gmbm_utils.models.image_text import ImageText
+from gmbm_utils.engine.core.dataset import Schema
+from gmbm_utils.engine.core.files import write_text
+from gmbm_utils.engine.core.settings import DINOV2, check_whole
+from gmbm_utils.engine.core.table import to_csv
+from gmbm_utils.engine.core.words import note, quoted
+from gmbm_utils.engine.core.workspace import Workspace
+from gmbm_utils.engine.networks.image_text import ImageText
+from gmbm_utils.errors import InputError, option, short
 from gmbm_utils.tools import review
 from gmbm_utils.tools.arguments import command
 from gmbm_utils.tools.data import categories, training_rows

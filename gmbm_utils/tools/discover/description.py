@@ -4,10 +4,10 @@ import numpy as np
 import pandas as pd
 import torch
 
-from gmbm_utils.core.dataset import UNKNOWN, Split, cross_counts
-from gmbm_utils.framework.heads import Objective, held_out_logits
-from gmbm_utils.framework.priors import joint_posterior
-from gmbm_utils.metrics import conditional_entropy, mean_with_interval
+from gmbm_utils.engine.core.dataset import Split
+from gmbm_utils.engine.framework.heads import Objective, held_out_logits
+from gmbm_utils.engine.framework.priors import joint_posterior
+from gmbm_utils.metrics import UNKNOWN, conditional_entropy, cross_counts, mean_with_interval
 from gmbm_utils.tools.audit import evidence, uncertainty
 from gmbm_utils.tools.data import categories
 from gmbm_utils.tools.data.attributes import looks_continuous

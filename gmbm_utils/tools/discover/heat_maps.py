@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from gmbm_utils.models import Preprocessing
+from gmbm_utils.engine.networks.backbones import Preprocessing
 from gmbm_utils.tools.discover.candidates import within_classes
 
 

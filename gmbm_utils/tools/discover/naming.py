@@ -6,9 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from gmbm_utils.core.errors import InputError
-from gmbm_utils.core.words import option
-from gmbm_utils.models.image_text import ImageText
+from gmbm_utils.engine.networks.image_text import ImageText
+from gmbm_utils.errors import InputError, option
 from gmbm_utils.tools.discover import properties
 from gmbm_utils.tools.discover.candidates import within_classes
 

@@ -8,9 +8,9 @@ import numpy as np
 from PIL import Image
 from scipy import ndimage
 
-from gmbm_utils.core.dataset import Files
-from gmbm_utils.core.files import digest
-from gmbm_utils.core.images import (
+from gmbm_utils.engine.core.dataset import Files
+from gmbm_utils.engine.core.files import digest
+from gmbm_utils.engine.core.images import (
     Window,
     attempt_in_chunks,
     content_digests,
@@ -19,7 +19,7 @@ from gmbm_utils.core.images import (
     unchanged,
     unreadable,
 )
-from gmbm_utils.core.memo import open_memo
+from gmbm_utils.engine.core.memo import open_memo
 
 # What a low and a high value of each are called.
 ENDS = (

@@ -10,10 +10,11 @@ import numpy as np
 import pandas as pd
 import torch
 
-from gmbm_utils.core.dataset import Files, Schema, Split, refine_groups
-from gmbm_utils.core.words import Level, level_of
-from gmbm_utils.framework.heads import Objective, solve_heads
-from gmbm_utils.framework.priors import group_weights
+from gmbm_utils.engine.core.dataset import Files, Schema, Split
+from gmbm_utils.engine.core.words import Level, level_of
+from gmbm_utils.engine.framework.heads import Objective, solve_heads
+from gmbm_utils.engine.framework.priors import group_weights
+from gmbm_utils.metrics import refine_groups
 from gmbm_utils.tools.audit import evidence
 from gmbm_utils.tools.discover import answers, candidates, description, naming, words
 from gmbm_utils.tools.discover.answers import Answers

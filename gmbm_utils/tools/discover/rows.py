@@ -5,10 +5,10 @@ import logging
 import numpy as np
 import pandas as pd
 
-from gmbm_utils.core.dataset import Split
-from gmbm_utils.core.errors import InputError
-from gmbm_utils.core.files import digest
-from gmbm_utils.core.words import note, option
+from gmbm_utils.engine.core.dataset import Split
+from gmbm_utils.engine.core.files import digest
+from gmbm_utils.engine.core.words import note
+from gmbm_utils.errors import InputError, option
 from gmbm_utils.tools.data import training_rows
 from gmbm_utils.tools.data.data import Data
 from gmbm_utils.tools.data.request import NONE

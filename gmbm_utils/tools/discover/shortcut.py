@@ -9,10 +9,11 @@ import numpy as np
 import pandas as pd
 import torch
 
-from gmbm_utils.core.dataset import Files, Schema, cross_counts
-from gmbm_utils.core.images import read_image
-from gmbm_utils.models import backbones
-from gmbm_utils.models.embeddings import preprocessing_at
+from gmbm_utils.engine.core.dataset import Files, Schema
+from gmbm_utils.engine.core.images import read_image
+from gmbm_utils.engine.networks import backbones
+from gmbm_utils.engine.networks.embeddings import preprocessing_at
+from gmbm_utils.metrics import cross_counts
 from gmbm_utils.tools.audit import evidence
 from gmbm_utils.tools.discover import description, words
 from gmbm_utils.tools.discover import heat_maps as mapping

@@ -11,17 +11,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gmbm_utils.core.dataset import Dataset, Files, Schema, Split
-from gmbm_utils.core.errors import InputError
-from gmbm_utils.core.files import write_json
-from gmbm_utils.core.images import Window, cached_images
-from gmbm_utils.core.settings import DINOV2, Network
-from gmbm_utils.core.workspace import Workspace
-from gmbm_utils.models import devices
-from gmbm_utils.models.feed import Feed
-from gmbm_utils.models.image_text import ImageText
-from gmbm_utils.models.kinds import IMAGES, Kinds
-from gmbm_utils.models.patches import patches_of
+from gmbm_utils.engine.core.dataset import Dataset, Files, Schema, Split
+from gmbm_utils.engine.core.files import write_json
+from gmbm_utils.engine.core.images import Window, cached_images
+from gmbm_utils.engine.core.settings import DINOV2, Network
+from gmbm_utils.engine.core.workspace import Workspace
+from gmbm_utils.engine.networks import devices
+from gmbm_utils.engine.networks.feed import Feed
+from gmbm_utils.engine.networks.image_text import ImageText
+from gmbm_utils.engine.networks.kinds import IMAGES, Kinds
+from gmbm_utils.engine.networks.patches import patches_of
+from gmbm_utils.errors import InputError
 from gmbm_utils.tools.data.survey import survey
 from gmbm_utils.tools.discover import properties
 from gmbm_utils.tools.output.ownership import current

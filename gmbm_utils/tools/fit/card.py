@@ -5,13 +5,13 @@ from datetime import date
 from pathlib import Path
 
 from gmbm_utils import __version__
-from gmbm_utils.core.dataset import Schema
-from gmbm_utils.core.settings import GIVEN_EMBEDDINGS
-from gmbm_utils.core.table import markdown
-from gmbm_utils.core.words import quoted, some
-from gmbm_utils.methods import METHODS
+from gmbm_utils.engine.core.dataset import Schema
+from gmbm_utils.engine.core.settings import GIVEN_EMBEDDINGS
+from gmbm_utils.engine.core.table import markdown
+from gmbm_utils.engine.core.words import quoted, some
+from gmbm_utils.engine.methods import METHODS
+from gmbm_utils.engine.training.runs import Run
 from gmbm_utils.tools.fit.report import FitReport
-from gmbm_utils.training.runs import Run
 
 
 def card(report: FitReport) -> str:

@@ -10,11 +10,10 @@ import numpy as np
 import pandas as pd
 from torch import nn
 
-from gmbm_utils.core.console import duration
-from gmbm_utils.core.dataset import Dataset
-from gmbm_utils.core.errors import InputError
-from gmbm_utils.core.files import write_json, write_text
-from gmbm_utils.core.settings import (
+from gmbm_utils.engine.core.console import duration
+from gmbm_utils.engine.core.dataset import Dataset
+from gmbm_utils.engine.core.files import write_json, write_text
+from gmbm_utils.engine.core.settings import (
     GIVEN_EMBEDDINGS,
     RESNETS,
     Network,
@@ -22,12 +21,15 @@ from gmbm_utils.core.settings import (
     check_whole,
     chosen_precision,
 )
-from gmbm_utils.core.table import to_csv
-from gmbm_utils.core.words import note, option, unused_option
-from gmbm_utils.core.workspace import Workspace
-from gmbm_utils.methods import METHODS
-from gmbm_utils.models import devices
-from gmbm_utils.models.image_text import ImageText
+from gmbm_utils.engine.core.table import to_csv
+from gmbm_utils.engine.core.words import note, unused_option
+from gmbm_utils.engine.core.workspace import Workspace
+from gmbm_utils.engine.methods import METHODS
+from gmbm_utils.engine.networks import devices
+from gmbm_utils.engine.networks.image_text import ImageText
+from gmbm_utils.engine.training import costs
+from gmbm_utils.engine.training.keys import one_request
+from gmbm_utils.errors import InputError, option
 from gmbm_utils.tools.arguments import check_share, command
 from gmbm_utils.tools.audit.outcome import Outcome
 from gmbm_utils.tools.audit.report import Audit
@@ -57,8 +59,6 @@ from gmbm_utils.tools.model.folder import CARD, CONFIG, WEIGHTS, write_model
 from gmbm_utils.tools.networks import check_weights, image_size, named_network
 from gmbm_utils.tools.output import folder as output_folder
 from gmbm_utils.tools.phrases import descriptions
-from gmbm_utils.training import costs
-from gmbm_utils.training.keys import one_request
 
 _log = logging.getLogger(__name__)
 

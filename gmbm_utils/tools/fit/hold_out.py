@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gmbm_utils.core.dataset import UNKNOWN, Dataset, Schema, Split
-from gmbm_utils.core.errors import InputError
-from gmbm_utils.core.words import counted, option, quoted, some, warning
-from gmbm_utils.metrics import Outcomes
+from gmbm_utils.engine.core.dataset import Dataset, Schema, Split
+from gmbm_utils.engine.core.words import counted, quoted, some, warning
+from gmbm_utils.errors import InputError, option
+from gmbm_utils.metrics import UNKNOWN, Outcomes
 from gmbm_utils.tools.data.attributes import encode_attribute
 from gmbm_utils.tools.data.data import Data
 from gmbm_utils.tools.data.subjects import units

@@ -5,25 +5,18 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from gmbm_utils.core.errors import InputError
-from gmbm_utils.core.settings import (
-    ALL_STAGES,
-    DataSpec,
-    Network,
-    Option,
-    Recipe,
-    check_choice,
-)
-from gmbm_utils.core.words import option, unused_option
-from gmbm_utils.core.workspace import Workspace
-from gmbm_utils.framework import registry
-from gmbm_utils.framework.base import Solved
-from gmbm_utils.framework.pipelines import Setup
-from gmbm_utils.framework.spec import RunSpec
-from gmbm_utils.methods import METHODS
-from gmbm_utils.methods.gating import Gating
-from gmbm_utils.methods.words import AdjustedWords, Words
-from gmbm_utils.models.image_text import ImageText
+from gmbm_utils.engine.core.settings import ALL_STAGES, DataSpec, Network, Option, Recipe
+from gmbm_utils.engine.core.words import unused_option
+from gmbm_utils.engine.core.workspace import Workspace
+from gmbm_utils.engine.framework import registry
+from gmbm_utils.engine.framework.base import Solved
+from gmbm_utils.engine.framework.pipelines import Setup
+from gmbm_utils.engine.framework.spec import RunSpec
+from gmbm_utils.engine.methods import METHODS
+from gmbm_utils.engine.methods.gating import Gating
+from gmbm_utils.engine.methods.words import AdjustedWords, Words
+from gmbm_utils.engine.networks.image_text import ImageText
+from gmbm_utils.errors import InputError, check_choice, option
 
 BASELINE = "erm"
 

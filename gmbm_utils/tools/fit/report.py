@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gmbm_utils.core.dataset import Dataset
-from gmbm_utils.core.table import Table
-from gmbm_utils.core.words import Note, counted, quoted
-from gmbm_utils.methods import METHODS
-from gmbm_utils.methods.auto import DROPPED
+from gmbm_utils.engine.core.dataset import Dataset
+from gmbm_utils.engine.core.table import Table
+from gmbm_utils.engine.core.words import Note, counted, quoted
+from gmbm_utils.engine.methods import METHODS
+from gmbm_utils.engine.methods.auto import DROPPED
 from gmbm_utils.metrics import Outcomes, affordable_order, mean_with_interval
 from gmbm_utils.tools.audit.figures import change, metric
 from gmbm_utils.tools.audit.model_scores import ModelScores

@@ -5,13 +5,13 @@ import math
 import numpy as np
 import torch
 
-from gmbm_utils.core.dataset import Dataset
-from gmbm_utils.core.workspace import Workspace
-from gmbm_utils.models import devices
-from gmbm_utils.models.feed import Feed
-from gmbm_utils.models.kinds import Kinds
+from gmbm_utils.engine.core.dataset import Dataset
+from gmbm_utils.engine.core.workspace import Workspace
+from gmbm_utils.engine.networks import devices
+from gmbm_utils.engine.networks.feed import Feed
+from gmbm_utils.engine.networks.kinds import Kinds
+from gmbm_utils.engine.training.runs import Run
 from gmbm_utils.tools.output import web
-from gmbm_utils.training.runs import Run
 
 _PICTURES = 16
 

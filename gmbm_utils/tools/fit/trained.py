@@ -7,20 +7,21 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
-from gmbm_utils.core.dataset import UNKNOWN, Dataset, Split
-from gmbm_utils.core.errors import InputError
-from gmbm_utils.core.images import unreadable
-from gmbm_utils.core.workspace import Workspace
-from gmbm_utils.framework.heads import FOLDS
-from gmbm_utils.framework.spec import RunSpec
-from gmbm_utils.methods import METHODS
-from gmbm_utils.models import devices
-from gmbm_utils.models.feed import Feed
+from gmbm_utils.engine.core.dataset import Dataset, Split
+from gmbm_utils.engine.core.images import unreadable
+from gmbm_utils.engine.core.workspace import Workspace
+from gmbm_utils.engine.framework.heads import FOLDS
+from gmbm_utils.engine.framework.spec import RunSpec
+from gmbm_utils.engine.methods import METHODS
+from gmbm_utils.engine.networks import devices
+from gmbm_utils.engine.networks.feed import Feed
+from gmbm_utils.engine.training.cache import train
+from gmbm_utils.engine.training.runs import Run
+from gmbm_utils.errors import InputError
+from gmbm_utils.metrics import UNKNOWN
 from gmbm_utils.tools.fit.calibration import Goal
 from gmbm_utils.tools.model.decision import Decision
 from gmbm_utils.tools.model.model import Model
-from gmbm_utils.training.cache import train
-from gmbm_utils.training.runs import Run
 
 _log = logging.getLogger(__name__)
 _FEWEST_VALIDATION_ROWS = 20  # of each class, for them to calibrate on their own

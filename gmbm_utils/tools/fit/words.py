@@ -5,7 +5,8 @@ from typing import Any
 
 from scipy.special import expit
 
-from gmbm_utils.core.words import Level, Note, option, quoted, some, worded
+from gmbm_utils.engine.core.words import Level, Note, quoted, some, worded
+from gmbm_utils.errors import option
 from gmbm_utils.tools.audit import outcome_words
 from gmbm_utils.tools.audit.figures import percent
 from gmbm_utils.tools.model.decision import Calibration, Decision, Threshold

@@ -12,20 +12,21 @@ import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor, nn
 
-from gmbm_utils import models
-from gmbm_utils.core.dataset import Files
-from gmbm_utils.core.errors import InputError
-from gmbm_utils.core.files import digest
-from gmbm_utils.core.images import Window, attempt_in_chunks, read_image, resized, upright
-from gmbm_utils.core.progress import Progress
-from gmbm_utils.core.settings import GIVEN_EMBEDDINGS
-from gmbm_utils.core.workspace import Workspace
-from gmbm_utils.models import Preprocessing, backbones, devices
-from gmbm_utils.models.classifier import trunk_width
-from gmbm_utils.models.embeddings import Frozen, preprocessing_at
-from gmbm_utils.models.patches import Patches
+from gmbm_utils.engine import networks
+from gmbm_utils.engine.core.console import Progress
+from gmbm_utils.engine.core.dataset import Files
+from gmbm_utils.engine.core.files import digest
+from gmbm_utils.engine.core.images import Window, attempt_in_chunks, read_image, resized, upright
+from gmbm_utils.engine.core.settings import GIVEN_EMBEDDINGS
+from gmbm_utils.engine.core.workspace import Workspace
+from gmbm_utils.engine.networks import backbones, devices
+from gmbm_utils.engine.networks.backbones import Preprocessing
+from gmbm_utils.engine.networks.classifier import trunk_width
+from gmbm_utils.engine.networks.embeddings import Frozen, preprocessing_at
+from gmbm_utils.engine.networks.patches import Patches
+from gmbm_utils.engine.training.runs import Run
+from gmbm_utils.errors import InputError
 from gmbm_utils.tools.model.decision import Decision
-from gmbm_utils.training.runs import Run
 
 _BATCH = 32
 
@@ -68,12 +69,12 @@ class Model(nn.Module):
     def of(cls, run: Run, decision: Decision, window: Window) -> "Model":
         spec, schema, classifier = run.spec, run.schema, run.classifier()
         network, size = spec.network, spec.data.size
-        mean, std = models.pixel_statistics(network)
+        mean, std = networks.pixel_statistics(network)
         steps, embedding, identity = Preprocessing(size, tuple(mean), tuple(std)), None, ""
         if network.embeds and network.name != GIVEN_EMBEDDINGS:
             steps, embedding = preprocessing_at(network, size), backbones.load(network, size)
             identity = backbones.identity(network)
-        backbone = nn.Sequential(*models.frozen_trunk(network), *classifier.backbone)
+        backbone = nn.Sequential(*networks.frozen_trunk(network), *classifier.backbone)
         if classifier.readout.pools_subject:
             embedding, backbone = subject_embedding(embedding, backbone), nn.Sequential()
             identity = digest(identity, run.record["files"])

@@ -10,8 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from gmbm_utils.core.errors import InputError, TrainingError
-from gmbm_utils.core.files import atomic
+from gmbm_utils.engine.core.files import atomic
+from gmbm_utils.errors import InputError, TrainingError
 
 _AGREEMENT = 1e-4
 

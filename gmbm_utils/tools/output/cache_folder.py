@@ -3,8 +3,8 @@
 from contextlib import suppress
 from pathlib import Path
 
-from gmbm_utils.core.words import counted
-from gmbm_utils.core.workspace import Workspace
+from gmbm_utils.engine.core.words import counted
+from gmbm_utils.engine.core.workspace import Workspace
 from gmbm_utils.tools.output.ownership import cached_files, run_files
 
 

@@ -9,8 +9,14 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from gmbm_utils.core.errors import InputError
-from gmbm_utils.core.files import file_digest, lock, refuse_existing, refuse_input, write_json
+from gmbm_utils.engine.core.files import (
+    file_digest,
+    lock,
+    refuse_existing,
+    refuse_input,
+    write_json,
+)
+from gmbm_utils.errors import InputError
 from gmbm_utils.tools.output.ownership import (
     CHECKSUMS,
     MADE_BY,

@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from gmbm_utils.core.files import file_digest
+from gmbm_utils.engine.core.files import file_digest
 
 CHECKSUMS = "checksums.json"
 MADE_BY = "gmbm-utils"

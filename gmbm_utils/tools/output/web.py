@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageOps
 
-from gmbm_utils.core.images import (
+from gmbm_utils.engine.core.images import (
     Window,
     attempt_in_chunks,
     is_deep,

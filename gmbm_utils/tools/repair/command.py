@@ -10,11 +10,12 @@ import pandas as pd
 import torch
 from torch import nn
 
-from gmbm_utils.core.dataset import Dataset
-from gmbm_utils.core.errors import InputError
-from gmbm_utils.core.settings import DINOV2, GIVEN_EMBEDDINGS, Network, check_choice, check_whole
-from gmbm_utils.core.words import option, some
-from gmbm_utils.framework.heads import Head
+from gmbm_utils.engine.core.dataset import Dataset
+from gmbm_utils.engine.core.settings import DINOV2, GIVEN_EMBEDDINGS, Network, check_whole
+from gmbm_utils.engine.core.words import some
+from gmbm_utils.engine.framework.heads import Head
+from gmbm_utils.engine.training.keys import one_request
+from gmbm_utils.errors import InputError, check_choice, option
 from gmbm_utils.metrics import Outcomes, affordable_order
 from gmbm_utils.tools.arguments import command
 from gmbm_utils.tools.audit import outcome
@@ -40,7 +41,6 @@ from gmbm_utils.tools.repair.repaired import Repaired
 from gmbm_utils.tools.repair.trial import general_answers
 from gmbm_utils.tools.user_model.classes import if_nearly_perfect, output_names
 from gmbm_utils.tools.user_model.module import Preprocess, Seen, UserModel
-from gmbm_utils.training.keys import one_request
 
 _log = logging.getLogger(__name__)
 

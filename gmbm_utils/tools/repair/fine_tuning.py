@@ -9,18 +9,18 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from gmbm_utils.core.dataset import Dataset
-from gmbm_utils.core.settings import GIVEN_EMBEDDINGS, DataSpec, Network, Recipe
-from gmbm_utils.core.workspace import Workspace
-from gmbm_utils.framework.base import Context, Method
-from gmbm_utils.framework.completion import completed
-from gmbm_utils.framework.spec import RunSpec
-from gmbm_utils.models import devices
-from gmbm_utils.models.feed import Batch
+from gmbm_utils.engine.core.dataset import Dataset
+from gmbm_utils.engine.core.settings import GIVEN_EMBEDDINGS, DataSpec, Network, Recipe
+from gmbm_utils.engine.core.workspace import Workspace
+from gmbm_utils.engine.framework.base import Context, Method
+from gmbm_utils.engine.framework.completion import completed
+from gmbm_utils.engine.framework.spec import RunSpec
+from gmbm_utils.engine.networks import devices
+from gmbm_utils.engine.networks.feed import Batch
+from gmbm_utils.engine.training.loop import Trainer
 from gmbm_utils.nn import ABILLoss, GSFTLoss
 from gmbm_utils.tools.user_model.last_layer import LastLayer
 from gmbm_utils.tools.user_model.module import UserModel
-from gmbm_utils.training.loop import Trainer
 
 _log = logging.getLogger(__name__)
 EPOCHS, LEARNING_RATE = 3, 1e-4

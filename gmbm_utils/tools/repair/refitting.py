@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gmbm_utils.core.dataset import Dataset
-from gmbm_utils.framework.heads import Head
+from gmbm_utils.engine.core.dataset import Dataset
+from gmbm_utils.engine.framework.heads import Head
 from gmbm_utils.tools.fit.calibration import calibrated
 from gmbm_utils.tools.fit.plan import Plan
 from gmbm_utils.tools.fit.trained import held_out, run_of

@@ -9,7 +9,7 @@ import numpy as np
 from safetensors.torch import save
 from torch import Tensor, nn
 
-from gmbm_utils.core.files import write_bytes, write_json, write_text
+from gmbm_utils.engine.core.files import write_bytes, write_json, write_text
 from gmbm_utils.losses import two_or_more
 from gmbm_utils.tools.arguments import command
 from gmbm_utils.tools.audit.outcome import Outcome

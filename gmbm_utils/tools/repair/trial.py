@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 from torch import nn
 
-from gmbm_utils.core.dataset import Dataset, Split
-from gmbm_utils.core.errors import InputError
-from gmbm_utils.core.images import cached_images
-from gmbm_utils.core.settings import DINOV2
-from gmbm_utils.core.workspace import Workspace
+from gmbm_utils.engine.core.dataset import Dataset, Split
+from gmbm_utils.engine.core.images import cached_images
+from gmbm_utils.engine.core.settings import DINOV2
+from gmbm_utils.engine.core.workspace import Workspace
+from gmbm_utils.errors import InputError
 from gmbm_utils.tools.data.data import Data
 from gmbm_utils.tools.fit.plan import Plan
 from gmbm_utils.tools.fit.trained import run_of

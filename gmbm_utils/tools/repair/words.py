@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from gmbm_utils.core.words import Level, Note, option, quoted, worded
+from gmbm_utils.engine.core.words import Level, Note, quoted, worded
+from gmbm_utils.errors import option
 from gmbm_utils.tools.audit import outcome_words
 from gmbm_utils.tools.audit.figures import change
 

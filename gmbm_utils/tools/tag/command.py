@@ -10,15 +10,16 @@ import numpy as np
 import pandas as pd
 from torch import nn
 
-from gmbm_utils.core.dataset import UNKNOWN, Files
-from gmbm_utils.core.errors import InputError
-from gmbm_utils.core.files import digest, output_file, write_text
-from gmbm_utils.core.settings import DINOV2, check_whole
-from gmbm_utils.core.table import to_csv
-from gmbm_utils.core.words import option, quoted, some
-from gmbm_utils.core.workspace import Workspace
-from gmbm_utils.framework import tagging
-from gmbm_utils.models.image_text import ImageText
+from gmbm_utils.engine.core.dataset import Files
+from gmbm_utils.engine.core.files import digest, output_file, write_text
+from gmbm_utils.engine.core.settings import DINOV2, check_whole
+from gmbm_utils.engine.core.table import to_csv
+from gmbm_utils.engine.core.words import quoted, some
+from gmbm_utils.engine.core.workspace import Workspace
+from gmbm_utils.engine.framework import tagging
+from gmbm_utils.engine.networks.image_text import ImageText
+from gmbm_utils.errors import InputError, option
+from gmbm_utils.metrics import UNKNOWN
 from gmbm_utils.tools import phrases, review
 from gmbm_utils.tools.arguments import command
 from gmbm_utils.tools.data.categories import value_key

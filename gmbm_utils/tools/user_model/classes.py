@@ -6,9 +6,9 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 from torch import nn
 
-from gmbm_utils.core.dataset import cross_counts
-from gmbm_utils.core.errors import InputError
-from gmbm_utils.core.words import note, option, some, warning
+from gmbm_utils.engine.core.words import note, some, warning
+from gmbm_utils.errors import InputError, option
+from gmbm_utils.metrics import cross_counts
 from gmbm_utils.tools.data.categories import value_key
 from gmbm_utils.tools.data.data import Data
 from gmbm_utils.tools.user_model.module import unwrapped

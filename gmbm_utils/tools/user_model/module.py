@@ -15,12 +15,12 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
-from gmbm_utils.core.errors import InputError
-from gmbm_utils.core.files import digest
-from gmbm_utils.core.images import attempt, open_upright, to_rgb, unreadable
-from gmbm_utils.core.words import described, option, quoted, short, some
+from gmbm_utils.engine.core.files import digest
+from gmbm_utils.engine.core.images import attempt, open_upright, to_rgb, unreadable
+from gmbm_utils.engine.core.words import described, quoted, some
+from gmbm_utils.engine.networks import devices
+from gmbm_utils.errors import InputError, option, short
 from gmbm_utils.losses import two_or_more
-from gmbm_utils.models import devices
 from gmbm_utils.tools.data.data import Data
 from gmbm_utils.tools.data.pixels import is_array
 from gmbm_utils.tools.data.request import as_array

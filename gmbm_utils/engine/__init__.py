@@ -1,0 +1,1 @@
+"""Many runs: datasets, pretrained networks, methods, the one loop, caches and workers."""

@@ -1,0 +1,103 @@
+"""Notes as typed values, and options spelt as their reader would write them."""
+
+import inspect
+import shlex
+from collections.abc import Callable, Iterable, Mapping
+from enum import Enum
+from functools import wraps
+from typing import Any, ParamSpec
+
+from gmbm_utils.errors import option, short
+
+_Facts = ParamSpec("_Facts")
+_FLAGS = {"bins": "bin", "options": "option"}
+
+
+class Level(Enum):
+    NOTE = "note"
+    CAUTION = "caution"  # it bears on one metric, and not on the findings
+    WARNING = "warning"
+    FINDING = "finding"
+
+
+class Note(str):
+    """Code decides by its `kind`, `level` and `facts`. To a reader, it is its sentence."""
+
+    kind: str
+    level: Level
+    facts: dict[str, Any]
+
+
+def level_of(note: str) -> Level:
+    """Plain text, such as a user's method leaves, is a plain note."""
+    return note.level if isinstance(note, Note) else Level.NOTE
+
+
+def note(kind: str, text: str, level: Level = Level.NOTE, /, **facts: Any) -> Note:
+    made = Note(("Warning: " if level in (Level.WARNING, Level.CAUTION) else "") + text)
+    made.kind = kind
+    made.level = level
+    made.facts = facts
+    return made
+
+
+def warning(kind: str, text: str, /, **facts: Any) -> Note:
+    return note(kind, text, Level.WARNING, **facts)
+
+
+def unused_option(name: str, why: str, value: object = None) -> Note:
+    text = f"{option(name, value)} has no effect {why}."
+    return warning("unused_option", text, name=name, why=why, value=value)
+
+
+def worded(level: Level = Level.NOTE) -> Callable[[Callable[_Facts, str]], Callable[_Facts, Note]]:
+    """Make a function from facts to a sentence into one kind of note."""
+
+    def decorate(sentence: Callable[_Facts, str]) -> Callable[_Facts, Note]:
+        @wraps(sentence)
+        def make(*facts: Any, **named: Any) -> Note:
+            bound = inspect.signature(sentence).bind(*facts, **named).arguments
+            return note(sentence.__name__, sentence(*facts, **named), level, **bound)
+
+        return make
+
+    return decorate
+
+
+def described(value: object) -> str:
+    """What kind of thing was given, for a message that refuses it."""
+    if hasattr(value, "shape"):
+        return f"{type(value).__name__} of shape {tuple(value.shape)}"
+    if isinstance(value, Mapping):
+        return f"a dictionary of {some(map(quoted, value))}"
+    if isinstance(value, tuple | list):
+        return f"({some(type(part).__name__ for part in value)})"
+    return f"{type(value).__name__} ({short(repr(value), 40)})"
+
+
+def quoted(value: object) -> str:
+    return f"'{short(value)}'"
+
+
+def some(values: Iterable[object], most: int = 5) -> str:
+    """The first few values, and how many more there are."""
+    values = list(values)
+    more = f" and {len(values) - most:,} more" if len(values) > most else ""
+    return ", ".join(map(short, values[:most])) + more
+
+
+def counted(number: float, thing: str, things: str = "") -> str:
+    return f"1 {thing}" if number == 1 else f"{number:,.0f} {things or thing + 's'}"
+
+
+def as_flag(name: str, value: object) -> str:
+    flag = "--" + _FLAGS.get(name, name).replace("_", "-")
+    if value is None or value is True:
+        return flag
+    if isinstance(value, Mapping):
+        value = [
+            f"{key}={','.join(map(str, x)) if isinstance(x, list) else x}"
+            for key, x in value.items()
+        ]
+    texts = map(short, value if isinstance(value, list) else [value])
+    return " ".join(f"{flag}{'=' if x[:1] == '-' else ' '}{shlex.quote(x)}" for x in texts)

@@ -1,0 +1,144 @@
+"""The datasets by name."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+
+import numpy as np
+
+from gmbm_utils.engine.core.code import Code
+from gmbm_utils.engine.core.dataset import Dataset, Split
+from gmbm_utils.engine.core.files import digest
+from gmbm_utils.engine.core.images import at_size
+from gmbm_utils.engine.core.settings import DataSpec, Network, Recipe
+from gmbm_utils.engine.core.workspace import Workspace
+from gmbm_utils.errors import InputError, check_choice
+from gmbm_utils.metrics import UNKNOWN
+
+Loader = Callable[[DataSpec, Workspace], Dataset]
+OwnRecipe = Callable[[Recipe, Network], Recipe]  # from the profile's recipe to the benchmark's
+# From the training rows, the test rows and which of those were right, to scores in percent.
+Scorer = Callable[[Split, Split, np.ndarray], Mapping[str, float]]
+
+
+@dataclass(frozen=True)
+class Published:
+    """Other people's figures for a benchmark's `metric`. None of them is measured here."""
+
+    source: str
+    setup: str  # the network and schedule behind them, in words
+    # By the method's title: one figure, or one for each q.
+    figures: Mapping[str, float | Mapping[float, float]] = field(hash=False)
+    caution: str = ""
+
+    def at(self, q: float | None) -> dict[str, float]:
+        found = {
+            title: figure.get(q or 0) if isinstance(figure, Mapping) else figure
+            for title, figure in self.figures.items()
+        }
+        return {title: figure for title, figure in found.items() if figure is not None}
+
+
+@dataclass(frozen=True)
+class Benchmark:
+    title: str
+    load: Loader
+    backbone: str
+    size: int | None  # in pixels; None leaves it to the profile
+    has_q: bool  # whether the strength of its shortcuts is a setting
+    seeded: bool  # whether each seed draws its own data
+    recipe: OwnRecipe | None = None
+    columns: Mapping[str, str] = field(default_factory=dict, hash=False)  # attributes' titles
+    develops: bool = False  # whether its loader makes a balanced development split
+    # For the method `words`: a phrase for each of its "classes", where their names will not do.
+    phrases: Mapping[str, Sequence[object]] = field(default_factory=dict, hash=False)
+    metric: str = "worst_group"  # by which methods are compared on it
+    scores: Scorer | None = None  # its own, beside those that every dataset gets
+    published: Published | None = None
+    fixed_test: bool = False  # if it is seeded: whether every seed is tested on the same images
+    tuned_stages: int | None = None  # None leaves it to the profile, and the backbone to the method
+
+    @property
+    def is_built_in(self) -> bool:
+        return _is_built_in(self.load)
+
+    def version(self) -> object:
+        """It changes with a user's loader, and with any value that the loader reads."""
+        if self.is_built_in:
+            return self
+        code = Code(self.load)
+        return object() if code.opaque else (self, digest(sorted(code.lines)))
+
+
+BENCHMARKS: dict[str, Benchmark] = {}
+
+
+def register_dataset(
+    name: str,
+    title: str | None = None,
+    *,
+    backbone: str = "small",
+    size: int | None = None,
+    has_q: bool = False,
+    seeded: bool = False,
+    recipe: OwnRecipe | None = None,
+    columns: Mapping[str, str] | None = None,
+    develops: bool = False,
+    phrases: Mapping[str, Sequence[object]] | None = None,
+    metric: str = "worst_group",
+    scores: Scorer | None = None,
+    published: Published | None = None,
+    fixed_test: bool = False,
+    tuned_stages: int | None = None,
+) -> Callable[[Loader], Loader]:
+    """Make a function of (spec, workspace) that returns a `Dataset` known by `name`."""
+    if not isinstance(name, str) or not re.fullmatch(r"[\w+-]+", name):
+        raise InputError(f"A dataset's name is made of letters, digits and dashes, not {name!r}.")
+    Network(backbone)  # refuses a mistyped one
+
+    def register(load: Loader) -> Loader:
+        if name in BENCHMARKS and BENCHMARKS[name].is_built_in and not _is_built_in(load):
+            raise InputError(f"{name} is a built-in dataset. Choose another name.")
+        BENCHMARKS[name] = Benchmark(
+            *(title or name, load, backbone, size, has_q, seeded, recipe),
+            *(columns or {}, develops, phrases or {}, metric, scores, published, fixed_test),
+            tuned_stages,
+        )
+        return load
+
+    return register
+
+
+def _is_built_in(load: Loader) -> bool:
+    return load.__module__.startswith(f"{__package__}.")
+
+
+def benchmark(name: str) -> Benchmark:
+    check_choice("dataset", name, BENCHMARKS)
+    return BENCHMARKS[name]
+
+
+def load_dataset(spec: DataSpec, workspace: Workspace) -> Dataset:
+    """With `spec.development`, no test row is in it, whatever its loader does."""
+    return _load(spec, workspace, benchmark(spec.name).version())
+
+
+@lru_cache(maxsize=2)
+def _load(spec: DataSpec, workspace: Workspace, version: object) -> Dataset:
+    source = benchmark(spec.name)
+    if spec.development == "skewed" or (spec.development and not source.develops):
+        dataset = source.load(replace(spec, development=False), workspace).for_development()
+    else:
+        dataset = source.load(spec, workspace)
+    if source.size:
+        dataset = replace(dataset, images=at_size(dataset.images, spec.size, workspace.cache))
+    if spec.known_share == 1:
+        return dataset
+    order = np.random.default_rng(spec.seed).permutation(len(dataset.train))
+    biases = dataset.train.biases.copy()
+    biases[order[round(spec.known_share * len(order)) :]] = UNKNOWN
+    return dataset.with_attributes(biases)
+
+
+load_dataset.cache_clear = _load.cache_clear  # type: ignore[attr-defined]

@@ -1,0 +1,189 @@
+"""What every method is: a module that turns a batch into named losses."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from gmbm_utils.digits import draw_weights
+from gmbm_utils.engine.core.dataset import Dataset
+from gmbm_utils.engine.core.settings import Option, Range
+from gmbm_utils.engine.framework.pipelines import Setup
+from gmbm_utils.engine.framework.spec import RunSpec
+from gmbm_utils.engine.networks.classifier import Classifier, Readout, bias_encoders
+from gmbm_utils.engine.networks.feed import Batch, Feed, Rows
+from gmbm_utils.errors import InputError
+from gmbm_utils.models import BiasEncoders, BiasHeads
+
+
+@dataclass(frozen=True)
+class Context:
+    spec: RunSpec
+    dataset: Dataset
+    parent_weights: dict[str, Tensor] | None = None
+    parent_key: str = ""
+    # Trains another method on some rows of the same images, in memory, through the same loop.
+    fit: Callable[[RunSpec, Dataset], "Method"] | None = None
+
+
+class Method(nn.Module):
+    """Plain cross-entropy, and the base of every method.
+
+    `forward` returns "loss", which is minimised, beside any other scalars to record per epoch.
+    """
+
+    @dataclass(frozen=True)
+    class Options:
+        """Typed settings with their defaults. They are part of a run's key."""
+
+    name: ClassVar[str]  # these three are set by `register_method`
+    title: ClassVar[str]
+    offered: ClassVar[bool]
+
+    # Of a built-in method: raise it whenever its runs would come out otherwise. The pins tell.
+    version: ClassVar[int]
+    # What a search tries for each option: a range of numbers, or a list of choices.
+    ranges: ClassVar[dict[str, Range | list[Option]]] = {}
+    pretrained_defaults: ClassVar[dict[str, Option]] = {}  # where a pretrained network needs others
+    default_backbone: ClassVar[str | None] = None  # on photographs, if not the usual one
+    relative_cost: ClassVar[float] = 1.3  # beside ERM's; only for guessing the time left
+    reads_biases: ClassVar[bool] = True  # if not, it is never shown them
+    reads_validation: ClassVar[bool] = False  # if not, `fit` gives it no validation rows
+    reads_patches: ClassVar[bool] = False
+    holds_out: ClassVar[bool] = False  # whether it sets `held_out`, which spares `fit` some runs
+    splits_over_processes: ClassVar[bool] = True  # a batch's loss is the mean of its shares' losses
+    unit_features = False  # whether the head reads h / |h|
+
+    @classmethod
+    def stages(cls, setup: Setup, **options: Option) -> RunSpec:
+        """The last stage of training, which names those before it as its parents."""
+        if setup.base.network.pretrained:
+            options = cls.pretrained_defaults | options
+        return setup.base.using(cls.name, None, **options)
+
+    @classmethod
+    def unused(cls, spec: RunSpec) -> tuple[str, ...]:
+        """Its options, and the recipe's, that have no effect in this run."""
+        return ()
+
+    @classmethod
+    def cost(cls, spec: RunSpec) -> float:
+        return cls.relative_cost
+
+    def __init__(self, context: Context) -> None:
+        super().__init__()
+        self.context = context
+        self.options = self.Options(**context.spec.options)
+        self.classes = len(context.dataset.schema.classes)
+        self.classifier = Classifier(context.spec.network, self.classes, readout=self.readout())
+        self.encoders: BiasEncoders | None = None
+        self.findings: dict[str, Any] = {"notes": []}  # stored with the run, and shown by `fit`
+        # Some training rows' logits from models that never saw them, and their labels, if known.
+        self.held_out: tuple[np.ndarray, np.ndarray] | None = None
+        self._frozen: list[nn.Module] = []
+        self.whole_image_features: Rows | None = None
+
+    def readout(self) -> Readout:
+        return Readout(self.unit_features)
+
+    def prepare(self, feed: Feed) -> None:
+        """Look at the training images before the first step. It runs again on resuming."""
+
+    def forward(self, batch: Batch) -> dict[str, Tensor]:
+        features = self.classifier.backbone(batch.inputs)
+        loss = F.cross_entropy(self.logits(features), batch.labels)
+        return {"loss": loss, "norm": features.detach().float().norm(dim=1).mean()}
+
+    def sampling_weights(self) -> np.ndarray | None:
+        """Each training image's weight in a draw with replacement. None means a plain shuffle."""
+        train = self.context.dataset.train
+        if not self.context.spec.recipe.sampler or not train.biases.size:
+            return None
+        return draw_weights(train.labels, train.biases, self.classes)
+
+    def draw(self, feed: Feed, index: Tensor) -> Batch:
+        return feed.batch(index, self.context.spec.recipe.augment)
+
+    def logits(self, features: Tensor) -> Tensor:
+        """The prediction from a backbone feature alone."""
+        return self.classifier.logits(features)
+
+    def train(self, mode: bool = True) -> "Method":
+        super().train(mode)
+        for module in self._frozen:
+            module.eval()
+        return self
+
+    def freeze(self, module: nn.Module) -> None:
+        """Stop gradients, dropout and batch-norm updates in `module`."""
+        self._frozen.append(module.requires_grad_(False))
+
+    def new_encoders(self) -> BiasEncoders:
+        """One for each attribute, from `batch.inputs` to a feature as wide as the backbone's."""
+        attributes = len(self.context.dataset.schema.attributes)
+        encoders = bias_encoders(self.context.spec.network, attributes)
+        self.freeze(encoders.shared)
+        return encoders
+
+    def new_bias_heads(self) -> BiasHeads:
+        return BiasHeads(
+            self.classifier.head.in_features, self.context.dataset.schema.cardinalities
+        )
+
+    def inherit(self, name: str, module: nn.Module) -> None:
+        """Load the parent run's submodule `name` into `module`."""
+        weights = (self.context.parent_weights or {}).items()
+        state = {k.removeprefix(f"{name}."): v for k, v in weights if k.startswith(f"{name}.")}
+        if not state:
+            raise InputError(f"{self.context.spec.method} needs a parent run that trained {name}.")
+        module.load_state_dict(state)
+
+    def encode_whole_images(self, feed: Feed) -> None:
+        """A crop may cut an attribute out of view, so frozen encoders read whole images."""
+        if self.context.spec.recipe.augment == "crop" and self.encoders in self._frozen:
+            self.whole_image_features = feed.encoded(self.encoders)
+
+    def bias_features(self, batch: Batch) -> Tensor:
+        """One for each image and attribute: [n, k, d]."""
+        assert self.encoders is not None
+        if self.whole_image_features is None:
+            return self.encoders(batch.inputs)
+        rows = torch.from_numpy(self.context.dataset.train.rows).to(batch.index.device)
+        return self.whole_image_features[rows[batch.index]].float()
+
+    def inherited_encoders(self) -> BiasEncoders:
+        encoders = self.new_encoders()
+        self.inherit("encoders", encoders)
+        self.freeze(encoders)
+        return encoders
+
+
+class Solved(Method):
+    """A method that is fitted in one go, with no steps."""
+
+    @classmethod
+    def unused(cls, spec: RunSpec) -> tuple[str, ...]:
+        return ("epochs", "learning_rate", "augment") if spec.network.reads_vectors else ()
+
+    @classmethod
+    def heads(cls, spec: RunSpec, classes: int) -> float:
+        """About how many it solves on all the rows. Only for guessing the time."""
+        return 6
+
+    def solve(self, feed: Feed) -> float:
+        """Set `self.classifier`, and return the training loss."""
+        raise NotImplementedError
+
+    def fit(self, spec: RunSpec, dataset: Dataset) -> Method:
+        assert self.context.fit is not None
+        return self.context.fit(spec, dataset)
+
+    def adopt(self, other: Method) -> None:
+        """Become a method that was fitted in this one's place."""
+        self.classifier = other.classifier.cpu()
+        self.held_out = other.held_out
+        self.findings = other.findings

@@ -1,0 +1,82 @@
+"""What the methods of one table share, and the stages of training behind each."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from gmbm_utils.engine.core.settings import Option
+from gmbm_utils.engine.framework.registry import METHODS, checked_options
+from gmbm_utils.engine.framework.spec import RunSpec
+
+PLUS_EPOCH_FACTOR = 3
+
+
+@dataclass(frozen=True)
+class Setup:
+    """Data, network, recipe and seed, with the second stage's length and GMBM's two settings."""
+
+    base: RunSpec
+    tuning_epochs: int = 3
+    encoder_training: Option = "joint"
+    penalty_weight: Option = 0.01
+    tuning_scope: Option = "last-norm"
+    encoder_epochs: int | None = None  # of those that are trained first; None leaves it to the data
+    has_one_attribute: bool = False
+
+    @property
+    def frozen_encoders(self) -> Option:
+        """How they are trained for a method that cannot train them jointly."""
+        return "frozen" if self.encoder_training == "joint" else self.encoder_training
+
+    def build(self, method: str, /, **options: Option) -> RunSpec:
+        """The last stage of a registered method."""
+        checked_options(method, options)
+        return METHODS[method].stages(self, **options)
+
+    def with_recipe(self, **changes: object) -> "Setup":
+        return replace(self, base=self.base.with_recipe(**changes))
+
+    def with_data(self, **changes: Any) -> "Setup":
+        return replace(self, base=replace(self.base, data=replace(self.base.data, **changes)))
+
+    def longer(self, factor: float = PLUS_EPOCH_FACTOR) -> "Setup":
+        return self.with_recipe(epochs=max(1, round(self.base.recipe.epochs * factor)))
+
+    def printed(self) -> "Setup":
+        """Algorithm 1's recipe as printed: plain shuffling, no augmentation, Adam at 1e-3."""
+        return self.with_recipe(
+            sampler=False, augment="none", learning_rate=1e-3, schedule="constant"
+        )
+
+    def for_own_images(self) -> "Setup":
+        """The paper's settings of GMBM, except on a frozen trunk, where they do worse than ERM.
+
+        There, joint encoders learn the label itself, and a weak penalty lets stage 2 undo stage 1.
+        """
+        if not self.base.network.has_frozen_trunk:
+            return self
+        return replace(self, encoder_training="frozen", penalty_weight=100.0)
+
+    def preliminary(self, method: str) -> RunSpec:
+        """A first stage that only has to pick up the shortcuts."""
+        epochs = self.base.recipe.epochs
+        # Colours are learnt at once; attributes of photographs need the whole schedule.
+        brief = epochs if self.base.data.q is None else max(1, epochs // 6)
+        return self.base.using(method).with_recipe(epochs=brief)
+
+    def tuned(self, parent: RunSpec, **options: Option) -> RunSpec:
+        """Stage 2, with the paper's constant learning rate of 1e-4."""
+        stage = self.base.using("gsft", parent, **{"scope": self.tuning_scope} | options)
+        return stage.with_recipe(epochs=self.tuning_epochs, learning_rate=1e-4, schedule="constant")
+
+    def encoders(self, training: Option = "frozen") -> RunSpec:
+        stage = self.preliminary("balanced-encoders" if training == "balanced" else "bias-encoders")
+        return stage.with_recipe(epochs=self.encoder_epochs or stage.recipe.epochs)
+
+    def baseline(self, method: str, parent: RunSpec | None = None) -> RunSpec:
+        return replace(self.build(method), parent=parent)
+
+    def abil(self, **options: Option) -> RunSpec:
+        return self.build("abil", **options)
+
+    def gmbm(self, **options: Option) -> RunSpec:
+        return self.build("gmbm", **options)

@@ -1,0 +1,195 @@
+"""From a dataset to batches on the device: inputs and their augmentation."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from gmbm_utils.digits import resample, warp
+from gmbm_utils.engine.core.dataset import Dataset, Split
+from gmbm_utils.engine.core.disk_array import DiskArray, cached_array
+from gmbm_utils.engine.core.files import digest
+from gmbm_utils.engine.core.settings import Network
+from gmbm_utils.engine.networks import devices
+from gmbm_utils.engine.networks.classifier import frozen_trunk, normalise
+from gmbm_utils.engine.networks.embeddings import embeddings_of
+from gmbm_utils.engine.networks.patches import has_patches, patches_of
+from gmbm_utils.engine.networks.resnet import TRUNK_VERSION
+from gmbm_utils.engine.networks.weights import weights_digest
+
+RESIDENT_BYTES = 256 << 20  # on a CPU, larger arrays are read from disk a batch at a time
+_RESIDENT_SHARE = 0.5  # of a GPU's free memory
+_LEAST_AREA, _MOST_STRETCH = 0.6, 4 / 3  # of a random crop
+
+
+@dataclass(frozen=True)
+class Batch:
+    inputs: Tensor
+    labels: Tensor
+    biases: Tensor
+    index: Tensor  # positions in the training split
+
+
+def crop(images: Tensor) -> Tensor:
+    """Enlarge a random part of each square image to the whole, and mirror half of them."""
+    area, stretch, across, down, side = torch.rand(5, len(images), device=images.device)
+    area = _LEAST_AREA + (1 - _LEAST_AREA) * area
+    stretch = _MOST_STRETCH ** (2 * stretch - 1)
+    width = (area * stretch).sqrt().clamp(max=1)
+    height = (area / stretch).sqrt().clamp(max=1)
+    left, top = (2 * across - 1) * (1 - width), (2 * down - 1) * (1 - height)
+    zero = torch.zeros_like(width)
+    matrices = torch.stack([width.copysign(side - 0.5), zero, left, zero, height, top], 1)
+    return resample(images, matrices)
+
+
+def jitter(images: Tensor) -> Tensor:
+    """Turn each image's hue by any angle, and vary its saturation, contrast and brightness.
+
+    No method gets this but a control: on coloured digits it uses knowledge of the bias.
+    """
+    turn, saturation, contrast, brightness = torch.rand(
+        4, len(images), 1, 1, 1, device=images.device
+    )
+    grey = images.mean(1, keepdim=True)
+    across = (images.roll(1, 1) - images.roll(-1, 1)) / math.sqrt(3)
+    colour = (images - grey) * (turn * math.tau).cos() + across * (turn * math.tau).sin()
+    varied = (grey + colour * (0.6 + 0.8 * saturation)) * (0.6 + 0.8 * contrast)
+    return (varied + 0.8 * brightness - 0.4).contiguous(memory_format=torch.channels_last)
+
+
+class Rows:
+    """An array's rows on the device: resident there if they fit, else streamed from disk."""
+
+    def __init__(self, array: np.ndarray | DiskArray, device: torch.device) -> None:
+        self._device = device
+        self._source: Tensor | np.ndarray | DiskArray = array
+        on_gpu = device.type == "cuda"
+        room = _RESIDENT_SHARE * devices.free_memory(device) if on_gpu else RESIDENT_BYTES
+        if type(array) is np.ndarray and not on_gpu:
+            self._source = torch.from_numpy(array)
+        elif array.nbytes <= room:
+            # Copied in parts, so that the host never holds what only the GPU has room for.
+            first = torch.from_numpy(array[np.arange(1)])
+            self._source = first.new_empty(array.shape, device=device)
+            for rows in torch.arange(len(array)).split(1024):
+                self._source[rows] = torch.from_numpy(array[rows.numpy()]).to(device)
+
+    def __getitem__(self, rows: Tensor) -> Tensor:
+        if not isinstance(self._source, Tensor):
+            return torch.from_numpy(self._source[rows.cpu().numpy()]).to(self._device)
+        return self._source.index_select(0, rows.to(self._source.device)).to(self._device)
+
+
+class Feed:
+    """A dataset as a network reads it: normalised pixels, or its frozen trunk's cached output."""
+
+    def __init__(
+        self, dataset: Dataset, network: Network, cache: Path, device: torch.device
+    ) -> None:
+        self.dataset = dataset
+        self.network = network
+        self.cache = cache
+        self.device = device
+        self._rows: Rows | None = None
+        self._train = [torch.from_numpy(a).to(device) for a in dataset.train.columns()]
+
+    def inputs(self, rows: Tensor, augment: str = "none") -> Tensor:
+        if self._rows is None:
+            self._rows = Rows(self._source(), self.device)
+        if self.network.embeds:
+            return self._rows[rows].float()
+        if self.network.has_frozen_trunk:
+            # Only an image and its mirror are cached, so mirroring is the one augmentation.
+            views = 0 if augment == "none" else torch.randint(2, rows.shape, device=rows.device)
+            return self._rows[2 * rows + views].float()
+        images = normalise(self._rows[rows], self.network)
+        if augment == "mirror":
+            mirrored = torch.rand(len(images), 1, 1, 1, device=self.device) < 0.5
+            return torch.where(mirrored, images.flip(3), images)
+        if augment == "crop":
+            return crop(images)
+        if augment == "warp-jitter":
+            return jitter(warp(images))
+        return warp(images) if augment == "warp" else images
+
+    def batch(self, index: Tensor, augment: str, inputs: Tensor | None = None) -> Batch:
+        rows, labels, biases = (column[index] for column in self._train)
+        return Batch(
+            self.inputs(rows, augment) if inputs is None else inputs, labels, biases, index
+        )
+
+    def patches(self, split: Split) -> Iterator[Tensor]:
+        """Chunks of the images' patches, on the CPU."""
+        files = self.dataset.images.files
+        assert files
+        is_scored = bool(np.isin(split.rows, np.asarray(self.dataset.scored)).all())
+        return patches_of(files.take(split.rows), self.network, self.cache, self.device, is_scored)
+
+    def embed_with_patches(self) -> None:
+        """Asked for first, the patches cost no pass of their own."""
+        if has_patches(self.dataset, self.network):
+            for split in (self.dataset.train, self.dataset.test):
+                next(self.patches(split), None)
+
+    def in_order(self, split: Split) -> Iterator[Tensor]:
+        for rows in torch.from_numpy(split.rows).split(128):
+            yield self.inputs(rows)
+
+    def vectors(self, split: Split) -> Tensor:
+        """A vector for each image, on the CPU: the frozen trunk's, or else a thumbnail's values."""
+        chunks = self.in_order(split)
+        if not self.network.reads_vectors:
+            chunks = (F.adaptive_avg_pool2d(x, 7 if x.shape[1] == 3 else 1) for x in chunks)
+        return torch.cat([chunk.flatten(1).cpu() for chunk in chunks])
+
+    def encoded(self, encoders: nn.Module) -> Rows:
+        """Frozen `encoders`' output for every image. All runs that have those encoders share it."""
+
+        @torch.no_grad()
+        def chunks() -> Iterator[np.ndarray]:
+            for rows in torch.arange(len(self.dataset.images.array)).split(128):
+                with devices.mixed_precision(self.device, is_large=True):
+                    features = encoders(self.inputs(rows))
+                yield features.half().cpu().numpy()
+
+        weights = (tensor.cpu().numpy() for tensor in encoders.state_dict().values())
+        name = digest(self.dataset.images.fingerprint, *weights)
+        return Rows(cached_array(self.cache / f"encoded-{name}.bin", chunks), self.device)
+
+    def of(self, dataset: Dataset) -> "Feed":
+        """A feed of other rows or attributes of the same images, which are not loaded again."""
+        feed = Feed(dataset, self.network, self.cache, self.device)
+        feed._rows = self._rows
+        return feed
+
+    def _source(self) -> np.ndarray | DiskArray:
+        if self.network.embeds:
+            return embeddings_of(self.dataset, self.network, self.cache, self.device)
+        return self._trunk_output() if self.network.has_frozen_trunk else self.dataset.images.array
+
+    def _trunk_output(self) -> DiskArray:
+        @torch.no_grad()
+        def chunks() -> Iterator[np.ndarray]:
+            trunk = devices.to_device(frozen_trunk(self.network), self.device)
+            pixels = self.dataset.images.array
+            for start in range(0, len(pixels), 16):
+                chunk = pixels[np.arange(start, min(start + 16, len(pixels)))]
+                images = normalise(torch.from_numpy(chunk).to(self.device), self.network)
+                both = torch.stack([trunk(images), trunk(images.flip(3))], dim=1)
+                yield both.flatten(0, 1).half().cpu().numpy()
+
+        name = digest(
+            self.dataset.images.fingerprint,
+            self.network.tuned_stages,
+            weights_digest(self.network.weights),
+            TRUNK_VERSION,
+        )
+        # Other workers only wait for this cache, so it may take every core.
+        with devices.isolated(self.device, threads=0):
+            return cached_array(self.cache / f"trunk-{name}.bin", chunks)

@@ -1,0 +1,124 @@
+"""A run's name: it changes when, and only when, something that shapes the run does."""
+
+import inspect
+import json
+import logging
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from gmbm_utils import digits, losses, models, nn
+from gmbm_utils.engine.core.code import Code
+from gmbm_utils.engine.core.files import digest
+from gmbm_utils.engine.core.settings import GIVEN_EMBEDDINGS, Network
+from gmbm_utils.engine.core.words import some
+from gmbm_utils.engine.framework.registry import is_built_in
+from gmbm_utils.engine.framework.spec import RunSpec
+from gmbm_utils.engine.methods import METHODS
+from gmbm_utils.engine.networks import backbones, devices
+from gmbm_utils.engine.networks.weights import weights_digest
+
+_log = logging.getLogger(__name__)
+
+# Stored runs and results name a method's version 1 by the digest that its code then had.
+_FIRST_VERSIONS = json.loads(Path(__file__).with_name("first_versions.json").read_bytes())
+# The small module's code, as it was when the pins last held. `python tests/pins.py` writes it.
+PINNED_CODE = Path(__file__).with_name("pinned_code.txt")
+_SMALL_MODULE = (digits, losses, models, nn)
+_DECLARATIONS = ("name", "title", "offered", "ranges")
+_UNREAD = "unread-"
+_PINNED = PINNED_CODE.read_text().strip()
+_requests: list[dict[Any, str]] = []
+
+
+@contextmanager
+def one_request() -> Iterator[None]:
+    """Within it, each method's code is read once, so that training cannot change a run's key."""
+    _requests.append(_requests[-1] if _requests else {})
+    try:
+        yield
+    finally:
+        _requests.pop()
+
+
+def run_key(spec: RunSpec, fingerprint: str) -> str:
+    """The device and the process count are left out: they are facts in the run's record."""
+    settings = spec.to_dict()
+    settings["parent"] = spec.parent and run_key(spec.parent, fingerprint)
+    settings["network"]["weights"] = _weights_identity(spec.network)
+    del settings["network"]["precision"]  # it is part of that identity, where it has an effect
+    key = digest(settings, fingerprint, code_name(spec.method))
+    return f"{spec.data.name}-{spec.method}-{key}"
+
+
+def _weights_identity(network: Network) -> str:
+    if not network.pretrained or network.name == GIVEN_EMBEDDINGS:
+        return ""
+    if not network.embeds:
+        return weights_digest(network.weights)
+    return backbones.identity(network) + network.precision
+
+
+def small_module_code() -> str:
+    """A digest of the small module's functions and classes as they are loaded, less comments."""
+    known = _requests[-1] if _requests else {}
+    if _SMALL_MODULE not in known:
+        members = {
+            f"{module.__name__}.{name}": value
+            for module in _SMALL_MODULE
+            for name, value in sorted(vars(module).items())
+            if inspect.isfunction(value) or inspect.isclass(value)
+        }
+        code = Code(members, modules=[module.__name__ for module in _SMALL_MODULE])
+        known[_SMALL_MODULE] = digest(sorted(code.lines))
+    return known[_SMALL_MODULE]
+
+
+def code_name(method: str) -> str:
+    """What computes a method's runs. An edit to the small module changes it for every method."""
+    shared = small_module_code()
+    return _own_code(method) + ("" if shared == _PINNED else f", edit {shared}")
+
+
+def _own_code(method: str) -> str:
+    """A built-in method's version, or a digest of the code of a user's, in a file or a cell.
+
+    If that code uses a value which cannot be read, each request gets a new name.
+    """
+    kind = METHODS[method]
+    if _is_versioned(kind):
+        name = f"version {kind.version}"
+        return _FIRST_VERSIONS.get(method, name) if kind.version == 1 else name
+    known = _requests[-1] if _requests else {}
+    if kind not in known:
+        code = Code(kind, _DECLARATIONS)
+        # ERM's version stands for the loop and the networks, which every method shares.
+        ours = [base for base in (*kind.__mro__, METHODS["erm"]) if _is_versioned(base)]
+        known[kind] = digest(sorted(code.lines), [vars(base)["version"] for base in ours])
+        if code.opaque:
+            _log.warning(
+                "%s uses %s, whose content cannot be compared with an earlier run's. So it trains "
+                "afresh each time.",
+                method,
+                some(code.opaque),
+            )
+            known[kind] = devices.first_rank_says(_UNREAD + uuid.uuid4().hex[:16])
+    return known[kind]
+
+
+def _is_versioned(kind: type) -> bool:
+    return is_built_in(kind) and "version" in vars(kind)
+
+
+def was_read(code: str) -> bool:
+    return not code.startswith(_UNREAD)
+
+
+def is_older(method: str, code: str) -> bool:
+    """Whether `code`, a stored name, is known not to be that of `method` as it is now."""
+    return method in METHODS and was_read(code) and code != code_name(method)
+
+
+small_module_code()  # read the source now, before a file can change

@@ -1,0 +1,1 @@
+"""`gmbm bench`: our speed beside the alternatives, measured in one run."""

@@ -1,0 +1,74 @@
+"""The named profiles: how much to run. Only the standard library is needed to read them."""
+
+from dataclasses import dataclass, replace
+
+from gmbm_utils.engine.core.settings import ALL_STAGES, Network, Recipe
+
+RELEASE_WEIGHTS = "timm/resnet18.tv_in1k"  # torchvision's IMAGENET1K_V1
+
+
+@dataclass(frozen=True)
+class Profile:
+    """How much to run, and with which networks and schedules."""
+
+    name: str
+    qs: tuple[float, ...] = (0.9, 0.95, 0.99)
+    seeds: int = 3  # from three on, close comparisons get at least five
+    extras: bool = True  # our controls, the study of GMBM+, TMP-MNIST and the tuned trunk
+    digit_network: Network = Network()
+    digit_recipe: Recipe = Recipe()
+    digit_limit: int | None = None
+    tuning_epochs: int = 3
+    photo_weights: str = ""  # empty: the hub model
+    photo_stages: int = 0
+    photo_recipe: Recipe = Recipe(12, 1e-3, weight_decay=1e-3, sampler=False, augment="mirror")
+    photo_size: int = 128
+    trial_epochs: int = 6  # of the fine-tuned trial's first stage
+    photo_limit: int | None = None
+    # Above a backbone that embeds, which stays frozen in every profile.
+    embedding_recipe: Recipe = Recipe(12, 1e-3, weight_decay=1e-3, sampler=False, augment="none")
+    precision: str = "auto"
+    stand_in: bool = False  # scikit-learn's digits, and the ResNet for every photograph
+
+
+_PAPER_RECIPE = Recipe(80, 1e-3, "steps", weight_decay=1e-4, threads=0)
+
+PROFILES = {
+    "quick": Profile(
+        "quick",
+        qs=(0.99,),
+        seeds=1,
+        extras=False,
+        digit_recipe=Recipe(epochs=2),
+        tuning_epochs=1,
+        photo_size=96,
+        trial_epochs=2,
+        photo_limit=1000,
+    ),
+    "full": Profile("full"),
+    "paper": Profile(
+        "paper",
+        digit_network=Network("release"),
+        digit_recipe=_PAPER_RECIPE,
+        tuning_epochs=10,
+        photo_stages=ALL_STAGES,
+        photo_recipe=replace(_PAPER_RECIPE, epochs=20, sampler=False, augment="mirror"),
+        photo_weights=RELEASE_WEIGHTS,
+        photo_size=224,
+        trial_epochs=20,
+    ),
+    # For the tests: stand-in digits and a few steps. Its numbers mean nothing.
+    "tiny": Profile(
+        "tiny",
+        qs=(0.99,),
+        seeds=1,
+        digit_recipe=Recipe(epochs=1),
+        digit_limit=400,
+        tuning_epochs=1,
+        photo_recipe=Recipe(1, 1e-3, sampler=False, augment="mirror"),
+        photo_size=32,
+        trial_epochs=1,
+        photo_limit=100,
+        stand_in=True,
+    ),
+}

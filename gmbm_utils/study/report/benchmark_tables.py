@@ -1,0 +1,96 @@
+"""The tables of the field's own benchmarks, and of online gating."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from gmbm_utils.engine.core.table import Table
+from gmbm_utils.study import plan, variants
+from gmbm_utils.study.report.compare import Place, stored_comparison
+from gmbm_utils.study.report.grid import Line, grid
+from gmbm_utils.study.report.leads import Pair, conclusion
+from gmbm_utils.study.report.lines import method_rows
+from gmbm_utils.study.results import Results
+
+MULTI_COLOR = "multi-color-mnist"
+_BLOCKS = {
+    "none": "Both agree",
+    "right": "Right conflicts",
+    "left": "Left conflicts",
+    "left+right": "Both conflict",
+}
+_SHORTCUT, _HARMLESS = plan.STREAM_QS
+_STREAMS = {
+    "A new shortcut": ("changing-stream", _SHORTCUT),
+    "New colours that say nothing": ("changing-stream", _HARMLESS),
+    "Nothing changes": ("steady-stream", None),
+}
+
+
+def _titled(title: str, table: Table) -> Table:
+    return replace(table, caption=f"{title}. {table.caption}")
+
+
+def _digits(results: Results) -> Table:
+    places = [Place(MULTI_COLOR, None), *(Place("biased-mnist", q) for q in plan.BIASED_MNIST_QS)]
+    table = _titled("The field's digits", stored_comparison(results, plan.ON_BENCHMARKS, places))
+    note = (
+        "Batches are a plain shuffle, as published. JTT, Unlabelled, BC+BB and GMBM+ draw rare "
+        "images more often in ways of their own."
+    )
+    return replace(table, notes=(*table.notes, note))
+
+
+def _fair_trial(results: Results) -> Table:
+    places = [Place(name, None) for name in plan.TUNED_PHOTOS]
+    table = stored_comparison(results, plan.ON_TUNED_PHOTOS, places)
+    return _titled("Faces, with every layer of a ResNet-18 fine-tuned", table)
+
+
+def _beside_published(results: Results) -> Table:
+    places = [Place(name, None) for name in (*plan.PUBLISHED_PHOTOS, "bar")]
+    table = stored_comparison(results, plan.ON_PUBLISHED_PHOTOS, places)
+    title = "Photographs, beside published figures. Our backbone is stronger, so none is a record"
+    note = "BAR has no attributes, so the methods that need them cannot run on it."
+    return _titled(title, replace(table, notes=(*table.notes, note)))
+
+
+def _blocks(results: Results) -> Table:
+    scores = {f"block:{name}": title for name, title in _BLOCKS.items()} | {"blocks": "Mean"}
+    columns = [Line(title, {"dataset": MULTI_COLOR, "metric": x}) for x, title in scores.items()]
+    rows = method_rows([*variants.AT_PUBLISHED_LENGTH, "erm", "unlabelled", "gmbm-plus"])
+    caption = "Multi-Color MNIST's four blocks (%), by which colours agree with the digit."
+    note = (
+        "The first four rows train five times as long as our other runs, up to the published 100 "
+        "epochs. The first follows the code released with the benchmark: weight decay of 0.0001, "
+        "and pixels from 0 to 1/255."
+    )
+    return grid(results, caption, "Method", rows, columns, notes=[note])
+
+
+def _gating(results: Results) -> Table:
+    columns = [
+        Line(title, {"dataset": dataset, "q": q, "metric": "accuracy"})
+        for title, (dataset, q) in _STREAMS.items()
+    ]
+    caption = "Online gating: test accuracy (%) at the end of a stream of labelled digits."
+    pairs = [
+        Pair("gating", rival, "changing-stream", "accuracy", _SHORTCUT)
+        for rival in ("stream-tuned", "stream-untouched")
+    ]
+    note = (
+        "A model learns from the first fifth of the digits, and the rest arrive once. Half way "
+        "through them the black backgrounds take colours, which follow the digit in "
+        f"{_SHORTCUT:.0%} of images or not at all. The test digits then wear those colours at "
+        "random. No method reads a bias label."
+    )
+    caption += conclusion(results, "With a new shortcut:", *pairs)
+    return grid(results, caption, "Method", method_rows(plan.ON_STREAMS), columns, notes=[note])
+
+
+BENCHMARK_TABLES: dict[str, Callable[[Results], Table]] = {
+    "field_digits": _digits,
+    "fair_trial": _fair_trial,
+    "published_photos": _beside_published,
+    "blocks": _blocks,
+    "gating": _gating,
+}

@@ -1,0 +1,82 @@
+"""The claims about CelebA and COCO, and their test on faces under a backbone that learns."""
+
+from itertools import product
+
+from gmbm_utils.engine.datasets import BENCHMARKS
+from gmbm_utils.study import variants
+from gmbm_utils.study.plan import BASELINES, TUNED_PHOTOS
+from gmbm_utils.study.report import published
+from gmbm_utils.study.report.claims.evidence import Claims, Evidence, quoted
+from gmbm_utils.study.report.grid import DATASET_TITLES
+from gmbm_utils.study.report.verdicts import MISSING, exceeds, fact, together
+from gmbm_utils.study.results import DATA_ONLY
+
+_ON_EACH = {
+    "celeba": {
+        "unbiased": ("GMBM attains the best unbiased accuracies", "section 5.1"),
+        "maba_release_min_support": (
+            "GMBM achieves the lowest Min-Support MABA mean",
+            "section 5.2",
+        ),
+    },
+    "coco": {
+        "unbiased": ("surpassing all baselines", "section 5.1"),
+        "maba_release_min_support": ("consistent bias suppression", "section 5.2, of MABA"),
+    },
+}
+
+
+def photographs(e: Evidence) -> Claims:
+    for dataset, claims in _ON_EACH.items():
+        on = f"On {DATASET_TITLES[dataset]}."
+        for metric, (words, place) in claims.items():
+            if metric == "unbiased":
+                finding = e.on_photos(dataset, metric, ("erm", "badd", *BASELINES))
+            else:
+                finding = e.on_photos(dataset, metric, ("erm", "badd"), -1)
+            yield quoted(words, place, on), finding
+        yield (
+            quoted("GMBM consistently yields the lowest", "section 5.3, of SBA", on),
+            e.on_photos(dataset, "sba", ("erm", "badd"), -1),
+        )
+    for dataset, rival in product(TUNED_PHOTOS, ("erm", "badd")):
+        test = f"Over {variants.title(rival)} on {DATASET_TITLES[dataset]}, which is not its data."
+        finding = e.on_photos(dataset, BENCHMARKS[dataset].metric, [rival])
+        yield quoted("surpassing all baselines", "section 5.1", test), finding
+    custom, original = (
+        e.results.values("celeba", None, "erm", f"shift_maba:{test}")
+        for test in ("custom", "original")
+    )
+    yield (
+        quoted(
+            "the MABA metric's sensitivity to distributional shifts",
+            "supplement, section 8",
+            "On CelebA, rebalancing the test set raises it.",
+        ),
+        e.capped("celeba", exceeds("rise", custom, original)),
+    )
+    chi2 = e.results.family("celeba", None, DATA_ONLY, "chi2")
+    tests = zip(("original", "custom"), published.TABLES["s9"]["chi2"], strict=True)
+    matches = [fact(round(chi2[t], 4) == x, f"{t}: {chi2[t]:.4f}") for t, x in tests if chi2]
+    yield (
+        quoted("3.3408, 9937.6706", "χ² in Table S9", "From CelebA's whole attribute table."),
+        together(matches or [MISSING]),
+    )
+
+
+def misprints(e: Evidence) -> Claims:
+    sizes = e.results.family("celeba", None, DATA_ONLY, "group_size")
+    shares = []
+    for (sex, attribute), printed in published.CELEBA_SHARES.items() if sizes else ():
+        groups = {group: n for group, n in sizes.items() if group[0] == str(int(sex == "men"))}
+        wearing = sum(n for group, n in groups.items() if group[1 + (attribute == "makeup")] == "1")
+        share = 100 * wearing / sum(groups.values())
+        shares.append(fact(abs(share - printed) < 1, f"{sex}, {attribute}: {share:.2f}%"))
+    yield (
+        quoted(
+            "80.6% of females wear lipstick, while only 19.4% of males do",
+            "supplement, section 1.2",
+            "Likewise 66.3% and 33.7% for makeup; counted in the attribute table.",
+        ),
+        together(shares or [MISSING]),
+    )

@@ -1,0 +1,87 @@
+"""The rows and columns that tables share."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from gmbm_utils.engine.core.view import View
+from gmbm_utils.engine.core.workspace import Workspace
+from gmbm_utils.engine.datasets import BENCHMARKS, load_dataset
+from gmbm_utils.engine.framework.spec import RunSpec
+from gmbm_utils.engine.methods import METHODS
+from gmbm_utils.engine.training import keys
+from gmbm_utils.errors import InputError
+from gmbm_utils.study import plan, variants
+from gmbm_utils.study.report.grid import Line
+from gmbm_utils.study.report.published import QS
+from gmbm_utils.study.results import Results
+
+ATTRIBUTES = View(lambda: {name: dict(b.columns) for name, b in BENCHMARKS.items() if b.columns})
+
+
+def method_rows(names: Iterable[str], **address: object) -> list[Line]:
+    return [Line(variants.title(name), {"method": name, **address}, name) for name in names]
+
+
+def q_lines(**address: object) -> list[Line]:
+    return [Line(f"q = {q:.2f}", {"q": q, **address}, q) for q in QS]
+
+
+def attribute_columns(dataset: str) -> list[Line]:
+    return [
+        Line(f"{title} {metric}", {"dataset": dataset, "metric": f"{metric}:{attribute}"})
+        for attribute, title in ATTRIBUTES[dataset].items()
+        for metric in ("unbiased", "conflicting")
+    ]
+
+
+def users_rows(results: Results, columns: Sequence[Line]) -> list[Line]:
+    """The stored runs of methods that the plan does not know, or with options of the user's own."""
+    rows: dict[str, Line] = {}
+    for column in columns:
+        dataset, q = column.address.get("dataset", "fb-cmnist"), column.address.get("q")
+        names = [name for name in results.titles(dataset, q) if not _is_planned(name)]
+        rows |= dict(zip(names, stored_rows(results, dataset, q, names), strict=True))
+    return list(rows.values())
+
+
+@keys.one_request()
+def stored_rows(
+    results: Results, dataset: str, q: float | None, names: Iterable[str]
+) -> list[Line]:
+    """Each under its stored title, marked unless today's code and data made all its seeds."""
+    titles = results.titles(dataset, q)
+    return [
+        Line(
+            titles.get(name, variants.title(name)) + stale_mark(results, dataset, q, name),
+            {"method": name},
+        )
+        for name in names
+    ]
+
+
+def stale_mark(results: Results, dataset: str, q: float | None, name: str) -> str:
+    used = results.code_used(dataset, q, name)
+    if not all(keys.was_read(code) for _, code in used):
+        return " (code not checked)"
+    if len(dict(used)) < len(used) or any(keys.is_older(*stage) for stage in used):
+        return " (older code)"
+    return (
+        " (older data)" if any(map(_has_other_data, results.records_of(dataset, q, name))) else ""
+    )
+
+
+def _has_other_data(record: dict[str, Any]) -> bool:
+    """Whether a dataset that the user registered gives other rows now than that run saw."""
+    data = RunSpec.from_dict(record["spec"]).data
+    if data.name not in BENCHMARKS or BENCHMARKS[data.name].is_built_in:
+        return False
+    try:
+        return load_dataset(data, Workspace.locate()).fingerprint != record["data_fingerprint"]
+    except InputError:  # its files are on another machine
+        return False
+
+
+def _is_planned(name: str) -> bool:
+    if name in METHODS:
+        return name in plan.planned_methods()
+    return name in variants.VARIANTS or name in plan.SEARCHED.values()

@@ -1,0 +1,237 @@
+"""Plots drawn from `results.csv` and from the simulations."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gmbm_utils.study import theory, variants
+from gmbm_utils.study.plan import BASELINES, HARDEST_Q, HEADLINE, WITHOUT_LABELS, stored_q
+from gmbm_utils.study.report import published
+from gmbm_utils.study.report.grid import provenance, shared_seeds, title_on
+from gmbm_utils.study.report.leads import Pair
+from gmbm_utils.study.report.our_tables import TIMED, clock
+from gmbm_utils.study.report.style import (
+    BLUE,
+    GREY,
+    MARKERS,
+    METHOD_STYLES,
+    ORANGE,
+    PALETTE,
+    Plot,
+    label,
+    panels,
+    style_of,
+)
+from gmbm_utils.study.report.verdicts import FEWEST_SEEDS
+from gmbm_utils.study.results import DATA_ONLY, Results
+
+
+def source_note(results: Results, detail: str) -> str:
+    return f"{results.profile.capitalize()} profile. {provenance(results, 'fb-cmnist')} {detail}"
+
+
+def _matched(
+    results: Results, methods: Iterable[str], metric: str, dataset: str = "fb-cmnist"
+) -> dict[str, pd.Series]:
+    """Each method's values, on the seeds that a table of them would show."""
+    scores = {name: results.values(dataset, stored_q(dataset), name, metric) for name in methods}
+    seeds = shared_seeds(scores.values())
+    return {name: values[values.index.isin(seeds)] for name, values in scores.items()}
+
+
+def accuracy_by_q(results: Results) -> Plot:
+    """Ours and the paper's, in separate panels."""
+    note = source_note(results, "Each small dot is one seed.")
+    figure, (ours, theirs) = panels(1, 2, note=note, sharey=True, sharex=True)
+    for method in HEADLINE:
+        style = METHOD_STYLES[method] | {"label": title_on(results, "fb-cmnist", HARDEST_Q, method)}
+        seeds = [results.values("fb-cmnist", q, method, "unbiased") for q in published.QS]
+        seeds = [values[values.index < FEWEST_SEEDS] for values in seeds]  # which all of them have
+        if any(len(values) for values in seeds):
+            ours.plot([values.mean() for values in seeds], **style)
+            for x, values in enumerate(seeds):
+                ours.scatter([x + 0.07] * len(values), values, s=6, color=style["color"])
+        if method in published.TABLES["3"]:
+            style["label"] = variants.title(method)
+            theirs.plot(published.TABLES["3"][method], ls="--", mfc="white", **style)
+    ours.set_xticks(range(3), [f"{q:.2f}" for q in published.QS])
+    ours.set_ylim(15, 101)
+    for axis in (ours, theirs):
+        axis.grid(axis="y", alpha=0.25)
+    label(ours, "Measured here", "bias ratio q", "unbiased accuracy (%)", legend=True)
+    label(theirs, "Published", "bias ratio q", legend=True)
+    return figure
+
+
+def accuracy_against_cost(results: Results) -> Plot:
+    """A row per method: its accuracy, and beside it the time that it took."""
+    note = source_note(results, "q = 0.99. Each dot is one seed.")
+    figure, axes = panels(1, 2, (7.5, 2.8), note, sharey=True)
+    measures = [("unbiased", "Unbiased accuracy (%)"), clock(results)]
+    for axis, (metric, title) in zip(axes, measures, strict=True):
+        _dots(axis, _matched(results, TIMED, metric))
+        label(axis, x=title)
+        axis.set_yticklabels([title_on(results, "fb-cmnist", HARDEST_Q, name) for name in TIMED])
+    axes[1].set_xlim(left=0)
+    return figure
+
+
+def _dots(axis: Any, scores: dict[str, pd.Series]) -> None:
+    for y, (name, values) in enumerate(scores.items()):
+        colour = style_of(name)["color"]
+        if len(values):
+            axis.scatter(values, [y] * len(values), s=12, color=colour, alpha=0.6, lw=0)
+            axis.plot(values.mean(), y, "|", color=colour, ms=11, mew=2)
+    axis.set_yticks(range(len(scores)), [variants.title(name) for name in scores])
+    axis.set_ylim(len(scores) - 0.4, -0.6)
+    axis.grid(alpha=0.25)
+
+
+def photographs(results: Results) -> Plot:
+    """The worst groups on our two benchmarks, with bias labels and without."""
+    methods = ["erm", "erm-sampler", "gmbm", "badd", "bc-bb", "group-dro", "abil-per-value"]
+    methods += ["erm-linear", "dfr", "auto", "auto-tenth", "lff", "xrm", "unlabelled"]
+    panel = {
+        "utkface": ("worst_group", "UTKFace: worst of 8 groups"),
+        "celeba-blond": ("worst_group:Male", "Blond hair: worst group for Male"),
+    }
+    sizes = " ".join(provenance(results, dataset) for dataset in panel)
+    note = f"{results.profile.capitalize()} profile. Dots are seeds, and bars their means. {sizes}"
+    figure, axes = panels(1, 2, (7.5, 4.4), note, sharey=True)
+    for axis, (dataset, (metric, title)) in zip(axes, panel.items(), strict=True):
+        _dots(axis, _matched(results, methods, metric, dataset))
+        label(axis, title, "accuracy (%)")
+        axis.set_xlim(0, 100)
+        axis.set_yticks(range(len(methods)), [_with_labels_used(name) for name in methods])
+    return figure
+
+
+def _with_labels_used(method: str) -> str:
+    return variants.title(method) + (" (no bias labels)" if method in WITHOUT_LABELS else "")
+
+
+def paired_differences(results: Results, blocks: Mapping[str, Sequence[Pair]]) -> Plot:
+    """A forest plot, with a panel for each block so that small effects get their own scale."""
+    note = source_note(results, "q = 0.99. Bars are 95% t-intervals over matched seeds.")
+    heights = [len(pairs) + 0.8 for pairs in blocks.values()]
+    size = (7.5, 0.4 + 0.55 * len(blocks) + 0.21 * sum(heights))
+    figure, axes = panels(len(blocks), 1, size, note, height_ratios=heights)
+    for axis, (title, pairs) in zip(axes, blocks.items(), strict=True):
+        names = []
+        for y, pair in enumerate(pairs):
+            found = pair.difference(results)
+            seeds = f"{found.seeds} seeds" if found else "not run"
+            names.append(f"{' − '.join(pair.titles(results))} ({seeds})")
+            if found:
+                colour = BLUE if found.is_resolved else GREY
+                axis.plot([found.low, found.high], [y, y], color=colour)
+                axis.plot(
+                    found.gain,
+                    y,
+                    "o",
+                    ms=5,
+                    color=colour,
+                    mfc=colour if colour == BLUE else "white",
+                )
+        axis.axvline(0, color="black", lw=0.7)
+        axis.set_yticks(range(len(pairs)), names)
+        axis.set_ylim(len(pairs) - 0.3, -0.7)
+        axis.grid(axis="x", alpha=0.25)
+        axis.set_title(title, fontsize=9, loc="left")
+    axes[-1].set_xlabel("difference in unbiased accuracy (points); hollow is unresolved")
+    return figure
+
+
+def verdict_differences(results: Results) -> Plot:
+    rivals = ["erm", *BASELINES, "badd", "logit-adjustment"]
+    return paired_differences(
+        results,
+        {
+            "Against other methods": [Pair("gmbm", rival) for rival in rivals],
+            "The fusion rule": [Pair("gmbm", m) for m in (*variants.WEIGHTINGS, "gmbm-mean")],
+            "The second stage": [
+                Pair("gmbm", "abil"),
+                Pair("gmbm-lambda-release", "abil"),
+                Pair("gmbm", "gmbm-lambda-0"),
+            ],
+        },
+    )
+
+
+def control_differences(results: Results) -> Plot:
+    readings = [name for name in variants.GSFT_READINGS if name.startswith("gmbm-lambda")]
+    whole = [name for name in variants.GSFT_READINGS if name not in readings]
+    return paired_differences(
+        results,
+        {
+            "Readings of ABIL": [Pair(name, "gmbm") for name in variants.ABIL_READINGS],
+            "The penalty's weight": [Pair(name, "abil") for name in ("gmbm", *readings)],
+            "Tuning every layer": [Pair(name, "abil") for name in whole],
+            "The recipe": [Pair(name, "gmbm") for name in variants.RECIPE_STUDY if "gmbm" in name],
+        },
+    )
+
+
+def attribute_shift(results: Results) -> Plot:
+    """Figure S2."""
+    note = (
+        "From CelebA's attribute table. The custom set is drawn from the whole table, as in the "
+        "paper."
+    )
+    figure, axes = panels(1, 2, note=note, sharey=True)
+    tests = {"original": "(a) Random 70/30 split", "custom": "(b) Custom test set"}
+    for axis, (test, title) in zip(axes, tests.items(), strict=True):
+        for offset, name, part, colour in (
+            (-0.2, "train", "train", BLUE),
+            (0.2, "test", test, ORANGE),
+        ):
+            counts = np.array(
+                list(results.family("celeba", None, DATA_ONLY, f"count_{part}").values())
+            )
+            if len(counts):
+                name = f"{name}, {counts.sum():,.0f} images"
+                axis.bar(
+                    np.arange(4) + offset,
+                    100 * counts / counts.sum(),
+                    0.4,
+                    color=colour,
+                    label=name,
+                )
+        axis.set_xticks(range(4), ["neither", "makeup", "lipstick", "both"])
+        label(axis, title, y="share of images (%)" if test == "original" else "", legend=True)
+    return figure
+
+
+def metrics_under_shift() -> Plot:
+    note = (
+        "Simulated labels, one seed: 60,000 for training at q = 0.99 and 10,000 for each test set."
+    )
+    figure, axes = panels(1, 2, note=note)
+    scores = theory.metrics_under_shift()
+    for axis, metric, title in zip(
+        axes, ("base", "sba"), ("Base MABA (release)", "SBA"), strict=True
+    ):
+        for (name, rows), colour, marker in zip(
+            scores.groupby("classifier"), (ORANGE, BLUE), "so", strict=True
+        ):
+            axis.plot(rows["test q"], rows[metric], color=colour, marker=marker, label=name)
+        axis.invert_xaxis()
+        label(axis, title, "test set's q (shift grows to the right)", "points", legend=True)
+    return figure
+
+
+def gap_variance() -> Plot:
+    figure, (axis,) = panels(
+        size=(7.5, 3.4), note="Simulated: 20,000 draws a size, one seed, 10% errors."
+    )
+    variances = theory.gap_variances()
+    for (a, slope), colour, marker in zip(
+        theory.slopes(variances).items(), PALETTE, MARKERS, strict=False
+    ):
+        name = f"a = {a:g}{' (SBA)' if a == 0.5 else ''}: slope {round(slope, 1) + 0:.1f}"
+        axis.loglog(variances[a], color=colour, marker=marker, label=name, lw=3 if a == 0.5 else 1)
+    axis.grid(alpha=0.25, color=GREY)
+    label(axis, x="group size N", y=r"Var[$N^{-a}\,\Delta$]", legend=True)
+    return figure

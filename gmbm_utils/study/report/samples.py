@@ -1,0 +1,165 @@
+"""Pictures of the data: sample grids (Figure S1), and how strongly each shortcut holds."""
+
+from base64 import b64decode
+from collections.abc import Mapping
+from io import BytesIO
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.colors import LogNorm
+from PIL import Image
+
+from gmbm_utils.engine.core.dataset import Dataset, Split
+from gmbm_utils.engine.core.images import read_image
+from gmbm_utils.metrics import conditional_entropy, cross_counts, group_ids
+from gmbm_utils.study.report.style import Plot, label, panels, style_of
+from gmbm_utils.tools.discover.command import Discovery
+from gmbm_utils.tools.discover.views import SIDES
+
+
+def _mosaic(axis: Any, dataset: Dataset, columns: list[np.ndarray], height: int) -> int:
+    """Draw up to `height` images in each column. Returns a tile's width in pixels."""
+    array = dataset.images.array
+    tile = array.shape[1] + max(1, array.shape[1] // 28)
+    canvas = np.full((height * tile, len(columns) * tile, 3), 255, np.uint8)
+    for x, rows in enumerate(columns):
+        for y, image in enumerate(array[rows[:height]]):
+            canvas[y * tile :, x * tile :][: len(image), : len(image)] = image
+    axis.imshow(canvas, interpolation="nearest")
+    axis.set(xticks=[], yticks=[], frame_on=False)
+    return tile
+
+
+def _by_class(axis: Any, dataset: Dataset, split: Split, title: str) -> None:
+    classes = range(len(dataset.schema.classes))
+    _mosaic(axis, dataset, [split.rows[split.labels == c] for c in classes], 5)
+    label(axis, title)
+
+
+def _by_group(axis: Any, dataset: Dataset, title: str) -> None:
+    schema, train = dataset.schema, dataset.train
+    groups = group_ids(np.column_stack([train.labels, train.biases]))
+    members = [train.take(groups == group) for group in np.unique(groups)[:8]]
+    tile = _mosaic(axis, dataset, [group.rows for group in members], 2)
+    names = [
+        "\n".join(
+            [f"{schema.target}: {schema.classes[group.labels[0]]}"]
+            + [
+                f"{attribute.split('_')[-1]}: {schema.values[j][group.biases[0, j]]}"
+                for j, attribute in enumerate(schema.attributes)
+            ]
+        )
+        for group in members
+    ]
+    axis.set_xticks((np.arange(len(members)) + 0.5) * tile, names, size=7)
+    label(axis, title)
+
+
+def class_grid(dataset: Dataset) -> Plot:
+    """The first images of each class, in training and in testing."""
+    figure, (left, right) = panels(1, 2, (7.5, 2.2))
+    _by_class(left, dataset, dataset.train, "Training: the shortcuts hold")
+    _by_class(right, dataset, dataset.test, "Test: they say nothing")
+    return figure
+
+
+def group_grid(dataset: Dataset) -> Plot:
+    """The first training images of each (label, attribute values) group."""
+    figure, (axis,) = panels(size=(7.5, 2.8))
+    _by_group(axis, dataset, "")
+    return figure
+
+
+def all_datasets(digits: Dataset, photos: Mapping[str, Dataset | None]) -> Plot:
+    """Figure S1. It shows photographs that may not be redistributed."""
+    figure, axes = panels(1 + len(photos), 1, (7.5, 8))
+    _by_class(axes[0], digits, digits.test, "FB-CMNIST, test set")
+    for axis, (title, dataset) in zip(axes[1:], photos.items(), strict=True):
+        if dataset is None:
+            label(axis, title)
+            axis.axis("off")
+        else:
+            _by_group(axis, dataset, title)
+    return figure
+
+
+def shortcut_story(dataset: Dataset, scores: Mapping[str, float]) -> Plot:
+    """The README's picture, from each method's score on the test digits."""
+    figure, (left, middle, right) = panels(1, 3, (9, 2.1), width_ratios=[3, 3, 2])
+    _by_class(left, dataset, dataset.train, "In training, colour gives the digit away")
+    _by_class(middle, dataset, dataset.test, "In testing, it does not")
+    titles = {
+        "gmbm": "GMBM",
+        "erm": "ERM with\nthe sampler",
+        "erm-plain": "Ordinary\ntraining (ERM)",
+    }
+    names = [name for name in titles if np.isfinite(scores[name])]
+    bars = right.barh(
+        [titles[name] for name in names],
+        [scores[name] for name in names],
+        color=[style_of(name.removesuffix("-plain"))["color"] for name in names],
+    )
+    right.bar_label(bars, fmt="%.0f%%", padding=3)
+    right.set(xlim=(0, 100), xticks=[])
+    right.spines["bottom"].set_visible(False)
+    label(right, "Test digits right")
+    return figure
+
+
+def shortcut_sides(found: Discovery, most: int = 8) -> Plot:
+    """A row for each candidate, with images drawn at random from either side."""
+    shortcuts = found.shortcuts[:most]
+    figure, axes = panels(max(len(shortcuts), 1), 2, (7.5, 0.4 + 0.42 * max(len(shortcuts), 1)))
+    rng = np.random.default_rng(0)
+    for row, shortcut in enumerate(shortcuts):
+        for side, name in enumerate(SIDES):
+            chosen = rng.permutation(np.flatnonzero(shortcut.candidate.sides == side))[:9]
+            strip = np.concatenate([read_image(found.paths[i], 56) for i in chosen], axis=1)
+            axes[2 * row + side].imshow(strip)
+            axes[2 * row + side].set_title("" if row else f"Side {name}", fontsize=9)
+        title = f"{shortcut.name}\n{shortcut.resembles or ''}".strip()
+        axes[2 * row].set_ylabel(title, rotation=0, ha="right", va="center", size=8)
+    for axis in axes:
+        axis.set(xticks=[], yticks=[], frame_on=False)
+    return figure
+
+
+def heat_maps(found: Discovery, most: int = 8) -> Plot:
+    """A row for each candidate that has a place. Orange marks what puts an image on its side."""
+    rows = [(name, pictures) for name, pictures in found.maps.items() if pictures][:most]
+    figure, axes = panels(max(len(rows), 1), 8, (7.5, 0.2 + 1.1 * max(len(rows), 1)))
+    for row, (name, pictures) in enumerate(rows):
+        axes[8 * row].set_ylabel(name, size=8)
+        for axis, picture in zip(axes[8 * row :], pictures, strict=False):
+            axis.imshow(Image.open(BytesIO(b64decode(picture["source"].partition(",")[2]))))
+            axis.set_title(f"Side {picture['side']}", fontsize=8)
+    for axis in axes:
+        axis.set(xticks=[], yticks=[], frame_on=False)
+    return figure
+
+
+def cooccurrence(dataset: Dataset) -> Plot:
+    """Training images in each (label, value) cell, per attribute."""
+    import seaborn as sns
+
+    schema, train = dataset.schema, dataset.train
+    figure, axes = panels(1, len(schema.attributes), (4.4 * len(schema.attributes), 3.6))
+    for j, axis in enumerate(axes):
+        shape = len(schema.classes), len(schema.values[j])
+        counts = cross_counts(train.labels, train.biases[:, j], shape)
+        frame = pd.DataFrame(counts, schema.classes, schema.values[j])
+        style = {"cmap": "cividis", "norm": LogNorm(), "cbar": False, "annot_kws": {"size": 6}}
+        sns.heatmap(frame, ax=axis, annot=True, fmt="d", **style)
+        label(axis, x=schema.attributes[j], y=schema.target)
+    return figure
+
+
+def shortcut_strengths(dataset: Dataset) -> pd.DataFrame:
+    """H(Y) and each H(Y | B), in bits, in both splits."""
+    strengths = {}
+    for name, split in (("train", dataset.train), ("test", dataset.test)):
+        columns = zip(dataset.schema.attributes, split.biases.T, strict=True)
+        given = {"H(Y)": np.zeros_like(split.labels)} | {f"H(Y | {a})": b for a, b in columns}
+        strengths[name] = {k: conditional_entropy(split.labels, b) for k, b in given.items()}
+    return pd.DataFrame(strengths).round(3)

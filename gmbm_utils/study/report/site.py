@@ -1,0 +1,158 @@
+"""The report as a small site that works offline. Equations become MathML, which needs no script."""
+
+import io
+import re
+import subprocess
+from collections.abc import Iterator
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+from zipfile import ZipFile
+
+from gmbm_utils.engine.core.files import write_bytes
+from gmbm_utils.engine.core.workspace import Workspace
+from gmbm_utils.errors import InputError
+from gmbm_utils.study.report.claims import claims_page
+from gmbm_utils.study.report.findings import TERMS, findings, in_plain_words
+from gmbm_utils.study.report.gallery import gallery
+from gmbm_utils.study.report.our_tables import beside_committed
+from gmbm_utils.study.results import Results
+from gmbm_utils.study.study import Study
+from gmbm_utils.tools.output import folder as output_folder
+
+_SHOWN = ("erm", "bc-bb", "badd", "gmbm", "gmbm-plus", "unlabelled")
+
+
+@cache
+def _markdown() -> Any:
+    from latex2mathml.converter import convert
+    from markdown_it import MarkdownIt
+    from mdit_py_plugins.anchors import anchors_plugin
+    from mdit_py_plugins.dollarmath import dollarmath_plugin
+
+    def typeset(tex: str, options: dict[str, Any]) -> str:
+        return convert(tex, display="block" if options["display_mode"] else "inline")
+
+    parser = MarkdownIt("commonmark").enable("table").use(anchors_plugin, max_level=3)
+    return parser.use(dollarmath_plugin, renderer=typeset)
+
+
+@cache
+def _exporter() -> Any:
+    from nbconvert import HTMLExporter
+
+    return HTMLExporter(
+        template_name="basic", exclude_input_prompt=True, exclude_output_prompt=True
+    )
+
+
+def _notebook_body(path: Path) -> tuple[str, str]:
+    """An executed notebook's title, and its cells as HTML."""
+    import nbformat
+
+    notebook = nbformat.read(path, 4)
+    title = notebook.cells[0].source.splitlines()[0].lstrip("# ")
+    parts = []
+    for cell in notebook.cells:
+        if cell.cell_type == "markdown":
+            parts.append(_markdown().render(cell.source))
+        else:
+            parts.append(
+                _exporter().from_notebook_node(
+                    nbformat.v4.new_notebook(cells=[cell], metadata=notebook.metadata)
+                )[0]
+            )
+    return title, "\n".join(parts)
+
+
+def _front_page(committed: Results, own: Results | None) -> str:
+    parts = [
+        "# The GMBM compendium",
+        "An image classifier can lean on a shortcut, such as a colour, in place of what it should "
+        "recognise. The paper *Multi-Attribute Bias Mitigation via Representation Learning* offers "
+        "a cure, called GMBM. We ran it again, independently.",
+        "![Colour gives the digit away in training, but not in testing](full/shortcut.png)",
+        in_plain_words(committed),
+        "[The gallery](gallery.html) has the evidence, [the verdicts](verdicts.html) quote each "
+        "claim, and the notebooks explain one question each.",
+        *("## Terms", TERMS, "## The findings in detail", findings(committed)),
+    ]
+    if own:
+        ours = beside_committed(own, committed, _SHOWN)
+        parts += ["## This run", "The notebooks here show this machine's run.", ours.to_markdown()]
+    return "\n\n".join(parts)
+
+
+def _files(
+    committed: Results, notebooks: Path, own: Results | None = None
+) -> Iterator[tuple[str, bytes]]:
+    from jinja2 import Environment, PackageLoader
+    from pygments.formatters import HtmlFormatter
+
+    texts = {
+        "index": ("Findings", _front_page(committed, own)),
+        "gallery": ("Gallery", gallery(committed).replace("full/claims.md", "verdicts.html")),
+        "verdicts": ("Verdicts", claims_page(committed)),
+    }
+    pages = {}
+    for file in sorted(committed.folder.glob("*")):  # the gallery names them all
+        if file.suffix in (".csv", ".tex", ".pdf"):
+            yield file.name, file.read_bytes()
+    for name, (title, text) in texts.items():
+        for file in re.findall(r"\]\(full/([^)]+\.png)\)", text):
+            if (committed.folder / file).exists():
+                yield file, (committed.folder / file).read_bytes()
+        pages[name] = title, _markdown().render(text.replace("](full/", "]("))
+    pages |= {x.stem: _notebook_body(x) for x in sorted(notebooks.glob("[0-9][0-9]_*.ipynb"))}
+
+    environment = Environment(loader=PackageLoader("gmbm_utils.study.report"), autoescape=True)
+    template = environment.get_template("site.html.jinja")
+    contents = [(name, title) for name, (title, _) in pages.items()]
+    code_style = HtmlFormatter().get_style_defs(".highlight")
+    for place, (name, (title, body)) in enumerate(pages.items()):
+        page = template.render(
+            title=title, body=body, contents=contents, place=place, code_style=code_style
+        )
+        yield f"{name}.html", page.encode()
+
+
+def build(study: Study) -> Path:
+    """Write the pages around whichever notebooks have been executed, and return the first."""
+    report = study.folder / "report"
+    for name, content in _files(study.committed, report, study.results):
+        write_bytes(report / name, content)
+    return report / "index.html"
+
+
+def build_committed(out: str | Path | None = None) -> Path:
+    """The same from the committed notebooks and results. Nothing is trained or drawn."""
+    workspace = Workspace.locate()
+    checkout = workspace.committed.parents[1]
+    if not all(map(find_spec, ("nbconvert", "latex2mathml", "mdit_py_plugins"))):
+        raise InputError(
+            'The site needs more packages. In your clone, run: pip install ".[notebooks]"'
+        )
+    folder = Path(out).expanduser() if out else workspace.figures / "site"
+    output_folder.check(folder, ["index.html"], overwrite=True)
+    with TemporaryDirectory() as scratch:
+        _unpack_commit(checkout, Path(scratch))
+        files = _files(Results(Path(scratch, "figures/full")), Path(scratch, "notebooks"))
+        with output_folder.writing(folder, overwrite=True) as incoming:
+            for name, content in files:
+                write_bytes(incoming / name, content)
+    return folder / "index.html"
+
+
+def _unpack_commit(checkout: Path, folder: Path) -> None:
+    """The files on disk may hold what a user ran on their own data, which must not be published."""
+    command = ["git", "archive", "--format=zip", "HEAD", "notebooks", "figures/full"]
+    try:
+        archive = subprocess.check_output(command, cwd=checkout, stderr=subprocess.DEVNULL)
+    except (OSError, subprocess.CalledProcessError):
+        raise InputError(
+            "The site is made from what git has committed. In a git clone of the project, run: "
+            "python -m gmbm_utils site"
+        ) from None
+    ZipFile(io.BytesIO(archive)).extractall(folder)

@@ -1,0 +1,236 @@
+"""The rows that results name: the registered methods, and fixed variants of them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from gmbm_utils.engine.core.settings import SIGLIP, Network, Option
+from gmbm_utils.engine.core.view import View
+from gmbm_utils.engine.datasets.multi_color_mnist import PUBLISHED_EPOCHS, WEIGHT_DECAY
+from gmbm_utils.engine.framework import registry
+from gmbm_utils.engine.framework.pipelines import Setup
+from gmbm_utils.engine.framework.spec import RunSpec
+from gmbm_utils.errors import InputError, check_choice
+
+
+@dataclass(frozen=True)
+class Variant:
+    title: str
+    build: Callable[[Setup], RunSpec]
+    backbone: str | None = None  # if not its method's own
+
+
+def _registered(name: str) -> Variant:
+    return Variant(registry.METHODS[name].title, lambda setup: setup.build(name))
+
+
+METHODS = View(lambda: {name: _registered(name) for name in registry.offered()})
+WEIGHTINGS = {
+    "gmbm-negative": Variant(
+        "GMBM, negative weighting", lambda s: s.tuned(s.abil(fusion="negative"))
+    ),
+    "gmbm-scaled": Variant("GMBM, scaled weighting", lambda s: s.tuned(s.abil(fusion="scaled"))),
+}
+_RELEASE_WEIGHT = 0.01 / 128**2  # the release squares a batch's mean, which shrinks its penalty so
+
+# Readings of the paper that its text allows. Each makes one change to our GMBM.
+ABIL_READINGS = {
+    "gmbm-mean": Variant("GMBM, mean fusion", lambda s: s.gmbm(fusion="mean")),
+    "gmbm-detached": Variant("GMBM, detached encoders", lambda s: s.gmbm(detach=True)),
+    "gmbm-frozen": Variant("GMBM, frozen encoders", lambda s: s.gmbm(encoders="frozen")),
+    "gmbm-shuffled": Variant(
+        "GMBM, frozen and shuffled", lambda s: s.gmbm(encoders="frozen", features="shuffled")
+    ),
+}
+GSFT_READINGS = {
+    "gmbm-lambda-0": Variant("GSFT with λ = 0", lambda s: s.gmbm(weight=0.0)),
+    "gmbm-lambda-release": Variant(
+        "GSFT at the release's scale", lambda s: s.gmbm(weight=_RELEASE_WEIGHT)
+    ),
+    "gmbm-lambda-1": Variant("GSFT with λ = 1", lambda s: s.gmbm(weight=1.0)),
+    "gmbm-lambda-100": Variant("GSFT with λ = 100", lambda s: s.gmbm(weight=100.0)),
+    "gmbm-all-layers": Variant("GSFT on every layer", lambda s: s.gmbm(scope="all")),
+    "gmbm-all-layers-0": Variant("Every layer, λ = 0", lambda s: s.gmbm(scope="all", weight=0.0)),
+    "gmbm-all-layers-100": Variant(
+        "Every layer, λ = 100", lambda s: s.gmbm(scope="all", weight=100.0)
+    ),
+    "gmbm-pruning": Variant(
+        "Every layer, gradient pruned", lambda s: s.gmbm(scope="all", penalty="pruning")
+    ),
+}
+
+
+def _on_erm(weight: float) -> Variant:
+    title = f"GSFT on ERM, λ = {weight:g}"
+    return Variant(title, lambda s: s.gmbm(encoders="frozen", scale=0.0, weight=weight))
+
+
+GSFT_ON_ERM = {f"gsft-on-erm-{weight:g}": _on_erm(weight) for weight in (0.0, 0.01, 100.0)}
+
+
+def _printed_in_full(setup: Setup) -> Setup:
+    """In `full` and `paper`, these are the text's 80 + 10 epochs, where Table 1 has 6 + 3."""
+    epochs = min(80, setup.base.recipe.epochs * 80 // 6)
+    tuning_epochs = min(10, setup.tuning_epochs * 10 // 3)
+    return replace(setup.printed().with_recipe(epochs=epochs), tuning_epochs=tuning_epochs)
+
+
+# From our recipe to Algorithm 1's: each change alone, then all of them.
+RECIPE_STUDY = {
+    "gmbm-no-sampler": Variant("GMBM, no sampler", lambda s: s.with_recipe(sampler=False).gmbm()),
+    "gmbm-no-warp": Variant(
+        "GMBM, no augmentation", lambda s: s.with_recipe(augment="none").gmbm()
+    ),
+    "gmbm-printed-rate": Variant(
+        "GMBM, the paper's rate",
+        lambda s: s.with_recipe(learning_rate=1e-3, schedule="constant").gmbm(),
+    ),
+    "gmbm-as-printed": Variant("Algorithm 1 as printed", lambda s: s.printed().gmbm(scope="all")),
+    "erm-as-printed": Variant("ERM without the recipe", lambda s: s.printed().base),
+    "gmbm-as-printed-long": Variant(
+        "Algorithm 1 as printed, 80 + 10 epochs", lambda s: _printed_in_full(s).gmbm(scope="all")
+    ),
+    "erm-as-printed-long": Variant(
+        "ERM without the recipe, 80 epochs", lambda s: _printed_in_full(s).base
+    ),
+}
+CONTROLS = ABIL_READINGS | GSFT_READINGS | GSFT_ON_ERM | RECIPE_STUDY
+
+
+def _plus_short(title: str, **options: Option) -> Variant:
+    return Variant(
+        title, lambda s: s.build("gmbm-plus", **options).with_recipe(epochs=s.base.recipe.epochs)
+    )
+
+
+PLUS_STUDY = {
+    "plus-short": _plus_short("GMBM+ at GMBM's epochs"),
+    "plus-short-unsigned": _plus_short("GMBM+ short, unsigned swap", statistics="unsigned"),
+    # With nothing swapped, every image gets the whole prior, which is logit adjustment.
+    "plus-short-no-swap": Variant("GMBM+ short, no swap", lambda s: s.build("logit-adjustment")),
+    "plus-short-no-prior": _plus_short("GMBM+ short, no prior", adjust=False),
+    "erm-jitter": Variant(
+        "ERM with colour jitter", lambda s: s.with_recipe(augment="warp-jitter").base
+    ),
+    "gmbm-swap": Variant("GMBM with the swap", lambda s: s.gmbm(swap_share=0.75)),
+    "logit-adjustment-long": Variant(
+        "Logit adjustment at GMBM+'s epochs", lambda s: s.longer().base.using("logit-adjustment")
+    ),
+    "gmbm-long": Variant("GMBM at GMBM+'s epochs", lambda s: s.longer().gmbm()),
+    "ceiling": Variant("ERM on unbiased data", lambda s: s.longer().with_data(q=0.1).base),
+}
+
+
+def _last_stage(setup: Setup) -> Setup:
+    # Smaller images and two epochs keep real fine-tuning to minutes on a CPU.
+    setup = setup.with_data(size=min(96, setup.base.data.size))
+    base = replace(setup.base, network=replace(setup.base.network, tuned_stages=1))
+    # Under Adam, weight decay would wear the pretrained weights down.
+    changes = {"weight_decay": 0.0, "batch_size": 64, "learning_rate": 2e-3}
+    return replace(setup, base=base.with_recipe(epochs=min(2, base.recipe.epochs), **changes))
+
+
+TUNED_TRUNK = {
+    "erm-last-stage": Variant("ERM, last stage tuned", lambda s: _last_stage(s).base),
+    "gmbm-last-stage": Variant("GMBM, last stage tuned", lambda s: _last_stage(s).gmbm()),
+}
+
+# Tables S7 and S8: the weights of the first attribute (alpha) and of the second (beta).
+SWEEP_WEIGHTS = {"similarity": (0.0, 0.01, 1.0), "alternative": (0.001, 0.01, 0.1)}
+
+
+def _sweep_cell(penalty: str, alpha: float, beta: float) -> Variant:
+    title = f"{penalty.capitalize()} penalty, α = {alpha:g}, β = {beta:g}"
+    return Variant(title, lambda s: s.gmbm(penalty=penalty, weight=alpha, second_weight=beta))
+
+
+SWEEPS = {
+    f"{penalty}-{alpha:g}-{beta:g}": _sweep_cell(penalty, alpha, beta)
+    for penalty, weights in SWEEP_WEIGHTS.items()
+    for alpha in weights
+    for beta in weights
+}
+
+
+def _diagnosis(encoders: str, features: str) -> Variant:
+    title = f"ABIL, {encoders}, {features}"
+    return Variant(title, lambda s: s.abil(encoders=encoders, features=features))
+
+
+# Why GMBM fails on a frozen trunk: stage 1 alone, one change at a time from Algorithm 1.
+DIAGNOSIS = {
+    "abil-frozen": _diagnosis("frozen", "per-image"),
+    "abil-frozen-shuffled": _diagnosis("frozen", "shuffled"),
+    "abil-joint-per-value": _diagnosis("joint", "per-value"),
+    "abil-frozen-per-value": _diagnosis("frozen", "per-value"),
+}
+WITH_FEW_LABELS = {
+    "erm-plain": Variant("ERM, plain shuffle", lambda s: s.with_recipe(sampler=False).base),
+    "erm-linear": Variant("ERM, linear head", lambda s: s.build("auto", candidates="erm")),
+    "erm-siglip": Variant("ERM, linear head", lambda s: s.build("auto", candidates="erm"), SIGLIP),
+    "words": Variant("Words", lambda s: s.build("words")),
+    "auto-tenth": Variant(
+        "Auto, attributes on a tenth", lambda s: s.with_data(known_share=0.1).build("auto")
+    ),
+}
+
+
+def _as_published(setup: Setup) -> Setup:
+    """In `full` and `paper`, these are Multi-Color MNIST's published 100 epochs."""
+    return setup.with_recipe(epochs=min(5 * setup.base.recipe.epochs, PUBLISHED_EPOCHS))
+
+
+def _faint(setup: Setup) -> RunSpec:
+    """ERM as the code of that benchmark's authors has it."""
+    decayed = _as_published(setup).with_recipe(weight_decay=WEIGHT_DECAY)
+    return replace(decayed.base, network=Network("mlp-faint"))
+
+
+AT_PUBLISHED_LENGTH = {
+    "erm-faint": Variant("ERM long, pixels divided by 255 twice", _faint),
+    "erm-faint-no-decay": Variant(
+        "The same, with no weight decay", lambda s: _faint(s).with_recipe(weight_decay=0.0)
+    ),
+    "erm-long": Variant("ERM long", lambda s: _as_published(s).base),
+    "unlabelled-long": Variant("Unlabelled long", lambda s: _as_published(s).build("unlabelled")),
+}
+# The release draws digits with its sampler, which the field's recipes lack.
+WITH_SAMPLER = {
+    "gmbm-sampler": Variant("GMBM with the sampler", lambda s: s.with_recipe(sampler=True).gmbm())
+}
+# The fine-tuned trial's encoders see balanced groups. The release's see the skewed rows.
+RELEASE_ENCODERS = {
+    "badd-skewed": Variant(
+        "BAdd, the release's encoders", lambda s: s.build("badd", encoders="frozen")
+    ),
+    "gmbm-skewed": Variant("GMBM, the release's encoders", lambda s: s.gmbm(encoders="frozen")),
+}
+ON_A_STREAM = {
+    "stream-untouched": Variant("Doing nothing", lambda s: s.build("gating").stages()[0]),
+    "stream-tuned": Variant("Plain fine-tuning", lambda s: s.build("gating", strength=0.0)),
+}
+_FIXED = (
+    WEIGHTINGS | CONTROLS | PLUS_STUDY | TUNED_TRUNK | SWEEPS | DIAGNOSIS | WITH_FEW_LABELS
+    | AT_PUBLISHED_LENGTH | WITH_SAMPLER | RELEASE_ENCODERS | ON_A_STREAM
+)  # fmt: skip
+VARIANTS = View(lambda: METHODS | _FIXED)
+
+
+def build(name: str, setup: Setup, **options: Option) -> RunSpec:
+    """The last stage of the method or variant `name`."""
+    check_choice("method", name, VARIANTS)
+    if name in METHODS:
+        return setup.build(name, **options)
+    if options:
+        raise InputError(
+            f"{name} is a fixed variant. Give the options to the method that it varies."
+        )
+    return VARIANTS[name].build(setup)
+
+
+def title(name: str) -> str:
+    return VARIANTS[name].title if name in VARIANTS else name
+
+
+def searched_name(method: str, trials: int, rule: str) -> str:
+    """Under which `results.csv` has a method's runs at the settings that a search chose."""
+    return f"{method}(rule={rule}, trials={trials})"
