@@ -18,7 +18,6 @@ class Setup:
     tuning_epochs: int = 3
     encoder_training: Option = "joint"
     penalty_weight: Option = 0.01
-    tuning_scope: Option = "last-norm"
     encoder_epochs: int | None = None  # of those that are trained first; None leaves it to the data
     has_one_attribute: bool = False
 
@@ -65,7 +64,7 @@ class Setup:
 
     def tuned(self, parent: RunSpec, **options: Option) -> RunSpec:
         """Stage 2, with the paper's constant learning rate of 1e-4."""
-        stage = self.base.using("gsft", parent, **{"scope": self.tuning_scope} | options)
+        stage = self.base.using("gsft", parent, **options)
         return stage.with_recipe(epochs=self.tuning_epochs, learning_rate=1e-4, schedule="constant")
 
     def encoders(self, training: Option = "frozen") -> RunSpec:

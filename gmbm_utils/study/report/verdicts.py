@@ -17,8 +17,8 @@ RULE = """\
   **unresolved**, which does not mean that there is no difference.
 - A claim of several comparisons holds if all hold, and fails if one fails. If none fails and one is
   missing, it is **not run**. The intervals are not widened for the number of comparisons.
-- A run whose training loss ends near that of guessing has **failed**, and has no score. A comparison
-  that needs it is **unjudged**. So is the fine-tuned trial, unless its control passes.
+- A run whose training loss ends near that of guessing has **failed**, and has no score. A
+  comparison that needs it is **unjudged**. So is the fine-tuned trial, unless its control passes.
 - On fine-tuned CelebA the seeds are three folds, and the interval is over their pooled test images.
   It leaves out the luck of training, so a verdict also needs all three folds to agree.
 - A claim about a whole dataset that we measured on a sample is always **unresolved**.
