@@ -21,7 +21,6 @@ dependencies:
   - safetensors>=0.4
   - scikit-learn>=1.8
   - scipy>=1.13
-  - seaborn>=0.13
   - timm>=1.0.15
   - pytorch>=2.5
   - torchvision>=0.20

@@ -26,6 +26,7 @@ from gmbm_utils.errors import InputError, TrainingError
 _NOTEBOOKS = Path(__file__).parents[2] / "notebooks"
 _SECONDS_A_NOTEBOOK = 15
 _MOST_KERNELS = 4  # each takes up to 2 GB
+_CHAIN = ("01", "02", "03", "04")
 _DRAWS = "14"  # this notebook draws what the others have added, so it goes last
 
 
@@ -35,6 +36,9 @@ def _chosen(only: list[str] | None) -> list[Path]:
     if unknown := sorted(numbers - set(notebooks)):
         names = ", ".join(path.stem for path in notebooks.values())
         raise InputError(f"There is no notebook {unknown[0]}. Give the numbers of: {names}.")
+    # Each of these goes on from the one before it, but notebook 02 can do without 01.
+    last = max(numbers & set(_CHAIN), default="")
+    numbers |= {number for number in _CHAIN[1:] if number < last}
     return [notebooks[number] for number in sorted(numbers)]
 
 
@@ -97,7 +101,10 @@ def _execute_all(
     ):
         _use_this_python(Path(scratch))
         execute = partial(_execute, report=report, parameters=parameters, scratch=Path(scratch))
-        yield from pool.imap_unordered(execute, [x for x in notebooks if x not in draws])
+        chain = [x for x in notebooks if x.name.startswith(_CHAIN)]
+        tasks = [chain, *([x] for x in notebooks if x not in (*chain, *draws))]
+        for done in pool.imap_unordered(lambda task: list(map(execute, task)), tasks):
+            yield from done
         yield from pool.imap(execute, draws)
 
 

@@ -1,17 +1,14 @@
 """The parts that the notebooks open up to explain. It changes with them, and is no promise."""
 
-from gmbm_utils.engine.datasets import digits
 from gmbm_utils.engine.datasets.coco import caption_gender
 from gmbm_utils.engine.framework import priors, tagging
 from gmbm_utils.engine.methods import gating
 from gmbm_utils.engine.training import pool
-from gmbm_utils.engine.training.cache import train
-from gmbm_utils.engine.training.loop import Trainer
-from gmbm_utils.engine.training.runs import outcomes
 from gmbm_utils.study import latent, plan, search, theory, variants
+from gmbm_utils.study.workbench import Workbench
 from gmbm_utils.tools import examples, notebooks
 
 __all__ = [
-    "Trainer", "caption_gender", "digits", "examples", "gating", "latent", "notebooks", "outcomes",
-    "plan", "pool", "priors", "search", "tagging", "theory", "train", "variants",
+    "Workbench", "caption_gender", "examples", "gating", "latent", "notebooks", "plan", "pool",
+    "priors", "search", "tagging", "theory", "variants",
 ]  # fmt: skip

@@ -1,10 +1,11 @@
-"""The tables of the field's own benchmarks, and of online gating."""
+"""The tables of the fair trials, the field's own benchmarks, and online gating."""
 
 from collections.abc import Callable
 from dataclasses import replace
 
 from gmbm_utils.engine.core.table import Table
 from gmbm_utils.study import plan, variants
+from gmbm_utils.study.report import trial
 from gmbm_utils.study.report.compare import Place, stored_comparison
 from gmbm_utils.study.report.grid import Line, grid
 from gmbm_utils.study.report.leads import Pair, conclusion
@@ -40,10 +41,13 @@ def _digits(results: Results) -> Table:
     return replace(table, notes=(*table.notes, note))
 
 
-def _fair_trial(results: Results) -> Table:
-    places = [Place(name, None) for name in plan.TUNED_PHOTOS]
-    table = stored_comparison(results, plan.ON_TUNED_PHOTOS, places)
-    return _titled("Faces, with every layer of a ResNet-18 fine-tuned", table)
+def _searched(results: Results) -> Table:
+    places = [Place(*plan.DIGITS_AT_HARDEST)]
+    table = stored_comparison(
+        results, [*plan.SEARCHED], places, plan.SEARCH_TRIALS, plan.SEARCH_RULE
+    )
+    note = "GMBM starts from the paper's weights, and BC+BB from the winner of our grid."
+    return _titled("One search for each", replace(table, notes=(*table.notes, note)))
 
 
 def _beside_published(results: Results) -> Table:
@@ -89,7 +93,10 @@ def _gating(results: Results) -> Table:
 
 BENCHMARK_TABLES: dict[str, Callable[[Results], Table]] = {
     "field_digits": _digits,
-    "fair_trial": _fair_trial,
+    "fair_trial": trial.overview,
+    "trial_celeba": trial.beside_table_4,
+    "trial_pooled": trial.pooled_leads,
+    "searched": _searched,
     "published_photos": _beside_published,
     "blocks": _blocks,
     "gating": _gating,

@@ -1,10 +1,13 @@
 """Figures 1 and 2: the method, drawn."""
 
+import copy
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import torch
 from matplotlib.patches import FancyBboxPatch
+from torch import nn
 
 from gmbm_utils.losses import residual
 from gmbm_utils.study.report.style import BLUE, GREEN, GREY, ORANGE, RED, Plot, label, panels
@@ -41,6 +44,26 @@ def suppression_geometry() -> Plot:
     vector(right, gradient - penalised, GREY, "free part", (-20, -15))
     label(left, r"(a) $l_j = b_j - \frac{h \cdot b_j}{\|h\|^2}\,h$")
     label(right, r"(b) The penalty $\lambda \sum_j (\nabla_h L_{ce} \cdot l_j)^2$")
+    return figure
+
+
+@torch.no_grad()
+def networks(named: Mapping[str, nn.Module]) -> Plot:
+    """A row for each network, with the shape of what each convolution gives for a digit."""
+    figure, axes = panels(len(named), 1, (7.5, 1.25 * len(named)))
+    for axis, (title, network) in zip(axes, named.items(), strict=True):
+        maps, shapes = torch.zeros(2, 3, 28, 28), [(3, 28)]
+        for layer in copy.deepcopy(network).children():
+            maps = layer(maps)
+            if isinstance(layer, nn.Conv2d):
+                shapes.append((maps.shape[1], maps.shape[2]))
+        for x, (channels, side) in enumerate(shapes):
+            width, height = 0.05 + channels / 250, 0.08 + side / 30
+            axis.bar(x, height, width, -height / 2, color=BLUE if x else GREY, alpha=0.6)
+            axis.text(x, -0.6, f"{channels} × {side} × {side}", ha="center", va="top", size=8)
+        axis.set(xlim=(-0.5, max(6.5, len(shapes) - 0.5)), ylim=(-0.9, 0.55))
+        axis.set_title(title, loc="left", size=10)
+        axis.axis("off")
     return figure
 
 

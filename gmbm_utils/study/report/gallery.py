@@ -14,11 +14,20 @@ _SECTIONS = {
     ),
     "Accuracy on FB-CMNIST": (
         "Every method shares one network and one recipe.",
-        ["accuracy_by_q", "3", "paired_differences", "accuracy_by_cell"],
+        ["accuracy_by_q", "3", "searched", "paired_differences", "accuracy_by_cell"],
     ),
     "Photographs": (
-        "The first table fine-tunes the backbone, as the paper does. The others keep it frozen.",
-        ["fair_trial", "photographs", "utkface", "celeba_blond", "diagnosis"],
+        "The first tables fine-tune the backbone, as the paper does. The others keep it frozen.",
+        [
+            "fair_trial",
+            "trial_celeba",
+            "trial_pooled",
+            "trial_differences",
+            "photographs",
+            "utkface",
+            "celeba_blond",
+            "diagnosis",
+        ],
     ),
     "Without bias labels": (
         "No bias label is used to train, select or stop.",
@@ -69,6 +78,7 @@ CAPTIONS = {
     "paired_differences": "The differences behind the verdicts. GMBM's lead over ERM is large, "
     "and its second stage changes little.",
     "accuracy_by_cell": "ERM is right mainly on the diagonal: a digit's training colour.",
+    "trial_differences": "The fine-tuned trial, as leads on matched seeds.",
     "photographs": "On a frozen trunk, Auto lifts the worst group far more than GMBM does.",
     "controls_bars": "One change at a time. The recipe matters far more than the penalty's weight.",
     "metrics_under_shift": "Shift alone raises a perfect classifier's MABA, and moves an imperfect "

@@ -22,6 +22,7 @@ def _figures(study: Study, results: Results) -> Iterator[tuple[str, Plot]]:
     yield "accuracy_by_q", result_plots.accuracy_by_q(results)
     yield "paired_differences", result_plots.verdict_differences(results)
     yield "controls_bars", result_plots.control_differences(results)
+    yield "trial_differences", result_plots.trial_differences(results)
     yield "photographs", result_plots.photographs(results)
     yield "accuracy_against_cost", result_plots.accuracy_against_cost(results)
     yield "metrics_under_shift", result_plots.metrics_under_shift()

@@ -6,9 +6,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from gmbm_utils.engine.datasets import BENCHMARKS
 from gmbm_utils.study import theory, variants
-from gmbm_utils.study.plan import BASELINES, HARDEST_Q, HEADLINE, WITHOUT_LABELS, stored_q
+from gmbm_utils.study.plan import (
+    BASELINES,
+    HARDEST_Q,
+    HEADLINE,
+    ON_TUNED_PHOTOS,
+    TUNED_PHOTOS,
+    WITHOUT_LABELS,
+    stored_q,
+)
 from gmbm_utils.study.report import published
+from gmbm_utils.study.report.compare import Place
 from gmbm_utils.study.report.grid import provenance, shared_seeds, title_on
 from gmbm_utils.study.report.leads import Pair
 from gmbm_utils.study.report.our_tables import TIMED, clock
@@ -112,9 +122,12 @@ def _with_labels_used(method: str) -> str:
     return variants.title(method) + (" (no bias labels)" if method in WITHOUT_LABELS else "")
 
 
-def paired_differences(results: Results, blocks: Mapping[str, Sequence[Pair]]) -> Plot:
+def paired_differences(
+    results: Results, blocks: Mapping[str, Sequence[Pair]], source: str = ""
+) -> Plot:
     """A forest plot, with a panel for each block so that small effects get their own scale."""
-    note = source_note(results, "q = 0.99. Bars are 95% t-intervals over matched seeds.")
+    source = source or source_note(results, "q = 0.99.")
+    note = f"{source} Bars are 95% t-intervals over matched seeds."
     heights = [len(pairs) + 0.8 for pairs in blocks.values()]
     size = (7.5, 0.4 + 0.55 * len(blocks) + 0.21 * sum(heights))
     figure, axes = panels(len(blocks), 1, size, note, height_ratios=heights)
@@ -122,7 +135,7 @@ def paired_differences(results: Results, blocks: Mapping[str, Sequence[Pair]]) -
         names = []
         for y, pair in enumerate(pairs):
             found = pair.difference(results)
-            seeds = f"{found.seeds} seeds" if found else "not run"
+            seeds = f"{found.seeds} seeds" if found else pair.lack(results)
             names.append(f"{' − '.join(pair.titles(results))} ({seeds})")
             if found:
                 colour = BLUE if found.is_resolved else GREY
@@ -140,7 +153,7 @@ def paired_differences(results: Results, blocks: Mapping[str, Sequence[Pair]]) -
         axis.set_ylim(len(pairs) - 0.3, -0.7)
         axis.grid(axis="x", alpha=0.25)
         axis.set_title(title, fontsize=9, loc="left")
-    axes[-1].set_xlabel("difference in unbiased accuracy (points); hollow is unresolved")
+    axes[-1].set_xlabel("difference in accuracy (points); hollow is unresolved")
     return figure
 
 
@@ -172,6 +185,46 @@ def control_differences(results: Results) -> Plot:
             "The recipe": [Pair(name, "gmbm") for name in variants.RECIPE_STUDY if "gmbm" in name],
         },
     )
+
+
+def trial_differences(results: Results) -> Plot:
+    pairs = [("gmbm", "erm"), ("badd", "erm"), ("logit-adjustment", "erm"), ("gmbm", "badd")]
+    blocks = {
+        Place(name, None).column().title: [Pair(*x, name, BENCHMARKS[name].metric) for x in pairs]
+        for name in TUNED_PHOTOS
+    }
+    return paired_differences(results, blocks, _trial_note(results))
+
+
+def trial_curves(results: Results) -> Plot:
+    """Each seed's training loss. A second stage goes on from the first stage's last epoch."""
+    figure, axes = panels(1, len(TUNED_PHOTOS), note=_trial_note(results), sharey=True)
+    for axis, dataset in zip(axes, TUNED_PHOTOS, strict=True):
+        for method in ON_TUNED_PHOTOS:
+            for seed, record in enumerate(results.records_of(dataset, None, method)):
+                history, parent = record["history"], record["spec"]["parent"]
+                epochs = np.add(
+                    history["epoch"],
+                    parent["recipe"]["epochs"] if method in ("badd", "gmbm") else 0,
+                )
+                title = "" if seed else variants.title(method)
+                axis.plot(
+                    epochs,
+                    history.get("main_loss", history["loss"]),
+                    **style_of(method),
+                    ms=3,
+                    lw=0.8,
+                    label=title,
+                )
+        axis.set_ylim(0, 0.7)  # guessing has 0.69
+        label(axis, BENCHMARKS[dataset].title, "epoch", legend=dataset == TUNED_PHOTOS[0])
+    axes[0].set_ylabel("training loss")
+    return figure
+
+
+def _trial_note(results: Results) -> str:
+    sizes = " ".join(provenance(results, dataset) for dataset in TUNED_PHOTOS)
+    return f"{results.profile.capitalize()} profile. {sizes}"
 
 
 def attribute_shift(results: Results) -> Plot:

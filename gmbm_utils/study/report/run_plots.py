@@ -63,21 +63,29 @@ def attention_by_image(run: Run, dataset: Dataset, note: str = "") -> Plot:
 
 
 def accuracy_by_cell(runs: Mapping[str, Run], note: str = "") -> Plot:
-    """Test accuracy in each (label, value) cell: a column per run, a row per attribute."""
-    import seaborn as sns
+    def cells(run: Run, j: int) -> pd.Series:
+        return outcomes(run).cells([j]).set_index(["label", f"value_{j}"])["accuracy"]
 
-    schema = next(iter(runs.values())).schema
-    k = len(schema.attributes)
-    figure, axes = panels(k, len(runs), (2.4 * len(runs) + 0.8, 2.5 * k), note)
-    for column, (title, run) in enumerate(runs.items()):
-        scored = outcomes(run)
-        for j, attribute in enumerate(schema.attributes):
-            axis = axes[j * len(runs) + column]
-            cells = scored.cells([j]).pivot(index="label", columns=f"value_{j}", values="accuracy")
-            sns.heatmap(cells, ax=axis, vmin=0, vmax=100, cmap="cividis", cbar=False, square=True)
-            axis.tick_params(labelrotation=0, length=0)
-            label(axis, "" if j else title, attribute, "" if column else schema.target)
-    figure.colorbar(axes[0].collections[0], ax=list(axes), label="accuracy (%)", shrink=0.7)
+    return cell_grid(
+        {
+            title: {name: cells(run, j) for j, name in enumerate(run.schema.attributes)}
+            for title, run in runs.items()
+        },
+        note,
+    )
+
+
+def cell_grid(models: Mapping[str, Mapping[str, pd.Series]], note: str = "") -> Plot:
+    """Accuracy in each (digit, colour) cell: a column per model, a row per attribute."""
+    k = len(next(iter(models.values())))
+    figure, axes = panels(k, len(models), (2.4 * len(models) + 0.8, 2.5 * k), note)
+    for column, (title, attributes) in enumerate(models.items()):
+        for j, (attribute, cells) in enumerate(attributes.items()):
+            axis = axes[j * len(models) + column]
+            shown = axis.imshow(cells.unstack(), vmin=0, vmax=100, cmap="cividis")
+            axis.set(xticks=range(10), yticks=range(10), frame_on=False)
+            label(axis, "" if j else title, attribute, "" if column else "digit")
+    figure.colorbar(shown, ax=list(axes), label="accuracy (%)", shrink=0.7)
     return figure
 
 

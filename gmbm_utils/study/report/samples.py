@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib.colors import LogNorm
+from numpy.typing import ArrayLike
 from PIL import Image
 
 from gmbm_utils.engine.core.dataset import Dataset, Split
 from gmbm_utils.engine.core.images import read_image
-from gmbm_utils.metrics import conditional_entropy, cross_counts, group_ids
+from gmbm_utils.metrics import conditional_entropy, group_ids
 from gmbm_utils.study.report.style import Plot, label, panels, style_of
 from gmbm_utils.tools.discover.command import Discovery
 from gmbm_utils.tools.discover.views import SIDES
@@ -61,6 +61,16 @@ def class_grid(dataset: Dataset) -> Plot:
     figure, (left, right) = panels(1, 2, (7.5, 2.2))
     _by_class(left, dataset, dataset.train, "Training: the shortcuts hold")
     _by_class(right, dataset, dataset.test, "Test: they say nothing")
+    return figure
+
+
+def strips(rows: Mapping[str, ArrayLike]) -> Plot:
+    """Under each title, some RGB images [n, height, width, 3] side by side."""
+    figure, axes = panels(len(rows), 1, (7.5, 0.75 * len(rows)))
+    for axis, (title, images) in zip(axes, rows.items(), strict=True):
+        axis.imshow(np.hstack(list(np.asarray(images))), interpolation="nearest")
+        axis.set_title(title, loc="left", size=9)
+        axis.axis("off")
     return figure
 
 
@@ -136,22 +146,6 @@ def heat_maps(found: Discovery, most: int = 8) -> Plot:
             axis.set_title(f"Side {picture['side']}", fontsize=8)
     for axis in axes:
         axis.set(xticks=[], yticks=[], frame_on=False)
-    return figure
-
-
-def cooccurrence(dataset: Dataset) -> Plot:
-    """Training images in each (label, value) cell, per attribute."""
-    import seaborn as sns
-
-    schema, train = dataset.schema, dataset.train
-    figure, axes = panels(1, len(schema.attributes), (4.4 * len(schema.attributes), 3.6))
-    for j, axis in enumerate(axes):
-        shape = len(schema.classes), len(schema.values[j])
-        counts = cross_counts(train.labels, train.biases[:, j], shape)
-        frame = pd.DataFrame(counts, schema.classes, schema.values[j])
-        style = {"cmap": "cividis", "norm": LogNorm(), "cbar": False, "annot_kws": {"size": 6}}
-        sns.heatmap(frame, ax=axis, annot=True, fmt="d", **style)
-        label(axis, x=schema.attributes[j], y=schema.target)
     return figure
 
 

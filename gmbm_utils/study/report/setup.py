@@ -12,10 +12,11 @@ DIFFERENCES = f"""\
 A verdict describes our set-up, and is not a finding that the authors' numbers are wrong. Outside
 the `paper` profile, ours differs from the paper and [its code]({RELEASE}) in these ways:
 
-- **Network.** Digits use a compact CNN with smaller bias encoders. Photographs use a frozen trunk,
-  at a lower resolution, under a small trained network.
+- **Network.** Digits use a compact CNN with smaller bias encoders. Photographs use a frozen trunk
+  under a small trained network or, in the fine-tuned trial, a whole ResNet-18 at 64 pixels.
 - **Learning rate.** On digits it is one cycle that peaks at 0.01, ten times the paper's 0.001.
-- **Epochs.** Table 1's 6 + 3 on digits and 12 + 3 on photographs; the text has 80 + 10 and 20 + 10.
+- **Epochs.** Table 1's 6 + 3 on digits and in the trial, and 12 + 3 on a frozen trunk. The
+  text has 80 + 10 and 20 + 10.
 - **Sampler and augmentation.** The paper mentions neither. As in the release, every method gets
   both on FB-CMNIST, and a plain shuffle with mirroring on photographs. Our baselines are therefore
   stronger than the published ones.
@@ -81,7 +82,18 @@ _SETTINGS = [
     ),
     ("Surroundings", "L2 0.05; prior × 0.8", "Prototypes, then made-up tasks", "yes"),
     ("Words", "Cosine × 110; L2 0.3", "Prototypes on these benchmarks", "yes"),
-    ("Tuned faces: rate", "0.01", "Validation rows", "no"),
+    (
+        "Tuned faces: recipe",
+        "BAdd's, in 6 epochs; balanced encoders",
+        "A prototype on Biased UTKFace",
+        "yes",
+    ),
+    (
+        "Tuned faces: stage 2",
+        "The head and the last batch norm",
+        "One seed's validation rows",
+        "no",
+    ),
 ]
 
 

@@ -21,7 +21,8 @@ RULE = """\
   comparison that needs it is **unjudged**. So is the fine-tuned trial, unless its control passes.
 - On fine-tuned CelebA the seeds are three folds, and the interval is over their pooled test images.
   It leaves out the luck of training, so a verdict also needs all three folds to agree.
-- A claim about a whole dataset that we measured on a sample is always **unresolved**.
+- A sample cannot settle a claim about a whole dataset. On a frozen trunk such a claim is always
+  **unresolved**, and the fine-tuned trial's verdicts are about our sample alone.
 - The seeds vary the weights, the batches and the colouring, but the test digits stay the same.
   Comparisons at q = 0.99 that were close on three seeds have five.
 - Another CPU rounds differently, which acts like another seed. A verdict whose interval ends near
@@ -32,6 +33,9 @@ RULE = """\
 class Finding:
     verdict: str
     evidence: str
+
+    def __str__(self) -> str:
+        return f"{self.verdict.capitalize()}. {self.evidence}"
 
 
 @dataclass(frozen=True)

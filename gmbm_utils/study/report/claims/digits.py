@@ -3,7 +3,7 @@
 import pandas as pd
 
 from gmbm_utils.study import variants
-from gmbm_utils.study.plan import BASELINES, HARDEST_Q
+from gmbm_utils.study.plan import BASELINES, HARDEST_Q, SEARCHED
 from gmbm_utils.study.report import published
 from gmbm_utils.study.report.claims.evidence import Claims, Evidence, quoted
 from gmbm_utils.study.report.published import QS
@@ -53,9 +53,15 @@ def accuracy(e: Evidence) -> Claims:
     outperforms = "GMBM consistently outperforms single-bias baselines and prior multi-bias methods"
     yield quoted("consistently outperforms", "section 1", "Against ERM."), e.beats("gmbm", "erm")
     yield (
-        quoted(outperforms, "section 1", "Against each of BC+BB, EnD, FLAC and FairKL."),
-        together([e.beats_best(BASELINES, q) for q in QS]),
+        quoted(outperforms, "section 1", "Against each of EnD, FLAC and FairKL."),
+        together([e.beats_best([x for x in BASELINES if x not in SEARCHED], q) for q in QS]),
     )
+    for rival in ("bc-bb", "badd"):
+        test = f"Against {variants.title(rival)}, after a search of the same size for each."
+        yield (
+            quoted("consistently outperforms", "section 1", test),
+            e.beats(SEARCHED["gmbm"], SEARCHED[rival], qs=[HARDEST_Q]),
+        )
     yield (
         quoted("96.1, 91.5, 74.6", "GMBM's row of Table 3", "We allow one point less."),
         together([_reaches(e, "gmbm", q) for q in QS]),
@@ -112,10 +118,9 @@ def stages(e: Evidence) -> Claims:
         ),
         _at_both_scales(e, "gmbm-lambda-0", 0.5),
     )
-    yield (
-        quoted("74.6", "Table 3", "By Algorithm 1 as printed, in 6 + 3 epochs; one point allowed."),
-        _reaches(e, "gmbm-as-printed", HARDEST_Q),
-    )
+    for epochs, name in (("6 + 3", "gmbm-as-printed"), ("80 + 10", "gmbm-as-printed-long")):
+        test = f"By Algorithm 1 as printed, in {epochs} epochs; one point allowed."
+        yield quoted("74.6", "Table 3", test), _reaches(e, name, HARDEST_Q)
     for name in ("negative", "scaled"):
         yield (
             quoted(

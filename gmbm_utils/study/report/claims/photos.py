@@ -1,11 +1,8 @@
 """The claims about CelebA and COCO, and their test on faces under a backbone that learns."""
 
-from itertools import product
-
-from gmbm_utils.engine.datasets import BENCHMARKS
 from gmbm_utils.study import variants
-from gmbm_utils.study.plan import BASELINES, TUNED_PHOTOS
-from gmbm_utils.study.report import published
+from gmbm_utils.study.plan import BASELINES
+from gmbm_utils.study.report import published, trial
 from gmbm_utils.study.report.claims.evidence import Claims, Evidence, quoted
 from gmbm_utils.study.report.grid import DATASET_TITLES
 from gmbm_utils.study.report.verdicts import MISSING, exceeds, fact, together
@@ -27,8 +24,11 @@ _ON_EACH = {
 
 
 def photographs(e: Evidence) -> Claims:
+    for rival in ("erm", "badd"):
+        test = f"Over {variants.title(rival)}, on our sample of CelebA with every layer fine-tuned."
+        yield quoted(*_ON_EACH["celeba"]["unbiased"], test), trial.celeba_verdict(e.results, rival)
     for dataset, claims in _ON_EACH.items():
-        on = f"On {DATASET_TITLES[dataset]}."
+        on = f"On {DATASET_TITLES[dataset]}, with a frozen trunk."
         for metric, (words, place) in claims.items():
             if metric == "unbiased":
                 finding = e.on_photos(dataset, metric, ("erm", "badd", *BASELINES))
@@ -39,10 +39,6 @@ def photographs(e: Evidence) -> Claims:
             quoted("GMBM consistently yields the lowest", "section 5.3, of SBA", on),
             e.on_photos(dataset, "sba", ("erm", "badd"), -1),
         )
-    for dataset, rival in product(TUNED_PHOTOS, ("erm", "badd")):
-        test = f"Over {variants.title(rival)} on {DATASET_TITLES[dataset]}, which is not its data."
-        finding = e.on_photos(dataset, BENCHMARKS[dataset].metric, [rival])
-        yield quoted("surpassing all baselines", "section 5.1", test), finding
     custom, original = (
         e.results.values("celeba", None, "erm", f"shift_maba:{test}")
         for test in ("custom", "original")
