@@ -23,7 +23,7 @@ from safetensors.torch import load_file, save_file
 from gmbm_utils import InputError, audit, discover, embed, fit, predict
 from gmbm_utils.cli import main
 from gmbm_utils.engine.core import files
-from gmbm_utils.engine.core.dataset import stratified_folds
+from gmbm_utils.engine.core.folds import stratified_folds
 from gmbm_utils.engine.core.settings import DINOV2, Network
 from gmbm_utils.engine.core.workspace import cores
 from gmbm_utils.engine.methods.dfr import balanced_rows

@@ -17,8 +17,10 @@ def _bin(text: str) -> tuple[str, int | list[float]]:
 
 _MANY: dict[str, Any] = {"action": "append", "default": []}
 _OPTIONS: dict[str, dict[str, Any]] = {
-    "split": {"metavar": "COL|none", "help": "train, val and test; found by name if left out"},
-    "subject": {"metavar": "COL|none", "help": "such as a patient's id; found by name if left out"},
+    "split": {"metavar": "COL|none", "help": "train, val and test; looked for if left out"},
+    "test": _MANY
+    | {"metavar": "VALUE", "help": "the split's value on test rows, if it is unusual"},
+    "subject": {"metavar": "COL|none", "help": "such as a patient's id; looked for if left out"},
     "images": _MANY
     | {"action": "extend", "nargs": "+", "metavar": "DIR", "help": "look for the image files here"},
     "encoding": {"metavar": "NAME", "help": "the table's code page, if it is not UTF-8: cp1251"},
@@ -37,7 +39,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
         "help": "group a numeric attribute: age=4 for four equal groups, age=30,50 for edges",
     },
 }
-ROWS = ("split", "subject", "images", "encoding", "drop-blank")
+ROWS = ("split", "test", "subject", "images", "encoding", "drop-blank")
 CLASSES = ("missing", "fill", "as-written")
 ATTRIBUTES = ("keep-blank", "categorical", "bin")
 FILES = ("skip-unreadable",)

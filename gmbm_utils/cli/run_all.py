@@ -119,6 +119,9 @@ def _run(options: argparse.Namespace) -> None:
     from gmbm_utils.study.report.render import closing_words
     from gmbm_utils.study.study import Study
 
+    for own in list(filter(notebook_outputs.names_own_files, notebooks)):
+        print(f"{own.name} names files of your own, so it is left out. Run it in Jupyter.")
+        notebooks.remove(own)
     # The kernels start in another folder, so they need absolute paths.
     os.environ["GMBM_HOME"] = str(workspace.figures.parent)
     if options.data or os.environ.get("GMBM_DATA"):
@@ -144,7 +147,7 @@ def _run(options: argparse.Namespace) -> None:
             "index.html",
         ):
             (report / stale).unlink(missing_ok=True)
-    started, kernels = time.monotonic(), min(cores(), len(notebooks), _MOST_KERNELS)
+    started, kernels = time.monotonic(), min(cores(), len(notebooks) or 1, _MOST_KERNELS)
     guess = study.estimate(parts) + _SECONDS_A_NOTEBOOK * len(notebooks) / kernels
     print(f"Training, and then the notebooks, take about {duration(guess)} in all.", flush=True)
     study.train(*parts)  # all at once, so that no core waits for a notebook's last run

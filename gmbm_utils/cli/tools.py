@@ -44,10 +44,10 @@ def add_commands(command: Command) -> None:
 
 
 class _Model(argparse.Action):
-    """Append a column of predictions or scores. The first of either kind is the baseline."""
+    """Append a column of predictions or scores. Both kinds keep the order as typed."""
 
     def __call__(self, parser: Any, options: Any, value: Any, flag: str | None = None) -> None:
-        options.baseline = options.baseline or value
+        options._order = [*options._order, value]
         setattr(options, self.dest, [*(getattr(options, self.dest) or ()), value])
 
 
@@ -111,7 +111,7 @@ def _add_rates(parser: argparse.ArgumentParser) -> Callable[..., Any]:
 
 def _add_audit(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    parser.set_defaults(baseline=None)
+    parser.set_defaults(_order=[])
     add("table", help="a CSV, TSV, .xlsx, JSON Lines or Parquet file")
     add("--label", required=True, metavar="COL", help="the true classes")
     add("--bias", required=True, action="append", metavar="COL", help="repeat it for each")

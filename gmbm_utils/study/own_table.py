@@ -9,7 +9,6 @@ from gmbm_utils.engine.core.files import digest
 from gmbm_utils.engine.core.settings import DINOV2, RESNETS, Network, Recipe
 from gmbm_utils.engine.datasets import register_dataset
 from gmbm_utils.tools.data import training_rows
-from gmbm_utils.tools.data.read import read_data
 from gmbm_utils.tools.data.request import Reading, Roles
 from gmbm_utils.tools.fit.plan import own_recipe
 from gmbm_utils.tools.networks import image_size, named_network
@@ -24,10 +23,10 @@ def registered_table(
     usual = RESNETS[0] if tuned_stages else DINOV2
     network = named_network(usual if backbone is None else backbone, tuned_stages=tuned_stages)
     size = image_size(network, size)
-    data = training_rows.trainable(read_data(table, roles, reading)).with_images()
+    data = training_rows.usable_rows(table, roles, reading)
     data = training_rows.split_up(data, seed=0, is_blind=False)
     dataset = training_rows.as_dataset(data, size)
-    for line in [*data.notes, *training_rows.described(dataset)]:
+    for line in [*data.notes, *training_rows.notes_on(dataset)]:
         _log.info("%s", line)
 
     def recipe(usual: Recipe, network: Network) -> Recipe:

@@ -2,7 +2,9 @@
 
 import inspect
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from functools import wraps
 from numbers import Integral, Real
 from pathlib import Path
@@ -12,6 +14,7 @@ from typing import Any, ParamSpec, TypeVar, Union, get_args, get_origin
 from gmbm_utils.engine.core.console import show_progress
 from gmbm_utils.engine.core.words import described, some
 from gmbm_utils.errors import InputError, option
+from gmbm_utils.tools.data.request import Reading
 
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
@@ -29,22 +32,47 @@ _KINDS: dict[Any, tuple[Any, str]] = {
 
 
 def command(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
-    """Refuse a mistyped name or a wrong type before it fails somewhere deeper, and log progress."""
+    """Refuse a mistyped name or a wrong type before it fails somewhere deeper, and log progress.
+
+    A parameter `**reading` stands for the options of `Reading`.
+    """
     signature = inspect.signature(function)
+    if "reading" in signature.parameters:
+        own = {name: x for name, x in signature.parameters.items() if name != "reading"}
+        shared = inspect.signature(Reading).parameters
+        more = [
+            x.replace(kind=x.KEYWORD_ONLY)
+            for k, x in shared.items()
+            if k not in (*own, "separator")
+        ]
+        signature = signature.replace(parameters=[*own.values(), *more])
 
     @wraps(function)
     def checked(*arguments: Any, **named: Any) -> _Result:
         if strays := [name for name in named if name not in signature.parameters]:
             raise InputError(
                 f"`{function.__name__}` has no option {option(strays[0])}. Choose from: "
-                f"{some(signature.parameters, 50)}."
+                f"{some((x for x in signature.parameters if x[0] != '_'), 50)}."
             )
         for name, value in signature.bind(*arguments, **named).arguments.items():
             _check_type(name, value, signature.parameters[name].annotation)
         show_progress()
-        return function(*arguments, **named)
+        with _plain_torch():
+            return function(*arguments, **named)
 
+    checked.__signature__ = signature  # type: ignore[attr-defined]
     return checked
+
+
+@contextmanager
+def _plain_torch() -> Iterator[None]:
+    """The caller may be under `inference_mode` or `autocast`, which we must not inherit."""
+    with ExitStack() as modes:
+        if torch := sys.modules.get("torch"):
+            modes.enter_context(torch.inference_mode(False))
+            for device in filter(torch.is_autocast_enabled, ("cpu", "cuda")):
+                modes.enter_context(torch.autocast(device, enabled=False))
+        yield
 
 
 def _check_type(name: str, value: object, annotation: Any) -> None:

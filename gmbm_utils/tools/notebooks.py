@@ -3,7 +3,6 @@
 import itertools
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any
 
 from torch import nn
 
@@ -20,25 +19,24 @@ _PARAMETERS = {
 
 def unused_folder(table: object, name: str) -> Path:
     """`name` beside the table or, if that is taken, `name-2` and so on."""
-    home = Path(table).parent if isinstance(table, str | Path) else Path.cwd()
+    home = Path(table).expanduser().parent if isinstance(table, str | Path) else Path.cwd()
     names = itertools.chain([name], (f"{name}-{number}" for number in itertools.count(2)))
     return next(home / each for each in names if not (home / each).exists())
 
 
-def saved_model(saved: str | Path | nn.Module, architecture: str | None) -> tuple[nn.Module, Any]:
-    """A module and its preprocessing: from a folder of `fit`, or from weights for a timm model."""
+def saved_model(saved: str | Path | nn.Module, architecture: str | None) -> nn.Module:
+    """From a folder of `fit`, or from weights for a timm model."""
     import timm
 
     if isinstance(saved, nn.Module):
-        return saved, None
+        return saved
     if architecture is None:
         if not (Path(saved).expanduser() / CONFIG).exists():
             raise InputError(
                 f"{saved} is no folder that `fit` wrote. For a file of weights, set `architecture` "
                 "to its name in timm, such as 'resnet18'."
             )
-        fitted = load_model(saved)
-        return fitted, fitted.preprocess
+        return load_model(saved)
     if not timm.is_model(architecture):
         raise InputError(f"timm has no model {architecture!r}. timm.list_models() names them.")
     try:
@@ -50,7 +48,7 @@ def saved_model(saved: str | Path | nn.Module, architecture: str | None) -> tupl
         raise
     except Exception as error:  # each format and each mismatch has its own exception
         raise wrong_weights(str(saved), architecture, error) from error
-    return module.eval(), timm.data.create_transform(**timm.data.resolve_model_data_config(module))
+    return module.eval()
 
 
 def _as_parameter(name: str, value: object) -> str:

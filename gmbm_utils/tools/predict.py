@@ -14,6 +14,7 @@ from gmbm_utils.engine.core.files import output_file, refuse_input, write_text
 from gmbm_utils.engine.core.settings import chosen_precision
 from gmbm_utils.engine.core.table import to_csv
 from gmbm_utils.engine.core.words import note, some, warning
+from gmbm_utils.engine.core.workspace import Workspace
 from gmbm_utils.errors import InputError, option
 from gmbm_utils.tools.arguments import command
 from gmbm_utils.tools.data.data import Data
@@ -26,7 +27,7 @@ from gmbm_utils.tools.discover.views import RULES, Rules, View, side_names
 from gmbm_utils.tools.model.folder import CONFIG, WEIGHTS, load_model
 from gmbm_utils.tools.model.model import Model
 from gmbm_utils.tools.networks import named_network
-from gmbm_utils.tools.output.ownership import current
+from gmbm_utils.tools.output.ownership import current, is_our_table, record_written
 
 _log = logging.getLogger(__name__)
 
@@ -54,6 +55,7 @@ def predict(
     named = listed(images) if isinstance(images, str | Path | list | tuple) else []
     inputs = [*named, *(folder / name for name in (WEIGHTS, CONFIG, RULES, ATTRIBUTES))]
     path = None if out is None else output_file(out, overwrite, inputs, ".csv")
+    cache = Workspace.locate().cache
     stored = _stored(folder, backbone)
     source: Data | np.ndarray
     if len(named) == 1 and str(named[0]).endswith(".npy"):
@@ -65,6 +67,10 @@ def predict(
         source = read_images(images, image, reading)
         if path:
             refuse_input(path, source.paths)
+    if path and path.exists() and not is_our_table(path, cache):
+        raise InputError(
+            f"{path} is not as gmbm wrote it, so it is never replaced. Choose another name."
+        )
     if isinstance(stored, Rules):
         table = _sides(stored, source, backbone, precision)
     else:
@@ -73,6 +79,7 @@ def predict(
         _log.warning("%s", line)
     if path:
         write_text(path, to_csv(table))
+        record_written(path, cache)
     return table
 
 

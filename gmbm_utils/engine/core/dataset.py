@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 
 from gmbm_utils.engine.core.disk_array import DiskArray
 from gmbm_utils.engine.core.files import digest
+from gmbm_utils.engine.core.folds import stratified_folds
 from gmbm_utils.errors import InputError
 from gmbm_utils.metrics import UNKNOWN, group_ids
 
@@ -67,7 +68,7 @@ class Split:
         return Split(self.rows[index], self.labels[index], self.biases[index], units)
 
     def folds(self, count: int, seed: int) -> np.ndarray:
-        return stratified_folds(self.groups(), count, seed, self.units)
+        return stratified_folds(self.groups(), count, seed, self.units, self.labels)
 
     def sample(self, size: int, seed: int = 0) -> "Split":
         """At most `size` rows, drawn at random and kept in order."""
@@ -194,20 +195,6 @@ def development_rows(n: int) -> tuple[np.ndarray, np.ndarray]:
     """The rows kept for training and the tenth held out: the same for every method and seed."""
     order = np.random.default_rng(0).permutation(n)
     return np.sort(order[n // 10 :]), np.sort(order[: n // 10])
-
-
-def stratified_folds(
-    groups: np.ndarray, count: int, seed: int, units: np.ndarray | None = None
-) -> np.ndarray:
-    """The one splitter: a fold for each row, with every group spread evenly over the folds.
-
-    Rows that share a number in `units` stay together.
-    """
-    first, unit_of = np.unique(leaders(units, len(groups)), return_inverse=True)
-    order = np.lexsort([np.random.default_rng(seed).random(len(first)), groups[first]])
-    folds = np.empty(len(first), np.int64)
-    folds[order] = np.arange(len(first)) % count
-    return folds[unit_of]
 
 
 def leaders(units: np.ndarray | None, n: int) -> np.ndarray:

@@ -1,8 +1,10 @@
 """Where files go, and what this process may use of the machine."""
 
+import functools
 import os
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from gmbm_utils.errors import InputError, option
 
@@ -17,7 +19,10 @@ class Workspace:
 
     @property
     def cache(self) -> Path:
-        return self.store / "cache"
+        """One that cannot be written gives way to a folder that lasts as long as the process."""
+        folder = self.store / "cache"
+        nearest = next(each for each in (folder, *folder.parents) if each.exists())
+        return folder if os.access(nearest, os.W_OK) else Path(_scratch().name)
 
     @property
     def runs(self) -> Path:
@@ -47,6 +52,11 @@ class Workspace:
                 f"The data folder {folder} does not exist. Check {option('data')} and GMBM_DATA."
             )
         return cls(folder, home / "data" if chosen else _platform_cache(), home / "figures")
+
+
+@functools.cache
+def _scratch() -> TemporaryDirectory[str]:
+    return TemporaryDirectory()
 
 
 def _platform_cache() -> Path:

@@ -9,8 +9,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from gmbm_utils.engine.core.dataset import Dataset, Schema, stratified_folds
+from gmbm_utils.engine.core.dataset import Dataset, Schema
 from gmbm_utils.engine.core.files import stamp
+from gmbm_utils.engine.core.folds import stratified_folds
 from gmbm_utils.engine.core.settings import ALL_STAGES, DINOV2, DataSpec
 from gmbm_utils.engine.core.workspace import Workspace
 from gmbm_utils.engine.datasets import photos

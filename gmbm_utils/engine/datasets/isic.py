@@ -45,7 +45,9 @@ def load(spec: DataSpec, workspace: Workspace) -> Dataset:
         )
     names = (f"{part}_bias_1_{spec.seed + 1}.csv" for part in ("train", "val", "test"))
     listed = pd.concat(_rows(folder / name).assign(part=i) for i, name in enumerate(names))
-    on_disk = {path.stem: path for path in sorted(folder.parent.glob("images/*.jpg"))}
+    # ISIC 2019 ends some names in "_downsampled", and the trap sets need not.
+    files = sorted(folder.parent.glob("images/*.jpg"))
+    on_disk = {x.stem.removesuffix("_downsampled"): x for x in files} | {x.stem: x for x in files}
     table = listed[listed["image"].isin(on_disk)]
     schema = Schema("lesion", ("benign", "melanoma"), MARKS, (("absent", "present"),) * len(MARKS))
     annotations = (table[["label", *MARKS]] > _PRESENT).to_numpy(int)

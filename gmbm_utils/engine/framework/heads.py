@@ -8,8 +8,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from gmbm_utils.engine.core.console import Progress
-from gmbm_utils.engine.core.dataset import stratified_folds
+from gmbm_utils.engine.core.folds import stratified_folds
+from gmbm_utils.engine.core.progress import Progress
 from gmbm_utils.engine.core.settings import Network
 from gmbm_utils.engine.networks.classifier import Classifier, Readout
 

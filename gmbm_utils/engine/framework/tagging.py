@@ -6,7 +6,8 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
-from gmbm_utils.engine.core.dataset import Files, stratified_folds
+from gmbm_utils.engine.core.dataset import Files
+from gmbm_utils.engine.core.folds import stratified_folds
 from gmbm_utils.engine.framework.heads import FOLDS, Head, Objective, held_out_logits, solve_heads
 from gmbm_utils.engine.networks.image_text import ImageText
 from gmbm_utils.metrics import UNKNOWN

@@ -79,7 +79,7 @@ class ABIL(Method):
             self.logits,
             batch.labels,
             bias_features,
-            self.bias_heads and self.bias_heads.each,
+            None if self.bias_heads is None else self.bias_heads.each,
             batch.biases,
             self.options.beta,
         )

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
-from gmbm_utils.engine.core.console import Progress
 from gmbm_utils.engine.core.dataset import Split
+from gmbm_utils.engine.core.progress import Progress
 from gmbm_utils.engine.core.settings import DINOV2
 from gmbm_utils.engine.framework.base import Method, Solved
 from gmbm_utils.engine.framework.heads import FOLDS, Head, Objective, linear_classifier, solve_heads

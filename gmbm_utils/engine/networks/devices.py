@@ -6,8 +6,9 @@ import shutil
 import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import lru_cache
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
@@ -17,6 +18,8 @@ from gmbm_utils.errors import InputError, check_choice
 
 _log = logging.getLogger(__name__)
 _Answer = TypeVar("_Answer")
+# A user's own process group is not ours to use: its other ranks may never call us.
+_shares_runs = ContextVar("shares_runs", default=False)
 
 
 def pick_device() -> torch.device:
@@ -77,11 +80,11 @@ def to_device(module: torch.nn.Module, device: torch.device) -> torch.nn.Module:
 
 
 def rank() -> int:
-    return dist.get_rank() if dist.is_initialized() else 0
+    return dist.get_rank() if _shares_runs.get() else 0
 
 
 def processes() -> int:
-    return dist.get_world_size() if dist.is_initialized() else 1
+    return dist.get_world_size() if _shares_runs.get() else 1
 
 
 def barrier() -> None:
@@ -125,9 +128,11 @@ def torchrun_group() -> Iterator[None]:
     if device.type == "cuda":
         torch.cuda.set_device(device)
     dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
+    _shares_runs.set(True)
     try:
         yield
     finally:
+        _shares_runs.set(False)
         dist.destroy_process_group()
 
 
@@ -150,19 +155,17 @@ def isolated(device: torch.device, threads: int) -> Iterator[None]:
 @contextmanager
 def true_float32() -> Iterator[None]:
     """GPUs otherwise round to TF32 inside convolutions, which moves a probability by 4e-3."""
-    backends: Any = torch.backends
-    switches = [backends.cudnn, backends.cuda.matmul]
-    name, off = "allow_tf32", cast(object, False)
-    if hasattr(backends.cudnn, "conv"):  # from PyTorch 2.9 on
-        switches, name, off = [backends.cudnn.conv, backends.cuda.matmul], "fp32_precision", "ieee"
-    before = [getattr(switch, name) for switch in switches]
+    # Only the old switches can be read by `cudnn.flags`, which a user's forward may call.
+    switches: list[Any] = [torch.backends.cudnn, torch.backends.cuda.matmul]
+    newer = [switches[0].conv, switches[1]] if hasattr(switches[0], "conv") else []  # from 2.9 on
+    before = [x.fp32_precision == "tf32" for x in newer] or [x.allow_tf32 for x in switches]
     try:
         for switch in switches:
-            setattr(switch, name, off)
+            switch.allow_tf32 = False
         yield
     finally:
         for switch, value in zip(switches, before, strict=True):
-            setattr(switch, name, value)
+            switch.allow_tf32 = value
 
 
 def mixed_precision(device: torch.device, is_large: bool) -> torch.autocast:

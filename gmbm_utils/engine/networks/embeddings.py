@@ -17,7 +17,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_eval
 
-from gmbm_utils.engine.core.console import Progress, duration
+from gmbm_utils.engine.core.console import duration
 from gmbm_utils.engine.core.dataset import Dataset, Files, Images
 from gmbm_utils.engine.core.disk_array import DiskArray, cached_array
 from gmbm_utils.engine.core.files import digest, lock
@@ -30,6 +30,7 @@ from gmbm_utils.engine.core.images import (
     without_faults,
 )
 from gmbm_utils.engine.core.memo import open_memo
+from gmbm_utils.engine.core.progress import Progress
 from gmbm_utils.engine.core.settings import Network
 from gmbm_utils.engine.core.words import counted
 from gmbm_utils.engine.networks import backbones, devices

@@ -15,8 +15,8 @@ import loky
 import torch
 from loky.backend import get_context
 
-from gmbm_utils.engine.core.console import Progress
 from gmbm_utils.engine.core.files import write_text
+from gmbm_utils.engine.core.progress import Progress
 from gmbm_utils.engine.core.settings import DataSpec
 from gmbm_utils.engine.core.workspace import Workspace, cores
 from gmbm_utils.engine.datasets import BENCHMARKS, benchmark, load_dataset

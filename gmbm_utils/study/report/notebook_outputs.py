@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,13 @@ def _code_cells(notebook: dict[str, Any]) -> list[dict[str, Any]]:
         if cell["cell_type"] == "code"
         and "injected-parameters" not in cell["metadata"].get("tags", [])
     ]
+
+
+def names_own_files(path: Path) -> bool:
+    """Whether its parameters name a reader's own data, which must not be published."""
+    cells = [x for x in _code_cells(_read(path)) if "parameters" in x["metadata"].get("tags", [])]
+    text = "".join(line for cell in cells for line in cell["source"])
+    return bool(re.search(r"^(table|images|model|train) *=(?! *None\b)", text, re.M))
 
 
 def _stamp(notebook: dict[str, Any]) -> str:

@@ -1,6 +1,7 @@
 """The report as a small site that works offline. Equations become MathML, which needs no script."""
 
 import io
+import logging
 import re
 import subprocess
 from collections.abc import Iterator
@@ -17,11 +18,13 @@ from gmbm_utils.errors import InputError
 from gmbm_utils.study.report.claims import claims_page
 from gmbm_utils.study.report.findings import TERMS, findings, in_plain_words
 from gmbm_utils.study.report.gallery import gallery
+from gmbm_utils.study.report.notebook_outputs import names_own_files
 from gmbm_utils.study.report.our_tables import beside_committed
 from gmbm_utils.study.results import Results
 from gmbm_utils.study.study import Study
 from gmbm_utils.tools.output import folder as output_folder
 
+_log = logging.getLogger(__name__)
 _SHOWN = ("erm", "bc-bb", "badd", "gmbm", "gmbm-plus", "unlabelled")
 
 
@@ -105,7 +108,11 @@ def _files(
             if (committed.folder / file).exists():
                 yield file, (committed.folder / file).read_bytes()
         pages[name] = title, _markdown().render(text.replace("](full/", "]("))
-    pages |= {x.stem: _notebook_body(x) for x in sorted(notebooks.glob("[0-9][0-9]_*.ipynb"))}
+    for path in sorted(notebooks.glob("[0-9][0-9]_*.ipynb")):
+        if names_own_files(path):
+            _log.warning("%s names files of your own, so the site leaves it out.", path.name)
+        else:
+            pages[path.stem] = _notebook_body(path)
 
     environment = Environment(loader=PackageLoader("gmbm_utils.study.report"), autoescape=True)
     template = environment.get_template("site.html.jinja")

@@ -1,10 +1,11 @@
 """`gmbm audit`: where any model's predictions fail."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import wraps
 from pathlib import Path
-from typing import Any
+from typing import Any, ParamSpec
 
 import pandas as pd
 
@@ -21,17 +22,30 @@ from gmbm_utils.tools.audit.thresholds import Target
 from gmbm_utils.tools.data.classes import positive_class
 from gmbm_utils.tools.data.read import Answers, read_data
 from gmbm_utils.tools.data.request import (
-    Bins,
-    Folders,
-    Missing,
     Names,
     Reading,
     Roles,
     column_names,
+    listed,
 )
 from gmbm_utils.tools.data.tables import NoSuchColumn
 
+_Arguments = ParamSpec("_Arguments")
 
+
+def _in_typed_order(function: Callable[_Arguments, Audit]) -> Callable[_Arguments, Audit]:
+    """The last model named is the one that is judged, be it a prediction or a score."""
+
+    @wraps(function)
+    def ordered(*arguments: Any, **named: Any) -> Audit:
+        if [name for name in named if name in ("score", "prediction")] == ["score", "prediction"]:
+            named.setdefault("_order", [*listed(named["score"]), *listed(named["prediction"])])
+        return function(*arguments, **named)
+
+    return ordered
+
+
+@_in_typed_order
 @command
 def audit(
     table: Any,
@@ -58,32 +72,13 @@ def audit(
     on: str | None = None,
     train: str | Path | pd.DataFrame | None = None,
     max_order: int | None = None,
-    encoding: str | None = None,
-    images: Folders = (),
-    as_written: Names = (),
-    drop_blank: bool = False,
-    missing: Missing = (),
-    fill: Mapping[str, object] | None = None,
-    keep_blank: bool = False,
-    bins: Bins | None = None,
-    categorical: Names = (),
+    _order: Sequence[str] = (),
+    **reading: Any,
 ) -> Audit:
     """Score columns of predicted classes or of scores. Others are compared with the `baseline`.
 
     That is the first by default. docs/options.md and docs/inputs.md describe every option.
     """
-    reading = Reading(
-        encoding=encoding,
-        images=images,
-        as_written=as_written,
-        drop_blank=drop_blank,
-        missing=missing,
-        fill=fill,
-        keep_blank=keep_blank,
-        bins=bins,
-        categorical=categorical,
-        separator=separator,
-    )
     roles = Roles.of(table, image, label, bias, split, subject)
     guessed, scored = column_names(prediction, "prediction"), column_names(score, "score")
     if not (roles.biases and guessed + scored):
@@ -91,7 +86,9 @@ def audit(
             f"Name a column with {option('bias')}, and one with {option('prediction')} or "
             f"{option('score')}."
         )
-    names = _model_names(guessed + scored, baseline, roles.columns if on else ())
+    names = _model_names(
+        list(map(str, _order)) or guessed + scored, baseline, roles.columns if on else ()
+    )
     roles = replace(
         roles, predictions=[names[x] for x in guessed], scores=[names[x] for x in scored]
     )
@@ -105,7 +102,14 @@ def audit(
     attribute_subsets(len(roles.biases), max_order)  # refuse before reading anything
     answers = _second_table(predictions, on, names)
     try:
-        data = read_data(table, roles, reading, only_scored=True, answers=answers, train=train)
+        data = read_data(
+            table,
+            roles,
+            Reading(separator=separator, **reading),
+            only_scored=True,
+            answers=answers,
+            train=train,
+        )
     except NoSuchColumn as error:
         if answers or error.column not in names:
             raise
@@ -113,7 +117,7 @@ def audit(
             f"{error} To take predictions from a second table, pass {option('predictions')} and "
             f"{option('on')}."
         ) from None
-    if images and not image:
+    if data.reading.images and not image:
         data.notes.append(unused_option("images", f"without {option('image')}"))
 
     chosen = positive_class(data.schema.classes, positive, is_needed=bool(scored))
@@ -145,7 +149,7 @@ def audit(
         pictures=data if image else None,
         multi_label=bool(separator),
         target=target,
-        rules=gate,
+        rules=replace(gate, coverage=data.coverage),
     )
     if page:
         write_text(Path(page), report.to_html())

@@ -14,6 +14,7 @@ from gmbm_utils.tools.audit.doubts import rows_to_settle
 from gmbm_utils.tools.audit.groupings import Group
 from gmbm_utils.tools.audit.model_scores import ModelScores
 from gmbm_utils.tools.audit.uncertainty import Groups
+from gmbm_utils.tools.data.coverage import Coverage
 
 STATUS = {"pass": 0, "fail": 1, "undecided": 3}
 NEAR = 5  # points; so near its limit, a group may stay undecided with the rows that are asked for
@@ -28,6 +29,7 @@ class Gate:
 
     floor: float | None = None
     margin: float | None = None
+    coverage: Coverage | None = None
 
     def check(self, models: int) -> None:
         check_share("floor", self.floor, may_be_all=False)
@@ -37,7 +39,7 @@ class Gate:
                 f"{option('margin')} limits the fall from one model to another. Name two."
             )
 
-    def judged(self, old: ModelScores, new: ModelScores) -> dict[str, Any] | None:
+    def decide(self, old: ModelScores, new: ModelScores) -> dict[str, Any] | None:
         """The JSON report's `gate`. Its `group` and `rule` are those that decide it."""
 
         def accuracy(rows: np.ndarray, groups: Groups, among: int) -> pd.DataFrame:
@@ -59,7 +61,16 @@ class Gate:
             return None
         order = ["fail", "undecided", "pass"]
         deciding = min(found, key=lambda x: (order.index(x["verdict"]), -x["rows_each"]))
+        if deciding["verdict"] == "pass":
+            deciding |= self._unscored(new)
         return deciding | {"floor": self.floor, "margin": self.margin}
+
+    def _unscored(self, model: ModelScores) -> dict[str, Any]:
+        """What stops a pass though every scored group is good enough."""
+        if self.coverage and (rows := self.coverage.dropped_rows()):
+            return {"verdict": "undecided", "dropped": rows}
+        absent = _absent_group(model) or (self.coverage and self.coverage.unscored_group())
+        return {"verdict": "undecided", "group": absent} if absent else {}
 
 
 def _held_to(
@@ -86,8 +97,7 @@ def _held_to(
     group = model.identity(Group(model.groups.every[worst["grouping"]], worst["number"]))
     group |= {name: worst[name] for name in ("value", "low", "high", "too_small")}
     if verdict != "fail" and not is_unsure.any():
-        absent = _absent_group(model)
-        verdict, group = ("undecided", absent) if absent else ("pass", group)
+        verdict = "pass"
     cells = model.cells(model.joint if len(model.cells(model.joint)) else ())
     rows_each = rows_to_settle(variance, NEAR, cells)
     return {"verdict": verdict, "rule": rule, "group": group, "rows_each": rows_each}

@@ -3,7 +3,7 @@
 import math
 
 from gmbm_utils.engine.core.dataset import Schema
-from gmbm_utils.engine.core.words import Note
+from gmbm_utils.engine.core.words import Note, counted
 from gmbm_utils.errors import option
 from gmbm_utils.tools.audit.doubts import SETTLES
 from gmbm_utils.tools.audit.figures import group_name, with_interval
@@ -121,7 +121,12 @@ def gate(model: str, schema: Schema, found: Facts) -> str:
         held = " and ".join(text for rule, text in rules.items() if found[rule] is not None)
         return f"{model} passes: at 95% confidence, {held}."
     group, rule = found["group"], rules[found["rule"]]
-    seen = f"there is no row of {group_name(schema, group)}"
+    if dropped := found.get("dropped"):
+        return (
+            f"These rows cannot tell whether {model} passes: the scored ones do, but "
+            f"{counted(dropped, 'row')} with a label went unscored."
+        )
+    seen = f"there is no scored row of {group_name(schema, group)}"
     if group["n"]:
         style = ".1f" if found["rule"] == "floor" else "+.1f"
         value = with_interval(group["value"], group["low"], group["high"], style)
@@ -143,6 +148,11 @@ def gate_step(model: str, schema: Schema, found: Facts) -> str:
     if found["verdict"] == "fail":
         where = group_name(schema, found["group"])
         return f"Next: do not release {model}. Look at its errors on {where}, and at their labels."
+    if found.get("dropped"):
+        return (
+            "Next: give every row an answer, so that none is dropped. For a blank attribute, pass "
+            f"{option('keep_blank', True)}."
+        )
     return (
         f"Next: bring each group to about {found['rows_each']:,} rows. That settles it, unless a "
         f"group lies within {NEAR} points of the limit."

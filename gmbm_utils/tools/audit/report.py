@@ -97,7 +97,7 @@ class Audit:
     @cached_property
     def gate(self) -> dict[str, Any] | None:
         """With a floor or a margin: its `verdict` is "pass", "fail" or "undecided"."""
-        return self.rules.judged(self.scored[self._first], self.main)
+        return self.rules.decide(self.scored[self._first], self.main)
 
     @cached_property
     def _story(self) -> tuple[list[str], str]:

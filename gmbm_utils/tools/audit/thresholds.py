@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from gmbm_utils.engine.core.dataset import stratified_folds
+from gmbm_utils.engine.core.folds import stratified_folds
 from gmbm_utils.errors import InputError, option
 from gmbm_utils.tools.arguments import check_share
 

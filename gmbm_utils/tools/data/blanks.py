@@ -13,20 +13,16 @@ from gmbm_utils.tools.data.request import NONE, Reading, Roles, listed
 _WRITTEN_BY_PROGRAMS = {"nan", "NaN", "NAN", "#N/A", "<NA>", "NaT"}
 _NO_SCORE = {"NA", "N/A"}  # a class may be called so, but no score is
 _OFTEN_MISSING = {"n/a", "null", "unknown", "missing", "?", "#value!", "#div/0!", "#ref!"}
+PLACEHOLDERS = {*map(fold, _WRITTEN_BY_PROGRAMS | _NO_SCORE), *_OFTEN_MISSING, "-1"}  # for an id
+NO_ANSWER = "(no answer)"
 _USUAL_CODES = {-1, -2, -9, -99, -999, -9999, 99, 999, 9999}
 
 
 def settled(cells: Cells, roles: Roles, reading: Reading) -> Cells:
     """The rows that have every cell that they need. An attribute stays blank where unknown."""
-    categories = [*roles.classes, *roles.biases]
-    named = {x: _named(cells, x, reading.missing, x in categories) for x in roles.columns}
-    for column in [*categories, *roles.scores]:
-        cells = _with_true_blanks(cells, column, roles, reading, named[column])
-    for column, value in (reading.fill or {}).items():
-        if column in roles.columns and (rows := counts(cells.frame[column]).get("", 0)):
-            cells = cells.renamed(column, {"": str(value)})
-            text = f"Filled {counted(rows, 'blank cell')} of {quoted(column)} with {quoted(value)}."
-            cells.notes.append(note("filled", text, column=column, rows=rows, value=value))
+    cells, named = _filled(cells, roles, reading)
+    for column in roles.predictions:  # only the truth can be missing: this is a wrong answer
+        cells = cells.renamed(column, dict.fromkeys(named.pop(column), NO_ANSWER))
     columns = [roles.image, roles.label, *roles.answers, roles.split]
     needed = [name for name in columns if name and name != NONE]
     offer = f" to drop those rows, or {option('fill')} if a blank means a value"
@@ -53,6 +49,28 @@ def settled(cells: Cells, roles: Roles, reading: Reading) -> Cells:
             text = f"The groups of {quoted(column)} leave out {counted(rows, 'unknown row')}."
             cells.notes.append(note("attribute_unknown", text, column=column, rows=rows))
     return cells
+
+
+def blanked(cells: Cells, roles: Roles, reading: Reading) -> Cells:
+    """Every row, with a blank wherever its value is not known."""
+    cells, named = _filled(cells, roles, reading)
+    for column, texts in named.items():
+        cells = cells.renamed(column, dict.fromkeys(texts, ""))
+    return cells
+
+
+def _filled(cells: Cells, roles: Roles, reading: Reading) -> tuple[Cells, dict[str, list[str]]]:
+    """The cells after `fill`, and each column's texts that were named as missing."""
+    categories = [*roles.classes, *roles.biases]
+    named = {x: _named(cells, x, reading.missing, x in categories) for x in roles.columns}
+    for column in [*categories, *roles.scores]:
+        cells = _with_true_blanks(cells, column, roles, reading, named[column])
+    for column, value in (reading.fill or {}).items():
+        if column in roles.columns and (rows := counts(cells.frame[column]).get("", 0)):
+            cells = cells.renamed(column, {"": str(value)})
+            text = f"Filled {counted(rows, 'blank cell')} of {quoted(column)} with {quoted(value)}."
+            cells.notes.append(note("filled", text, column=column, rows=rows, value=value))
+    return cells, named
 
 
 def without_blanks(cells: Cells, columns: Sequence[str], drop: bool, offer: str = "") -> Cells:

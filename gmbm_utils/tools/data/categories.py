@@ -50,6 +50,10 @@ def encode(
     used = [texts.keys() - {""} for texts in found]
     keys: dict[str, _Key] = {text: tidy(text) if as_written else value_key(text) for text in totals}
     if not as_written:
+        usual = set(keys.values())
+        for text, key in keys.items():  # as in ">50K." beside ">50K"
+            if isinstance(key, str) and (bare := key.rstrip(".,;:")) in usual:
+                keys[text] = bare
         _unite_binary_codings(title, used, keys, notes)
         _check_merges(title, used, keys, notes)
     spellings: dict[_Key, list[str]] = {}
@@ -65,12 +69,6 @@ def encode(
     if merged := [texts for texts in spellings.values() if len(texts) > 1]:
         text = f"Merged in {quoted(title)}: {some(' = '.join(map(repr, x)) for x in merged)}."
         notes.append(note("merged", text, column=title, spellings=merged))
-    for key in order:
-        if isinstance(key, str) and (bare := key.rstrip(".,;:")) != key and bare in spellings:
-            text = (
-                f"{quoted(title)} has both {quoted(bare)} and {quoted(key)}, which are kept apart."
-            )
-            notes.append(warning("nearly_equal", text, column=title, one=bare, other=key))
     lookup = {text: code for code, key in enumerate(order) for text in spellings[key]}
     codes = [
         np.array([lookup.get(x, UNKNOWN) for x in texts.categories], np.int64)[texts.codes]

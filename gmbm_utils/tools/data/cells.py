@@ -23,6 +23,7 @@ class Cells:
     home: Path = Path()  # where relative paths start
     holds_pictures: bool = False  # its images came as pixels, so their files have no names
     stated: Mapping[str, Sequence[str]] = field(default_factory=dict)  # names of numbered values
+    folders: Sequence[str] = ()  # the columns that are levels of a tree of folders
 
     def take(self, rows: np.ndarray) -> "Cells":
         is_all = rows.dtype == bool and rows.all()

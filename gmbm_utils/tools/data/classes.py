@@ -10,6 +10,7 @@ import pandas as pd
 
 from gmbm_utils.engine.core.words import note, quoted, some, warning
 from gmbm_utils.errors import InputError, option
+from gmbm_utils.tools.data.blanks import NO_ANSWER
 from gmbm_utils.tools.data.categories import Coded, check_values, encode, number, value_key
 from gmbm_utils.tools.data.cells import Cells, as_text, counts, fold, from_codes
 from gmbm_utils.tools.data.request import Reading, Roles
@@ -68,10 +69,13 @@ def _check_predictions(
     where = f"{cells.name}: {quoted(column)}"
     unknown = [names[code] for code in np.setdiff1d(given, known)]
     if any((value := number(name)) is not None and value % 1 for name in unknown):
+        are_grades = len(known) > 2 and all(number(names[code]) is not None for code in known)
+        rounded = "If they estimate the labels, round them to the nearest. If not, name it"
         raise InputError(
-            f"{where} holds scores ({some(unknown, 4)}). Name it with {option('score')}."
+            f"{where} holds scores ({some(unknown, 4)}). {rounded if are_grades else 'Name it'} "
+            f"with {option('score')}."
         )
-    if len(unknown) == len(given):
+    if len(unknown) == len(given) and unknown != [NO_ANSWER]:
         labels = some((names[code] for code in known), 4)
         raise InputError(
             f"{where} ({some(unknown, 4)}) shares no value with the labels ({labels}). Write both "

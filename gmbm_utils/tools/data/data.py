@@ -16,8 +16,10 @@ from gmbm_utils.engine.core.words import quoted
 from gmbm_utils.engine.core.workspace import Workspace
 from gmbm_utils.tools.data import image_paths, survey
 from gmbm_utils.tools.data.cells import Cells
+from gmbm_utils.tools.data.coverage import Coverage
 from gmbm_utils.tools.data.request import Reading, Roles
 from gmbm_utils.tools.data.splitting import TRAIN
+from gmbm_utils.tools.data.subjects import units
 
 if TYPE_CHECKING:
     from gmbm_utils.tools.data.held import Held
@@ -43,6 +45,7 @@ class Data:
     scores: Mapping[str, np.ndarray] = field(default_factory=dict)
     training: Split | None = None  # the annotations of a second table, of training rows
     held: "Held | None" = None
+    coverage: Coverage | None = None
 
     # `with_images` or `with_vectors` fills these in.
     contents: np.ndarray | None = None  # a digest of each row's file or vector
@@ -120,7 +123,9 @@ class Data:
     def links(self) -> dict[str, np.ndarray]:
         """What makes rows belong together, each as a number that they share."""
         if self.looks is None:
-            found = {"the same picture": pd.factorize(self.contents)[0]}
+            copies = pd.factorize(self.contents)[0]
+            names = self.cells.frame[self.roles.image].array.codes
+            found = {"the same picture": units([copies, names]) if np.ptp(names) else copies}
         else:
             found = {"the same picture": survey.copies(self.looks)}
         if self.subjects is not None:

@@ -13,8 +13,8 @@ import pandas as pd
 from PIL import Image
 from torch.utils.data import DataLoader, Subset
 
-from gmbm_utils.engine.core.console import Progress
 from gmbm_utils.engine.core.files import digest
+from gmbm_utils.engine.core.progress import Progress
 from gmbm_utils.engine.core.words import described, note, quoted, some
 from gmbm_utils.engine.core.workspace import cores
 from gmbm_utils.errors import InputError, option
@@ -119,7 +119,7 @@ class Held:
         if _is_picture(item):
             cells = {image: item}
         elif isinstance(item, Mapping):
-            cells = {self._usual_name(name, item): value for name, value in item.items()}
+            cells = {self._usual_name(name, item): _local(x) for name, x in item.items()}
         elif isinstance(item, tuple | list):
             extra = [x for value in item[2:] for x in _spread(value)]
             names = self._metadata_fields or [f"bias_{j}" for j in range(1, len(extra) + 1)]
@@ -145,9 +145,9 @@ class Held:
     def _metadata_fields(self) -> Sequence[str]:
         return torch_data.metadata_fields(self._data)
 
-    def _stated(self, data: Any) -> dict[str, Sequence[str]]:
+    def _stated(self, data: Any, labels: set[object]) -> dict[str, Sequence[str]]:
         """What the numbers of each column stand for, where the dataset says."""
-        found = {self._label: torch_data.class_names(data)}
+        found = {self._label: torch_data.class_names(data, labels)}
         features = getattr(data.dataset if isinstance(data, Subset) else data, "features", None)
         if isinstance(features, Mapping):
             found = {
@@ -223,7 +223,8 @@ class Held:
         every: dict[str, list[str]] = {}
         for part, data in self._parts.items():
             rows = frame["split"] == part if len(self._parts) > 1 else slice(None)
-            for column, names in self._stated(data).items():
+            labels = set(frame.loc[rows, self._label]) if self._label in frame else set()
+            for column, names in self._stated(data, labels).items():
                 if column in frame:
                     known = every[column] = list(dict.fromkeys([*every.get(column, ()), *names]))
                     places = dict(enumerate(map(known.index, names)))
@@ -242,9 +243,19 @@ def _undecoded(data: Any, image: str | None) -> Any:
     if not isinstance(features, Mapping) or getattr(data, "format", {"type": 1})["type"]:
         return data
     for name, kind in features.items():
-        if getattr(kind, "decode", False) and (name == image or image in (None, "image")):
+        is_plain = getattr(kind, "decode", False) and not getattr(kind, "mode", None)
+        if is_plain and (name == image or image in (None, "image")):
             data = data.cast_column(name, type(kind)(decode=False))
     return data
+
+
+def _local(cell: Any) -> Any:
+    """A Hugging Face picture inside an archive or on a server, which only that library can open."""
+    if isinstance(cell, Mapping) and not cell.get("bytes", True) and "://" in (cell["path"] or ""):
+        import datasets
+
+        return datasets.Image().decode_example(cell)
+    return cell
 
 
 def _is_picture(value: object) -> bool:

@@ -13,6 +13,7 @@ from gmbm_utils.tools.data import blanks, classes, sources, splitting, subjects
 from gmbm_utils.tools.data.attributes import encode_attribute
 from gmbm_utils.tools.data.categories import Coded
 from gmbm_utils.tools.data.cells import Cells, counts
+from gmbm_utils.tools.data.coverage import Coverage
 from gmbm_utils.tools.data.data import Data
 from gmbm_utils.tools.data.joining import join
 from gmbm_utils.tools.data.request import NONE, Reading, Roles
@@ -50,40 +51,56 @@ def read_data(
     A dataset is read once: `watch` sees its pictures, which go to the cache if it `keeps_pictures`.
     `only_scored` leaves the test rows of a split. `train` is a second table, of training rows.
     """
-    reading.check(roles)
     own = replace(roles, predictions=(), scores=(), id=answers.left) if answers else roles
     if held := sources.hold(source, own):
         cells = held.cells(reading.normalised, watch, keeps_pictures and bool(roles.image))
     else:
-        cells = sources.stored_cells(source, own, reading, every_column)
-    numbers = cells.frame.index.to_numpy()
-    roles = _with_found_columns(cells, roles)
+        cells = sources.stored_cells(source, own, reading, every_column, only_scored)
+    whole, asked = cells, roles
+    free = [name for name in cells.frame if name not in roles.columns]
+    if roles.split is None:
+        roles = replace(roles, split=splitting.found_split(cells, free, only_scored))
+    reading.check(roles)
+    cells.notes.extend(_unused_weights(free))
     if only_scored:
         cells = _part(cells, roles, reading, TEST)
+    owed = cells.frame.index
+    if only_scored and roles.split != NONE and roles.split not in (reading.fill or ()):
+        owed = owed.union(whole.frame.index[whole.frame[roles.split] == ""])
     if answers:
         cells = _joined(cells, answers, reading)
     cells = _named(cells, roles)
-    tables = [cells, *([] if train is None else [_training_table(train, roles, reading)])]
-    cells.notes.extend(blanks.idle_entries(tables, roles, reading))
+    shown, tables = [_named(whole, own)], [cells]
+    if train is not None:
+        every, training = _training_table(train, roles, reading)
+        shown.append(every)
+        tables.append(training)
     if reading.separator:  # a blank cell then lists no label
         for column in roles.classes:
             cells = cells.renamed(column, {"": reading.separator})
-    tables[0] = cells = blanks.settled(cells, roles, reading)
+    cells = blanks.settled(cells, roles, reading)
+    parts = None
+    if not only_scored and roles.split != NONE:
+        parts = splitting.parts_of(cells, str(roles.split), reading.test)
+    if roles.subjects is None:
+        free = [name for name in free if name != roles.split]
+        found = subjects.found_subjects(cells, free, roles.label, parts, not only_scored)
+        roles = replace(roles, subjects=found)
+        cells = blanks.blanked(cells, Roles(subjects=found), reading)
+    cells.notes.extend(blanks.idle_entries(tables, roles, reading))
+    tables[0] = cells
     if train is not None:
         tables[1] = blanks.settled(tables[1], Roles(None, roles.label, roles.biases), reading)
         cells.notes.extend(tables[1].notes)
-    parts = (
-        None if only_scored or roles.split == NONE else splitting.parts_of(cells, str(roles.split))
-    )
-    links = [subjects.subject_numbers(cells.frame[name]) for name in roles.subjects or ()]
-    people = subjects.units(links) if links else None
+    people = subjects.subject_numbers(cells, roles, was_named=asked.subjects is not None)
     if reading.separator:
         tables[0] = classes.by_label(cells, roles.classes, reading.separator)
         rows = cells.frame.index.get_indexer(tables[0].frame.index)
         people = rows if people is None else people[rows]
-    places = np.searchsorted(numbers, tables[0].frame.index)
-    data = _coded(tables, roles, reading, parts, len(numbers), places)
-    return replace(data, subjects=people, held=held)
+    places = np.searchsorted(whole.frame.index, tables[0].frame.index)
+    data = _coded(tables, roles, reading, parts, len(whole.frame), places)
+    coverage = Coverage(cells, shown, owed.to_numpy(), roles, reading)
+    return replace(data, subjects=people, held=held, coverage=coverage)
 
 
 def read_images(given: Any, image: str, reading: Reading) -> Data:
@@ -91,13 +108,10 @@ def read_images(given: Any, image: str, reading: Reading) -> Data:
     return read_data(sources.images_source(given), Roles(image, split=NONE, subjects=()), reading)
 
 
-def _with_found_columns(cells: Cells, roles: Roles) -> Roles:
-    free = [name for name in cells.frame if name not in roles.columns]
-    if roles.split is None:
-        roles = replace(roles, split=splitting.found_split(cells, free))
-    if roles.subjects is None:
-        roles = replace(roles, subjects=subjects.found_subjects(cells, free))
-    return roles
+def _unused_weights(titles: list[str]) -> list[str]:
+    text = "Every row counts equally: the column {} is not used to weight them."
+    weights = filter(sources.is_weight, titles)
+    return [note("weights_unused", text.format(quoted(x)), column=x) for x in weights]
 
 
 def _part(cells: Cells, roles: Roles, reading: Reading, part: int) -> Cells:
@@ -105,7 +119,7 @@ def _part(cells: Cells, roles: Roles, reading: Reading, part: int) -> Cells:
     if roles.split in (None, NONE):
         return cells
     cells = blanks.settled(cells, Roles(split=roles.split), reading)
-    is_in = splitting.parts_of(cells, str(roles.split)) == part
+    is_in = splitting.parts_of(cells, str(roles.split), reading.test) == part
     name = "test" if part == TEST else "training"
     if not is_in.any():
         raise InputError(
@@ -126,10 +140,14 @@ def _joined(cells: Cells, answers: Answers, reading: Reading) -> Cells:
     return join(cells, guesses, answers.left, answers.right, reading.drop_blank)
 
 
-def _training_table(train: Any, roles: Roles, reading: Reading) -> Cells:
+def _training_table(train: Any, roles: Roles, reading: Reading) -> tuple[Cells, Cells]:
+    """All of its rows, and its training rows."""
     roles = Roles(None, roles.label, roles.biases, NONE if roles.split == NONE else None, ())
-    cells = sources.stored_cells(train, roles, reading, every_column=False)
-    return _named(_part(cells, _with_found_columns(cells, roles), reading, TRAIN), roles)
+    cells = _named(sources.stored_cells(train, roles, reading, False, True), roles)
+    if roles.split is None:
+        free = [name for name in cells.frame if name not in roles.columns]
+        roles = replace(roles, split=splitting.found_split(cells, free, only_scored=False))
+    return cells, _part(cells, roles, reading, TRAIN)
 
 
 def _named(cells: Cells, roles: Roles) -> Cells:

@@ -175,6 +175,7 @@ class Reading:
     keep_blank: bool = False
     bins: Bins | None = None
     categorical: Names = ()
+    test: Missing = ()
     separator: str | None = None
 
     def check(self, roles: Roles) -> None:
@@ -190,6 +191,10 @@ class Reading:
                     f"{option(name)} names {quoted(strays[0])}. Choose from: "
                     f"{some(allowed, 20) or 'the columns of ' + option('bias')}."
                 )
+        if listed(self.test) and roles.split == NONE:
+            raise InputError(
+                f"{option('test')} names values of a split, so {option('split')} cannot be none."
+            )
 
     def is_as_written(self, *columns: str) -> bool:
         return any(str(name) in columns for name in listed(self.as_written))

@@ -1,17 +1,19 @@
 """Each kind of source as cells."""
 
 import os
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from gmbm_utils.engine.core.words import unused_option
+from gmbm_utils.engine.core.words import some, unused_option
 from gmbm_utils.errors import InputError, option
-from gmbm_utils.tools.data import image_paths, pixels, splitting, subjects
-from gmbm_utils.tools.data.cells import Cells, as_text
-from gmbm_utils.tools.data.folders import class_folders
+from gmbm_utils.tools.data import image_paths, pixels, subjects
+from gmbm_utils.tools.data.cells import Cells, as_text, fold
+from gmbm_utils.tools.data.folders import LEVEL, folder_table
 from gmbm_utils.tools.data.request import Reading, Roles, is_table
 from gmbm_utils.tools.data.tables import read_table
 
@@ -47,18 +49,26 @@ def hold(source: Any, roles: Roles) -> "Held | None":
     return Held(source, roles)
 
 
-def stored_cells(source: Any, roles: Roles, reading: Reading, every_column: bool) -> Cells:
+def stored_cells(
+    source: Any, roles: Roles, reading: Reading, every_column: bool, only_scored: bool
+) -> Cells:
     """Of a table, a folder or paths."""
     if isinstance(source, Paths):
         paths, notes = image_paths.images_among(source)
         cells = _made("The list", pd.DataFrame({roles.image: paths}), notes, Path())
     elif not isinstance(source, pd.DataFrame) and Path(source).expanduser().is_dir():
-        cells = _folder(Path(source).expanduser(), roles)
+        cells = _folder(Path(source).expanduser(), roles, reading)
     else:
 
-        def also(title: str, first: Any) -> bool:
-            is_split = roles.split is None and splitting.may_be_the_split(title, first)
-            return every_column or is_split or (roles.subjects is None and subjects.is_title(title))
+        def also(title: str, first: Sequence[str]) -> bool:
+            if (
+                every_column
+                or is_weight(title)
+                or (roles.subjects is None and subjects.is_title(title))
+            ):
+                return True
+            is_sought = roles.split is None or roles.subjects is None
+            return is_sought and not _is_measure(first) and not (only_scored and _counts_up(first))
 
         cells = read_table(source, roles.columns, also, reading.encoding, roles.image)
     if reading.normalised is not None:
@@ -66,23 +76,34 @@ def stored_cells(source: Any, roles: Roles, reading: Reading, every_column: bool
     return cells
 
 
-def _folder(folder: Path, roles: Roles) -> Cells:
-    image, label = roles.image or "image", roles.label or "label"
-    if not set(roles.columns) <= {image, label, "split"}:
-        raise InputError(
-            f"{folder} is a folder, which gives images and classes alone. For {option('bias')}, "
-            f"{option('subject')} or any other column a table is needed, with one row per image."
-        )
-    if roles.label or any(x.is_dir() and not x.name.startswith(".") for x in folder.iterdir()):
-        frame, notes = class_folders(folder, image, label)
-    else:
-        paths, notes = image_paths.images_among([folder])
-        frame = pd.DataFrame({image: [path.name for path in paths]}, dtype=object)
+def is_weight(title: str) -> bool:
+    return bool(re.fullmatch(r"(sampl\w+?[ _.-]?)?weights?", fold(title)))
+
+
+# Such columns hold no groups, and reading them would take most of a large audit's time.
+def _is_measure(first: Sequence[str]) -> bool:
+    return sum(bool(re.fullmatch(r"-?\d+[.,]\d{3,}(e-?\d+)?", x)) for x in first) > len(first) / 2
+
+
+def _counts_up(first: Sequence[str]) -> bool:
+    start = int(first[0]) if first and first[0] in ("0", "1") else 0
+    return list(first) == list(map(str, range(start, start + len(first))))
+
+
+def _folder(folder: Path, roles: Roles, reading: Reading) -> Cells:
+    image = roles.image or "image"
+    frame, notes = folder_table(folder, image, roles.label, reading.is_as_written(*roles.classes))
     if "split" in roles.columns and "split" not in frame:
         raise InputError(
             f"{folder} has no folders such as train/ and test/. Drop {option('split')}."
         )
-    return _made(str(folder), frame, notes, folder)
+    if not set(roles.columns) <= set(frame):
+        raise InputError(
+            f"{folder} is a folder, whose only columns are {some(frame)}. For {option('bias')}, "
+            f"{option('subject')} or any other column a table is needed, with one row per image."
+        )
+    levels = [name for name in frame if name.startswith(LEVEL)]
+    return replace(_made(str(folder), frame, notes, folder), folders=levels)
 
 
 def _made(name: str, frame: pd.DataFrame, notes: list[str], home: Path) -> Cells:

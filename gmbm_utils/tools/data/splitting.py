@@ -1,16 +1,15 @@
 """The column that says which rows train, and which are held out."""
 
 import re
-from collections.abc import Collection, Sequence
-from decimal import Decimal
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from gmbm_utils.engine.core.words import note, quoted
+from gmbm_utils.engine.core.words import note, quoted, some
 from gmbm_utils.errors import InputError, option
 from gmbm_utils.tools.data.categories import number, value_key
 from gmbm_utils.tools.data.cells import Cells, counts, fold
-from gmbm_utils.tools.data.request import NONE
+from gmbm_utils.tools.data.request import NONE, listed
 
 TRAIN, VALIDATION, TEST = 0, 1, 2
 
@@ -19,16 +18,16 @@ _NAMES = {
     VALIDATION: "val|valid|validation|validate|dev",
     TEST: "test|testing|eval|evaluation|holdout",
 }
-_TITLE = re.compile(r"(.*[ _.-])?(split|partition)|(data)?(sub)?set")
-_FLAG_TITLE = re.compile(r"is[ _.-]?(train|test).*")
-_FLAGS = {"true", "false", "yes", "no"}
-_MOST_NAMES = 10
+_TITLE = re.compile(r"(.*[ _.-])?(split|partition)")
+_FLAGS = {"true", "false", "yes", "no", 0, 1}
+_MOST_NAMES = 30
 
 
 def part_named(text: str) -> int | None:
-    """The part that a name such as Training, seg_test or val2017 stands for."""
+    """The part that a name such as Training, seg_test, PublicTest or val2017 stands for."""
+    words = fold(re.sub("(?<=[a-z])(?=[A-Z])", " ", text))
     for part, names in _NAMES.items():
-        if re.search(rf"(?<![a-z])({names})(set|data|images|imgs)?(?![a-z])", fold(text)):
+        if re.search(rf"(?<![a-z])({names})(set|data|images|imgs)?(?![a-z])", words):
             return part
     return None
 
@@ -39,33 +38,24 @@ def _part(text: str) -> int | None:
     return None if re.match(r"no[nt]?\b", fold(text)) else part_named(text)
 
 
-def may_be_the_split(title: str, first_cells: Sequence[str]) -> bool:
-    """From its first rows, whether a column is worth reading to see."""
-    texts = set(first_cells) - {""}
-    has_parts = 0 < len(texts) < _MOST_NAMES and all(part_named(x) is not None for x in texts)
-    return has_parts or bool(_TITLE.fullmatch(fold(title)) or _FLAG_TITLE.fullmatch(fold(title)))
+def is_a_split(title: str, sizes: Mapping[str, int]) -> bool:
+    """Whether a column divides the rows into parts, even if we cannot tell which is which."""
+    if not 2 <= len(sizes) <= _MOST_NAMES:
+        return False
+    if set(map(value_key, sizes)) - {""} <= _FLAGS and re.match("is[ _.-]?[tv]", fold(title)):
+        return part_named(fold(title)[2:]) is not None
+    names = {TRAIN if fold(x).startswith("train") else part_named(x) for x in sizes}
+    is_mostly_training = len(sizes) <= 3 and part_named(max(sizes, key=sizes.__getitem__)) == TRAIN
+    return bool(_TITLE.fullmatch(fold(title))) or len(names - {None}) > 1 or is_mostly_training
 
 
-def _is_the_split(title: str, texts: Collection[str]) -> bool:
-    """Whether it divides the rows into parts: in words, or under a title that says so."""
-    title, keys = fold(title), set(map(value_key, texts))
-    parts = set(map(part_named, texts))
-    if _FLAG_TITLE.fullmatch(title) or (_TITLE.fullmatch(title) and not title.endswith("set")):
-        if len(keys) > 1 and (keys <= _FLAGS or keys <= {TRAIN, VALIDATION, TEST}):
-            return True
-    # Under such a title, a stray value must be asked about, and not hide the split.
-    is_plain = None not in parts or bool(_TITLE.fullmatch(title))
-    return is_plain and len(parts - {None}) > 1
-
-
-def found_split(cells: Cells, free: Sequence[str]) -> str:
+def found_split(cells: Cells, free: Sequence[str], only_scored: bool) -> str:
     """The one of the `free` columns that plainly holds the split, or NONE."""
-    texts = {
-        x: counts(cells.frame[x]).keys() - {""}
-        for x in free
-        if cells.frame[x].nunique() < _MOST_NAMES
-    }
-    found = [title for title in texts if _is_the_split(title, texts[title])]
+    sizes = {x: counts(cells.frame[x]) for x in free if cells.frame[x].nunique() <= _MOST_NAMES}
+    found = [title for title in sizes if is_a_split(title, sizes[title])]
+    if only_scored:  # training rows alone must not pass for a test
+        titled = [x for x in sizes if _TITLE.fullmatch(fold(x)) and x not in found]
+        found += [x for x in titled if set(map(part_named, sizes[x])) == {TRAIN}]
     found = [title for title in found if fold(title) == "split"] or found
     if len(found) > 1:
         raise InputError(
@@ -79,26 +69,25 @@ def found_split(cells: Cells, free: Sequence[str]) -> str:
     return found[0]
 
 
-def parts_of(cells: Cells, column: str) -> np.ndarray:
-    """Each row's part. With no test rows, the validation rows take their place."""
-    sizes: dict[object, int] = {}
-    for text, rows in counts(cells.frame[column]).items():
-        sizes[value_key(text)] = sizes.get(value_key(text), 0) + rows
-    is_flag = set(sizes) <= _FLAGS
-    if set(sizes) == {0, 1}:
-        is_flag = "train" in fold(column) or sizes[Decimal(1)] >= sizes[Decimal(0)]
-    otherwise = f"or pass {option('split', NONE)}"
-    if is_flag:
-        found = " and ".join(
-            f"{value} on {rows:,} rows"
-            for value, rows in sorted(sizes.items(), key=lambda x: -x[1])
-        )
+def parts_of(cells: Cells, column: str, test: object = ()) -> np.ndarray:
+    """Each row's part. `test` names the test rows' values, where the words do not."""
+    sizes = counts(cells.frame[column])
+    keys = {text: value_key(text) for text in sizes}
+    found = {text: _part(text) for text in sizes}
+    if named := {value_key(str(value)) for value in listed(test)}:
+        if strays := named - set(keys.values()):
+            raise InputError(
+                f"{option('test')} cannot be {quoted(strays.pop())}. Choose from: {some(sizes)}."
+            )
+        found = {x: TEST if keys[x] in named else part_named(x) or TRAIN for x in sizes}
+    elif None in found.values() or _may_flag_training(column, sizes):
+        values = some(f"{quoted(x)} on {n:,} rows" for x, n in sizes.items())
+        example = min(sizes, key=lambda text: (found[text] != TEST, sizes[text]))
         raise InputError(
-            f"{cells.name}: {quoted(column)} is {found}. Which is training? Write train and test, "
-            f"{otherwise}."
+            f"{cells.name}: {quoted(column)} has {values}. Which is training? Name the test rows' "
+            f"values, as in {option('test', [example])}, or pass {option('split', NONE)}."
         )
-    remedy = f"Use train, val and test, or 0, 1 and 2; {otherwise}."
-    parts = cells.parsed(column, _part, remedy).astype(np.int8)
+    parts = cells.parsed(column, lambda text: found.get(text, TRAIN), "").astype(np.int8)
     if TEST in parts or VALIDATION not in parts:
         return parts
     text = (
@@ -106,3 +95,10 @@ def parts_of(cells: Cells, column: str) -> np.ndarray:
     )
     cells.notes.append(note("validation_scored", text, column=column))
     return np.where(parts == VALIDATION, TEST, parts)
+
+
+def _may_flag_training(column: str, sizes: Mapping[str, int]) -> bool:
+    """Whether, in a column of 0 and 1, the 1 may stand for training."""
+    zeros, ones = (sum(n for text, n in sizes.items() if number(text) == x) for x in (0, 1))
+    is_flag = bool(zeros and ones) and zeros + ones == sum(sizes.values())
+    return is_flag and ("train" in fold(column) or ones >= zeros)

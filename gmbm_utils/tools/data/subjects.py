@@ -5,49 +5,149 @@ from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
+from scipy.special import bdtrc
 
 from gmbm_utils.engine.core.dataset import leaders
-from gmbm_utils.engine.core.words import note, quoted
-from gmbm_utils.errors import option
-from gmbm_utils.tools.data.cells import Cells, counts, fold
-from gmbm_utils.tools.data.request import NONE
+from gmbm_utils.engine.core.words import note, quoted, some
+from gmbm_utils.errors import InputError, option
+from gmbm_utils.metrics import UNKNOWN, refine_groups
+from gmbm_utils.tools.data.blanks import PLACEHOLDERS
+from gmbm_utils.tools.data.categories import value_key
+from gmbm_utils.tools.data.cells import Cells, fold
+from gmbm_utils.tools.data.request import NONE, Roles
+from gmbm_utils.tools.data.splitting import TEST, TRAIN
 
+# A subject may have rows in several classes. Then only its column's title can tell.
 _BARE = "subject|patient|participant"
 _WITH_ID = f"{_BARE}|lesion|person|individual|identity|case|animal|specimen|slide|video"
 _TITLE = re.compile(rf"{_BARE}|({_WITH_ID})[ _.-]?(id|uid|no|number|code)")
 _FEWEST_SUBJECTS = 10  # under a bare title, which may also name a topic or a flag
-_BLANKS = ("", "nan", "#n/a")
+# Ids are many and small. A finer label, such as a breed, has a few large values in each class.
+_IDS_A_CLASS, _MOST_ROWS_AN_ID = 4, 25
+# From chance at 0 to 1: how far the rows that share a value also share their class.
+_MOSTLY, _WHOLLY = 0.5, 0.95
+_TO_TIE, _TO_REFUSE = 0.01, 1e-4  # how likely chance may be to do as much
 
 
 def is_title(title: str) -> bool:
     return bool(_TITLE.fullmatch(fold(title)))
 
 
-def found_subjects(cells: Cells, free: Sequence[str]) -> list[str]:
-    """Those of the `free` columns that plainly hold subjects, and tie some rows together."""
-    found = []
-    for title in filter(is_title, free):
-        sizes = [n for text, n in counts(cells.frame[title]).items() if text.lower() not in _BLANKS]
-        fewest = _FEWEST_SUBJECTS if re.fullmatch(_BARE, fold(title)) else 2
-        if len(sizes) >= fewest and max(sizes) > 1:
-            found.append(title)
-            text = (
-                f"Took the column {quoted(title)} for the subjects; {option('subject', NONE)} "
-                "ignores it."
-            )
-            cells.notes.append(note("column_guessed", text, column=title, role="subject"))
+def found_subjects(
+    cells: Cells, free: Sequence[str], label: str | None, parts: np.ndarray | None, trains: bool
+) -> list[str]:
+    """The `free` columns whose rows must stay together.
+
+    Where the command `trains`, one that could as well be a finer label is refused.
+    """
+    repeating = [x for x in free if cells.frame[x].nunique() < len(cells.frame)]
+    labels = _labels(cells, label if repeating else None)
+    verdicts = {title: _is_subject(cells, title, labels, parts) for title in repeating}
+    found = [title for title in verdicts if verdicts[title]]
+    doubtful = [title for title in verdicts if verdicts[title] is None]
+    if doubtful and trains and label:
+        raise _ask(cells, doubtful[0], found)
+    for title in found:
+        text = (
+            f"Took the column {quoted(title)} for the subjects; {option('subject', NONE)} "
+            "ignores it."
+        )
+        cells.notes.append(note("column_guessed", text, column=title, role="subject"))
     return found
 
 
-def subject_numbers(column: pd.Series) -> np.ndarray:
-    """A number for each row, shared by those of one subject. A blank subject is its own.
+def _is_subject(
+    cells: Cells, title: str, labels: np.ndarray, parts: np.ndarray | None
+) -> bool | None:
+    """None if it would carry the answer across a split, but need not be a subject."""
+    ids = _ids(cells.frame[title])
+    is_known = (ids != UNKNOWN) & (ids != _placeholder(ids, labels))
+    ids, labels = pd.factorize(ids[is_known])[0], labels[is_known]
+    sizes, classes = np.bincount(ids), len(np.unique(labels))
+    if sizes.max(initial=0) < 2:
+        return False
+    is_bare = bool(re.fullmatch(_BARE, fold(title)))
+    if is_title(title) and len(sizes) >= (_FEWEST_SUBJECTS if is_bare else 2):
+        return True
+    are_small = len(ids) <= _MOST_ROWS_AN_ID * len(sizes)
+    if title in cells.folders:  # whoever made them meant something by them
+        if refine_groups(ids, labels).max() < classes:
+            return False
+        agreement, chance = 1.0, 0.0
+    elif len(sizes) <= classes or classes < 2:
+        return False
+    else:
+        agreement, chance = _agreement(ids, labels)
+    if agreement < _MOSTLY or chance > _TO_TIE:
+        return False
+    is_parted = False
+    if parts is not None and TEST in (parts := parts[is_known]):
+        is_parted = np.isin(ids[parts == TEST], ids[parts == TRAIN]).mean() > 0.5
+    if is_title(title) or (are_small and len(sizes) >= _IDS_A_CLASS * classes and not is_parted):
+        return True
+    if agreement < _WHOLLY or (parts is not None and TEST in parts and not is_parted):
+        return agreement >= _WHOLLY  # the user's own split keeps them together already
+    return None if chance < _TO_REFUSE else not is_parted
 
-    An id is text, even if it looks like a number: 1.1 and 1.10 are two people.
-    """
+
+def _agreement(ids: np.ndarray, labels: np.ndarray) -> tuple[float, float]:
+    """How far two rows with one value share their class, and the chance of as much by luck."""
+    sizes, cells = np.bincount(ids), refine_groups(ids, labels)
+    fellows = np.bincount(cells)[cells] - 1
+    # A value with n rows gives n - 1 comparisons.
+    agreeing, comparisons = (fellows / sizes[ids]).sum(), len(ids) - len(sizes)
+    luck = np.square(np.bincount(labels) / len(labels)).sum()
+    chance = bdtrc(round(agreeing) - 1, comparisons, luck)
+    return (agreeing / comparisons - luck) / (1 - luck), float(chance)
+
+
+def _ask(cells: Cells, title: str, others: Sequence[str]) -> InputError:
+    kept = option("subject", others[0] if others else NONE)
+    what = "is a level of folders" if title in cells.folders else "has each value within one class"
+    return InputError(
+        f"{cells.name}: {quoted(title)} ({some(cells.frame[title].unique(), 4)}) {what}. If its "
+        "values are patients, videos or the like, their rows must stay on one side of the split: "
+        f"pass {option('subject', title)}. If they are kinds, such as breeds, pass {kept}."
+    )
+
+
+def _ids(column: pd.Series) -> np.ndarray:
+    """An id is text, even if it looks like a number: 1.1 and 1.10 are two people."""
     texts = np.array([fold(text) for text in column.array.categories], object)
-    ids = pd.factorize(texts)[0][column.array.codes]
-    is_blank = np.isin(texts, _BLANKS)[column.array.codes]
-    return pd.factorize(np.where(is_blank, -1 - np.arange(len(ids)), ids))[0]
+    ids = np.where(np.isin(texts, ["", *PLACEHOLDERS]), UNKNOWN, pd.factorize(texts)[0])
+    return ids[column.array.codes]
+
+
+def _placeholder(ids: np.ndarray, labels: np.ndarray) -> int:
+    """A value that dwarfs the others and spans the classes, as a code for "unknown" does."""
+    sizes = np.bincount(ids[ids != UNKNOWN], minlength=2)
+    second, largest = np.sort(sizes)[-2:]
+    is_giant = largest > max(len(ids) / 4, 10 * second) and second
+    return int(sizes.argmax()) if is_giant and np.ptp(labels[ids == sizes.argmax()]) else UNKNOWN
+
+
+def subject_numbers(cells: Cells, roles: Roles, was_named: bool) -> np.ndarray | None:
+    """A number for each row, shared by those of one subject. A blank subject is its own."""
+    links = []
+    for title in roles.subjects or ():
+        ids = _ids(cells.frame[title])
+        giant = UNKNOWN if was_named else _placeholder(ids, _labels(cells, roles.label))
+        if giant != UNKNOWN:
+            value = cells.frame[title].iloc[int((ids == giant).argmax())]
+            raise InputError(
+                f"{cells.name}: {quoted(title)} is {quoted(value)} on {(ids == giant).sum():,} "
+                f"rows. If that means unknown, pass {option('missing', [f'{title}={value}'])}. If "
+                f"it is one subject, pass {option('subject', title)}."
+            )
+        links.append(np.where(ids == UNKNOWN, -1 - np.arange(len(ids)), ids))
+    return units(links) if links else None
+
+
+def _labels(cells: Cells, label: str | None) -> np.ndarray:
+    if not label:
+        return np.zeros(len(cells.frame), np.int64)
+    texts = cells.frame[label].array
+    return pd.factorize(np.array([value_key(x) for x in texts.categories], object))[0][texts.codes]
 
 
 def units(links: Sequence[np.ndarray]) -> np.ndarray:

@@ -1,13 +1,13 @@
 """One look at every image before any work: faults, the scale of deep pixels, and copies."""
 
 import hashlib
+import itertools
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
-from gmbm_utils.engine.core.console import Progress
 from gmbm_utils.engine.core.images import (
     Window,
     attempt_in_chunks,
@@ -21,6 +21,7 @@ from gmbm_utils.engine.core.images import (
     window_between,
 )
 from gmbm_utils.engine.core.memo import open_memo
+from gmbm_utils.engine.core.progress import Progress
 from gmbm_utils.engine.core.words import counted, note, some, warning
 from gmbm_utils.errors import option
 from gmbm_utils.tools.data.subjects import connected
@@ -44,7 +45,7 @@ _PARTLY_READ = {
     "file as one picture.",
 }
 _FEWEST_LEVELS = 16
-_NEIGHBOURS = 6
+_NEIGHBOURS, _MOST_COPIES = 16, 50
 _MOST_DIFFERENCE = 5  # levels, in any pixel of a thumbnail
 _MOST_SHARE = 0.05  # the mean difference, of the thumbnail's own contrast
 
@@ -82,26 +83,32 @@ def remarks(looks: np.ndarray, paths: Sequence[Path], window: Window) -> list[st
 
 
 def copies(looks: np.ndarray) -> np.ndarray:
-    """A number for each image, shared by those that are one picture, even saved again."""
+    """A number for each image, shared by one picture's copies: saved again, mirrored or turned."""
     from scipy.spatial import KDTree
 
     _, first, same = np.unique(looks["pixels"], return_index=True, return_inverse=True)
-    thumbnails = looks["thumbnail"][first]
-    coarse = thumbnails.reshape(-1, 3, _SIDE // 3, 3, _SIDE).mean((2, 4), dtype=np.float32)
-    points = coarse.reshape(len(first), -1)
+    thumbnails = looks["thumbnail"][first].reshape(-1, _SIDE, _SIDE, 3)
+    coarse = thumbnails.reshape(-1, 3, _SIDE // 3, 3, _SIDE // 3, 3).mean((2, 4), dtype=np.float32)
+    ninths = coarse.reshape(-1, 9, 3)
+    # Sorted, the corners and the edges are the same however the picture is turned.
+    points = np.hstack(
+        [np.sort(ninths[:, ring], axis=1) for ring in ([0, 2, 6, 8], [1, 3, 5, 7], [4])]
+    )
+    points = points.reshape(len(first), -1)
     _, near = KDTree(points).query(points, _NEIGHBOURS, p=np.inf, distance_upper_bound=2)
     left, column = np.nonzero((near < len(first)) & (near != np.arange(len(first))[:, None]))
     right = near[left, column]
     alike = np.zeros(len(left), bool)
     for start in range(0, len(left), 4096):
         part = slice(start, start + 4096)
-        one = thumbnails[left[part]].astype(np.float32).reshape(-1, _SIDE**2, 3)
-        gaps = np.abs(one - thumbnails[right[part]].reshape(one.shape))
-        is_faint = gaps.mean((1, 2)) < _MOST_SHARE * one.std(1).mean(1)
-        alike[part] = is_faint & (gaps.max((1, 2)) <= _MOST_DIFFERENCE)
+        one, other = thumbnails[left[part]].astype(np.float32), thumbnails[right[part]]
+        faint = _MOST_SHARE * one.std((1, 2)).mean(1)
+        for side, turns in itertools.product((other, other[:, ::-1]), range(4)):
+            gaps = np.abs(one - np.rot90(side, turns, (1, 2))).reshape(len(one), -1)
+            alike[part] |= (gaps.mean(1) < faint) & (gaps.max(1) <= _MOST_DIFFERENCE)
     units = connected(len(first), left[alike], right[alike])
     # Many pictures that all look alike are one scene under a fixed camera, and not copies.
-    is_scene = np.bincount(units)[units] >= _NEIGHBOURS
+    is_scene = np.bincount(units)[units] > np.clip(len(first) / 2, 5, _MOST_COPIES)
     return np.where(is_scene, len(first) + np.arange(len(first)), units)[same]
 
 

@@ -1,6 +1,6 @@
 """What PyTorch's datasets and loaders say of themselves: their rows, classes and normalisation."""
 
-from collections.abc import Iterator, Mapping, Sequence, Sized
+from collections.abc import Iterator, Mapping, Sequence, Set, Sized
 from typing import Any
 
 import numpy as np
@@ -20,7 +20,10 @@ def loader_rows(loader: DataLoader) -> np.ndarray | None:
 
     def drawn() -> list[int]:
         batches: Any = loader.batch_sampler if is_own_batching else [loader.sampler]
-        return list(dict.fromkeys(int(row) for batch in batches for row in batch))
+        # With no batch size, a sampler may yield whole lists of rows.
+        return list(
+            dict.fromkeys(int(x) for batch in batches for row in batch for x in np.ravel(row))
+        )
 
     with torch.random.fork_rng(devices=[]):
         rows, again = drawn(), drawn()
@@ -53,12 +56,12 @@ def is_indexed(data: Any) -> bool:
     return not is_stream and isinstance(data, Sized) and hasattr(data, "__getitem__")
 
 
-def class_names(data: Any) -> Sequence[str] | None:
+def class_names(data: Any, labels: Set[object]) -> Sequence[str] | None:
     """What the labels' numbers stand for, if the dataset says."""
     if isinstance(data, Subset):
-        return class_names(data.dataset)
+        return class_names(data.dataset, labels)
     if isinstance(data, ConcatDataset):
-        first, *others = map(class_names, data.datasets)
+        first, *others = (class_names(each, labels) for each in data.datasets)
         if any(first and names and names != first for names in others):
             raise InputError(
                 f"The joined datasets number their classes differently: the first has "
@@ -68,6 +71,10 @@ def class_names(data: Any) -> Sequence[str] | None:
     names = getattr(data, "classes", None)
     # After a target_transform, the labels are no longer places in `classes`.
     if not isinstance(names, list | tuple) or getattr(data, "target_transform", None):
+        return None
+    # Labels 0 and 1 beside 37 names are of some other target, unless its own `targets` have all.
+    is_short = 1 < len(labels) < len(names) and labels == set(range(len(labels)))
+    if is_short and len(np.unique(getattr(data, "targets", ()))) != len(names):
         return None
     return list(map(str, names)) if len(set(names)) == len(names) else None
 

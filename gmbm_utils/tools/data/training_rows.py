@@ -1,27 +1,54 @@
 """From `Data` to the rows that train and those that test, and what to know before training."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from gmbm_utils.engine.core.dataset import Dataset, Images, Split, stratified_folds
+from gmbm_utils.engine.core.dataset import Dataset, Images, Split
 from gmbm_utils.engine.core.files import digest
 from gmbm_utils.engine.core.images import cached_images
-from gmbm_utils.engine.core.words import counted, note, quoted, some, warning
+from gmbm_utils.engine.core.words import counted, note, quoted, some, unused_option, warning
 from gmbm_utils.engine.core.workspace import Workspace
 from gmbm_utils.errors import InputError, option, short
 from gmbm_utils.metrics import TINY_GROUP, UNKNOWN, conditional_entropy, cross_counts
 from gmbm_utils.tools.data.data import Data
-from gmbm_utils.tools.data.request import NONE
+from gmbm_utils.tools.data.marks import Marks, with_marks
+from gmbm_utils.tools.data.read import read_data
+from gmbm_utils.tools.data.request import NONE, Reading, Roles
 from gmbm_utils.tools.data.splitting import TEST, TRAIN, VALIDATION
 from gmbm_utils.tools.data.subjects import units
+from gmbm_utils.tools.data.vectors import given_embeddings
 
 MOST_CATEGORIES = 1000
 MOST_ATTRIBUTES = 32
 FEWEST_IN_A_CLASS = 5
 QUARTERS = 4
 TEST_QUARTER = 2
+
+
+def usable_rows(
+    source: Any,
+    roles: Roles,
+    reading: Reading,
+    marks: Marks | None = None,
+    embeddings: Any = None,
+    watch: Callable[[list[Any]], None] | None = None,
+) -> Data:
+    """The rows to learn from, each with its image or its row of `embeddings`.
+
+    A dataset that is given to `watch` is seen by that alone, and its pictures are not kept.
+    """
+    keeps_pictures = embeddings is None and watch is None
+    data = read_data(source, roles, reading, watch=watch, keeps_pictures=keeps_pictures)
+    data = trainable(with_marks(data, marks) if marks else data)
+    if embeddings is None:
+        return data if watch and data.held else data.with_images()
+    for name in [name for name in ("images", "skip_unreadable") if getattr(reading, name)]:
+        data.notes.append(unused_option(name, "with embeddings, since no image is opened"))
+    return data.with_vectors(given_embeddings(embeddings, data.source_rows)[data.places])
 
 
 def trainable(data: Data) -> Data:
@@ -87,7 +114,8 @@ def without_leaks(data: Data) -> Data:
 
 
 def _note_two_labels(data: Data) -> None:
-    copies = next(iter(data.links.values()))
+    """Of the very same pixels. Pictures that are only alike may differ in what the class is."""
+    copies = data.contents if data.looks is None else data.looks["pixels"]
     frame = pd.DataFrame(
         {"copy": copies, "label": data.labels}, data.cells.frame.index
     ).sort_index()
@@ -110,8 +138,7 @@ def annotations(data: Data, rows: np.ndarray | None = None) -> Split:
 def quarters(data: Data, seed: int, is_blind: bool) -> np.ndarray:
     """Four folds of each group or, if it `is_blind` to the attributes, of each class."""
     every = annotations(data)
-    groups = every.labels if is_blind else every.groups()
-    return stratified_folds(groups, QUARTERS, seed, every.units)
+    return (replace(every, biases=every.biases[:, :0]) if is_blind else every).folds(QUARTERS, seed)
 
 
 def split_up(data: Data, seed: int, is_blind: bool) -> Data:
@@ -170,7 +197,7 @@ def as_dataset(data: Data, size: int | None = None) -> Dataset:
     )
 
 
-def described(dataset: Dataset) -> list[str]:
+def notes_on(dataset: Dataset) -> list[str]:
     """Its sizes, each shortcut's strength, and the groups that are small."""
     schema, train, test = dataset.schema, len(dataset.train), len(dataset.test)
     text = (
@@ -186,7 +213,12 @@ def described(dataset: Dataset) -> list[str]:
         if len(np.unique(labels)) > 1:
             entropy = conditional_entropy(labels, np.zeros_like(labels))
             left = conditional_entropy(labels, values)
-            text = f"{quoted(attribute)} gives away {1 - left / entropy:.0%} of the label."
+            pairs = cross_counts(values, labels, (values.max() + 1, labels.max() + 1))
+            named, guessed = pairs.max(1).sum() / len(labels), pairs.sum(0).max() / len(labels)
+            text = (
+                f"{quoted(attribute)} alone names the class of {named:.0%} of the training images, "
+                f"where guessing names {guessed:.0%}."
+            )
             notes.append(note("gives_away", text, attribute=attribute, left=left, entropy=entropy))
         for part, split in known.items():
             shape = (len(schema.classes), len(schema.values[j]))
@@ -199,7 +231,7 @@ def described(dataset: Dataset) -> list[str]:
                 examples = ", ".join(f"{short(y)} with {short(b)}: {n}" for y, b, n in tiny[:4])
                 text = (
                     f"{len(tiny)} of {counts.size} groups of {quoted(attribute)} have under "
-                    f"{TINY_GROUP} {part} images, and {(counts == 0).sum()} have none ({examples})."
+                    f"{TINY_GROUP} {part} images ({examples})."
                 )
                 facts = {"attribute": attribute, "part": part, "tiny": tiny, "groups": counts.size}
                 notes.append(warning("tiny_groups", text, **facts))

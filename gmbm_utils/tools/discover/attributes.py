@@ -48,6 +48,13 @@ def table(
     return frame.reset_index(drop=True), renamed
 
 
+def _subject(data: Data, asked: Roles) -> str | None:
+    """What to pass on. In the written table, a level of folders is only one more column."""
+    if asked.subjects is not None:
+        return [*asked.subjects, NONE][0]
+    return next((x for x in data.roles.subjects or () if x in data.cells.folders), None)
+
+
 def fit_command(
     folder: Path,
     data: Data,
@@ -59,11 +66,12 @@ def fit_command(
     """It works from any folder, and a second time. What was not `asked` for, `fit` finds too."""
     network, label = viewer.portable().network, str(asked.label)
     is_named = network.name != DINOV2 and network.name not in backbones.CUSTOM
+    subject = _subject(data, asked)
     columns = {
         "image": asked.image,
         "label": label,
         "split": asked.split,
-        "subject": None if asked.subjects is None else [*asked.subjects, NONE][0],
+        "subject": subject,
         "as-written": label if data.reading.is_as_written(label) else None,
     }
     flags = {
@@ -75,6 +83,7 @@ def fit_command(
     }
     parts = ["gmbm", "fit", str(folder.absolute() / ATTRIBUTES), "--overwrite"]
     parts += ["--keep-blank"] if has_blanks else []
+    parts += [f"--test={value}" for value in listed(data.reading.test)]
     for flag, value in flags.items():
         if value:
             is_dashed = str(value).startswith("-")
@@ -86,12 +95,13 @@ def repair_call(data: Data, asked: Roles, has_preprocess: bool, classes: object)
     """For one who wrote `found = discover(data, model=model)`."""
     named: dict[str, object] = {}
     if not data.held:
-        subject = None if asked.subjects is None else [*asked.subjects, NONE][0]
+        subject = _subject(data, asked)
         named = {
             "image": asked.image,
             "label": asked.label,
             "split": asked.split,
             "subject": subject,
+            "test": listed(data.reading.test) or None,
         }
     named["classes"] = None if classes is None else list(map(str, listed(classes)))
     end = "".join(f", {name}={value!r}" for name, value in named.items() if value is not None)

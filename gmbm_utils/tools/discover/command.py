@@ -27,9 +27,6 @@ from gmbm_utils.tools.data.marks import Marks
 from gmbm_utils.tools.data.pixels import is_array
 from gmbm_utils.tools.data.read import read_data
 from gmbm_utils.tools.data.request import (
-    Folders,
-    Missing,
-    Names,
     Reading,
     Roles,
     column_names,
@@ -109,30 +106,13 @@ def discover(
     split: Any = None,
     subject: Any = None,
     overwrite: bool = False,
-    encoding: str | None = None,
-    images: Folders = (),
-    as_written: Names = (),
-    drop_blank: bool = False,
-    missing: Missing = (),
-    fill: Mapping[str, object] | None = None,
-    skip_unreadable: bool = False,
-    normalised: Sequence[Any] | None = None,
+    **reading: Any,
 ) -> Discovery:
     """Propose up to eight shortcuts, and write report.html and attributes.csv to `out`.
 
     `table` may also be a folder of classes or a dataset. With a `model`, or its `prediction` or
     `score` column, they are ranked by what that model loses. No test row is learnt from.
     """
-    reading = Reading(
-        encoding=encoding,
-        images=images,
-        as_written=as_written,
-        drop_blank=drop_blank,
-        missing=missing,
-        fill=fill,
-        skip_unreadable=skip_unreadable,
-        normalised=normalised,
-    )
     check_whole("seed", seed, 0)
     if sample is not None:
         check_whole(option("sample"), sample, 20)
@@ -166,7 +146,9 @@ def discover(
     phrases = naming.read_vocabulary(vocabulary) if words else []
     reader = ImageText(Workspace.locate().cache, text_model) if words else None
 
-    every = read_data(table, roles, reading, every_column=True, watch=user.see if user else None)
+    every = read_data(
+        table, roles, Reading(**reading), every_column=True, watch=user.see if user else None
+    )
     every = training_rows.trainable(every)
     given = None if embeddings is None else given_embeddings(embeddings, every.source_rows)
     if given is not None and not any(path.is_file() for path in every.paths):

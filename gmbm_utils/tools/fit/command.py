@@ -37,17 +37,11 @@ from gmbm_utils.tools.audit.thresholds import Target
 from gmbm_utils.tools.data import training_rows
 from gmbm_utils.tools.data.classes import positive_class
 from gmbm_utils.tools.data.data import Data
-from gmbm_utils.tools.data.marks import Marks, with_marks
-from gmbm_utils.tools.data.read import read_data
+from gmbm_utils.tools.data.marks import Marks
 from gmbm_utils.tools.data.request import (
-    Bins,
-    Folders,
-    Missing,
-    Names,
     Reading,
     Roles,
 )
-from gmbm_utils.tools.data.vectors import given_embeddings
 from gmbm_utils.tools.fit import surroundings
 from gmbm_utils.tools.fit.calibration import Goal
 from gmbm_utils.tools.fit.card import card
@@ -127,17 +121,7 @@ def fit(
     compare: bool = False,
     check_only: bool = False,
     overwrite: bool = False,
-    encoding: str | None = None,
-    images: Folders = (),
-    as_written: Names = (),
-    drop_blank: bool = False,
-    missing: Missing = (),
-    fill: Mapping[str, object] | None = None,
-    skip_unreadable: bool = False,
-    normalised: Sequence[Any] | None = None,
-    keep_blank: bool = False,
-    bins: Bins | None = None,
-    categorical: Names = (),
+    **reading: Any,
 ) -> Fitted:
     """Check the data, train, and write a model, its held-out predictions and a report to `out`.
 
@@ -145,19 +129,6 @@ def fit(
     folder or, for a data frame, to the current one.
     docs/options.md and docs/inputs.md describe every option.
     """
-    reading = Reading(
-        encoding=encoding,
-        images=images,
-        as_written=as_written,
-        drop_blank=drop_blank,
-        missing=missing,
-        fill=fill,
-        skip_unreadable=skip_unreadable,
-        normalised=normalised,
-        keep_blank=keep_blank,
-        bins=bins,
-        categorical=categorical,
-    )
     roles = Roles.of(table, image, label, bias, split, subject, hold_out)
     check_whole("seed", seed, 0)
     check_whole("seeds", seeds, 1, 100)
@@ -195,20 +166,13 @@ def fit(
     if not check_only:
         output_folder.check(folder, _OUTPUTS, overwrite, [table, marks])
 
-    data = read_data(table, roles, reading, keeps_pictures=embeddings is None)
-    data = training_rows.trainable(with_marks(data, given) if given else data)
+    data = training_rows.usable_rows(table, roles, Reading(**reading), given, embeddings)
     plan = replace(plan, method=chosen_method(method, data.schema.attributes, words))
-    if embeddings is None:
-        data = data.with_images()
-    else:
-        vectors = given_embeddings(embeddings, data.source_rows)
-        plan = replace(plan, network=replace(network, width=vectors.shape[1]))
-        data = data.with_vectors(vectors[data.places])
-        for name in [name for name in ("images", "skip_unreadable") if getattr(reading, name)]:
-            data.notes.append(unused_option(name, "with embeddings, since no image is opened"))
+    if data.vectors is not None:
+        plan = replace(plan, network=replace(network, width=data.vectors.shape[1]))
     data = training_rows.split_up(data, seed, is_blind=not METHODS[plan.method].reads_biases)
     dataset = training_rows.as_dataset(data, size)
-    data.notes.extend(training_rows.described(dataset) + plan.unused() + unused)
+    data.notes.extend(training_rows.notes_on(dataset) + plan.unused() + unused)
     if dataset.validation and not METHODS[plan.method].reads_validation:
         text = f"{len(dataset.validation):,} validation rows are not used by this method."
         data.notes.append(note("validation_unused", text, rows=len(dataset.validation)))

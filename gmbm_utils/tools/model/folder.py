@@ -11,11 +11,11 @@ from safetensors.torch import load_file, save
 from torch import Tensor, nn
 
 from gmbm_utils import __version__
-from gmbm_utils.engine import networks
 from gmbm_utils.engine.core.files import digest, file_digest, write_bytes, write_json
 from gmbm_utils.engine.core.images import SIXTEEN_BITS
 from gmbm_utils.engine.core.settings import GIVEN_EMBEDDINGS, Network
 from gmbm_utils.engine.networks import backbones
+from gmbm_utils.engine.networks import classifier as classifiers
 from gmbm_utils.errors import InputError
 from gmbm_utils.tools.arguments import command
 from gmbm_utils.tools.model.model import Model, subject_embedding
@@ -84,10 +84,10 @@ def _is_blank(config: dict[str, Any], weights: dict[str, Tensor]) -> bool:
 
 def _assembled(config: dict[str, Any], weights: dict[str, Tensor], own: nn.Module | None) -> Model:
     network = Network(config["backbone"], "", config["tuned_stages"], config["width"])
-    readout = networks.Readout(
-        **{field.name: config[field.name] for field in fields(networks.Readout)}
+    readout = classifiers.Readout(
+        **{field.name: config[field.name] for field in fields(classifiers.Readout)}
     )
-    classifier = networks.Classifier(network, len(config["labels"]), False, readout)
+    classifier = classifiers.Classifier(network, len(config["labels"]), False, readout)
     embedding = None
     if own is not None:
         embedding = copy.deepcopy(own)
@@ -99,7 +99,7 @@ def _assembled(config: dict[str, Any], weights: dict[str, Tensor], own: nn.Modul
     elif network.embeds and network.name != GIVEN_EMBEDDINGS:
         embedding = backbones.load(network, config["size"], pretrained=False)
     backbone = nn.Sequential(
-        *networks.frozen_trunk(network, pretrained=False), *classifier.backbone
+        *classifiers.frozen_trunk(network, pretrained=False), *classifier.backbone
     )
     if readout.pools_subject:
         embedding, backbone = subject_embedding(embedding, backbone), nn.Sequential()

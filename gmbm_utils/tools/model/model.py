@@ -12,14 +12,14 @@ import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor, nn
 
-from gmbm_utils.engine import networks
-from gmbm_utils.engine.core.console import Progress
 from gmbm_utils.engine.core.dataset import Files
 from gmbm_utils.engine.core.files import digest
 from gmbm_utils.engine.core.images import Window, attempt_in_chunks, read_image, resized, upright
+from gmbm_utils.engine.core.progress import Progress
 from gmbm_utils.engine.core.settings import GIVEN_EMBEDDINGS
 from gmbm_utils.engine.core.workspace import Workspace
 from gmbm_utils.engine.networks import backbones, devices
+from gmbm_utils.engine.networks import classifier as classifiers
 from gmbm_utils.engine.networks.backbones import Preprocessing
 from gmbm_utils.engine.networks.classifier import trunk_width
 from gmbm_utils.engine.networks.embeddings import Frozen, preprocessing_at
@@ -69,12 +69,12 @@ class Model(nn.Module):
     def of(cls, run: Run, decision: Decision, window: Window) -> "Model":
         spec, schema, classifier = run.spec, run.schema, run.classifier()
         network, size = spec.network, spec.data.size
-        mean, std = networks.pixel_statistics(network)
+        mean, std = classifiers.pixel_statistics(network)
         steps, embedding, identity = Preprocessing(size, tuple(mean), tuple(std)), None, ""
         if network.embeds and network.name != GIVEN_EMBEDDINGS:
             steps, embedding = preprocessing_at(network, size), backbones.load(network, size)
             identity = backbones.identity(network)
-        backbone = nn.Sequential(*networks.frozen_trunk(network), *classifier.backbone)
+        backbone = nn.Sequential(*classifiers.frozen_trunk(network), *classifier.backbone)
         if classifier.readout.pools_subject:
             embedding, backbone = subject_embedding(embedding, backbone), nn.Sequential()
             identity = digest(identity, run.record["files"])

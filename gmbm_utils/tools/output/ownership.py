@@ -9,7 +9,8 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from gmbm_utils.engine.core.files import file_digest
+from gmbm_utils.engine.core.files import digest, file_digest
+from gmbm_utils.engine.core.memo import open_memo
 
 CHECKSUMS = "checksums.json"
 MADE_BY = "gmbm-utils"
@@ -18,14 +19,17 @@ _KEY = "[0-9a-f]{16}"
 _RUN = rf"[\w+-]+-{_KEY}"
 _PARTIAL = r"(\.[0-9a-f]{8}\.)?"  # a write that was killed
 _CACHED = re.compile(
-    rf"{_PARTIAL}((pixels|vectors|trunk)-{_KEY}|activations-{_RUN})\.(bin|json|bin\.lock)"
-    rf"|((embeddings|patches)-{_KEY}|backbones|digests|looks|phrases|coco)\.sqlite"
+    rf"{_PARTIAL}((pixels|vectors|trunk|encoded)-{_KEY}|activations-{_RUN})\.(bin|json|bin\.lock)"
+    rf"|((embeddings|patches)-{_KEY}|backbones|digests|looks|written|phrases|coco)\.sqlite"
     r"(-journal|\.lock)?|(coco|mnist)\.lock"
     rf"|held/{_PARTIAL}[0-9a-f]{{64}}"
     rf"|mnist/{_PARTIAL}((train|t10k)-(images-idx3|labels-idx1)-ubyte|source\.txt)"
 )
 _OF_A_RUN = re.compile(
     rf"{_RUN}(\.lock|/{_PARTIAL}(run\.json|weights\.safetensors|outputs\.npz|checkpoint))"
+)
+_PREDICTED = re.compile(
+    rb'image(,prediction(,probability_[^,]*|,"probability_.*")+|(,shortcut_\d)+)'
 )
 # Version 1 kept no checksums, so its files are known by words near their start.
 _WORDS_OF_VERSION_1 = {
@@ -66,12 +70,24 @@ def is_our_output(folder: Path, name: str) -> bool:
     if not path.is_file():
         return False
     if known := checksums(folder):
-        # Nobody edits weights by hand, so changed ones are damaged, and may be trained again.
-        is_exempt = name == CHECKSUMS or (name in known and path.suffix == ".safetensors")
-        return is_exempt or known.get(name) == file_digest(path)
+        return name == CHECKSUMS or known.get(name) == file_digest(path)
     with path.open("rb") as stream:
         start = stream.read(400)
     return _is_version_1(folder) and _WORDS_OF_VERSION_1.get(name, b"\0" * 401) in start
+
+
+def record_written(path: Path, cache: Path) -> None:
+    with open_memo(cache / "written.sqlite") as memo:
+        memo.put([(digest(str(path.resolve())), file_digest(path).encode())])
+
+
+def is_our_table(path: Path, cache: Path) -> bool:
+    """Whether `predict` wrote it: by the digest that we kept or, failing that, by its header."""
+    with open_memo(cache / "written.sqlite") as memo:
+        if known := memo.get(digest(str(path.resolve()))):
+            return known.decode() == file_digest(path)
+    with path.open("rb") as stream:
+        return bool(_PREDICTED.fullmatch(stream.readline().strip()))
 
 
 def cached_files(cache: Path) -> list[Path]:

@@ -1,7 +1,7 @@
 """`repair`: a copy of the user's own module that leans less on its shortcuts."""
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -23,12 +23,7 @@ from gmbm_utils.tools.audit.model_scores import ModelScores
 from gmbm_utils.tools.audit.report import Audit
 from gmbm_utils.tools.data import training_rows
 from gmbm_utils.tools.data.data import Data
-from gmbm_utils.tools.data.read import read_data
 from gmbm_utils.tools.data.request import (
-    Bins,
-    Folders,
-    Missing,
-    Names,
     Reading,
     Roles,
 )
@@ -68,36 +63,14 @@ def repair(
     learning_rate: float | None = None,
     backbone: str | nn.Module | None = DINOV2,
     seed: int = 0,
-    encoding: str | None = None,
-    images: Folders = (),
-    as_written: Names = (),
-    drop_blank: bool = False,
-    missing: Missing = (),
-    fill: Mapping[str, object] | None = None,
-    skip_unreadable: bool = False,
-    normalised: Sequence[Any] | None = None,
     keep_blank: bool = True,
-    bins: Bins | None = None,
-    categorical: Names = (),
+    **reading: Any,
 ) -> Repaired:
     """Refit a copy's last layer or, with `method="gmbm"`, fine-tune the whole copy.
 
     `data` is best made of images that the model has never seen. If the result is weak, `backbone`
     is tried beside it. docs/own-model.md describes every option.
     """
-    reading = Reading(
-        encoding=encoding,
-        images=images,
-        as_written=as_written,
-        drop_blank=drop_blank,
-        missing=missing,
-        fill=fill,
-        skip_unreadable=skip_unreadable,
-        normalised=normalised,
-        keep_blank=keep_blank,
-        bins=bins,
-        categorical=categorical,
-    )
     user = UserModel(model, preprocess, layer)
     source = list(data) if isinstance(data, Iterator) else data  # it is read twice
     roles = Roles.of(source, image, label, bias, split, subject)
@@ -108,8 +81,9 @@ def repair(
         user.see(pictures)
         _ = user.head  # a model with no last layer is refused before the rest is read
 
-    rows = read_data(source, roles, reading, watch=watch, keeps_pictures=False)
-    rows = training_rows.trainable(rows if rows.held else rows.with_images())
+    rows = training_rows.usable_rows(
+        source, roles, Reading(keep_blank=keep_blank, **reading), watch=watch
+    )
     method = chosen_method(method, rows.schema.attributes)
     is_tuned = method == "gmbm"
     if is_tuned and rows.held and not rows.held.can_draw_rows:
@@ -169,7 +143,7 @@ def repair(
     assert user.sample is not None
     return Repaired(
         user.module,
-        list(map(str, classes or names)),
+        list(map(str, names if classes is None else classes)),
         evidence["outcome"],
         _audit(held_out, original=original[tested]),
         replace(after, headline="repaired", opening=tuple(findings), closing=step),

@@ -11,7 +11,7 @@ import pandas as pd
 from torch import nn
 
 from gmbm_utils.engine.core.dataset import Files
-from gmbm_utils.engine.core.files import digest, output_file, write_text
+from gmbm_utils.engine.core.files import atomic, digest, output_file, write_text
 from gmbm_utils.engine.core.settings import DINOV2, check_whole
 from gmbm_utils.engine.core.table import to_csv
 from gmbm_utils.engine.core.words import quoted, some
@@ -27,7 +27,6 @@ from gmbm_utils.tools.data.cells import Cells, fold
 from gmbm_utils.tools.data.marks import Marks
 from gmbm_utils.tools.data.read import read_data
 from gmbm_utils.tools.data.request import (
-    Folders,
     Reading,
     Roles,
 )
@@ -76,18 +75,13 @@ def tag(
     split: Any = None,
     subject: Any = None,
     overwrite: bool = False,
-    encoding: str | None = None,
-    images: Folders = (),
-    drop_blank: bool = False,
-    skip_unreadable: bool = False,
-    normalised: Sequence[Any] | None = None,
+    **reading: Any,
 ) -> Tagged:
     """Give each row one phrase of each `attribute`, and write the table and a page beside it.
 
     `marks`, and the cells of its column that a person changed, are kept and move similar images.
     Past `sample` images, the tags are spread to the rest by a head on `backbone`.
     """
-    reading = Reading(encoding, images, skip_unreadable, normalised, drop_blank=drop_blank)
     wanted = phrases.attributes(attribute)
     check_whole(option("sample"), sample, 20)
     if fold(image) in map(fold, wanted):
@@ -108,7 +102,7 @@ def tag(
     model.phrases([f"a photo of {x}" for each in wanted.values() for x in each])
 
     roles = Roles.of(table, image, None, None, split, subject)
-    every = read_data(table, roles, reading, every_column=True)
+    every = read_data(table, roles, Reading(**reading), every_column=True)
     known = {name: _corrections(every.cells, name, values) for name, values in wanted.items()}
     for name, values in wanted.items():
         codes = given.codes(name, values, every) if given else known[name]
@@ -131,7 +125,9 @@ def tag(
         vectors = tagging.seen_by(model, files, looked)
         data.notes.append(report.was_spread(len(looked), len(data), network.name))
 
-    is_beside = path and path.absolute().parent == every.cells.home.absolute() and not images
+    is_beside = (
+        path and path.absolute().parent == every.cells.home.absolute() and not every.reading.images
+    )
     frame = as_table(every, with_whole_paths=not is_beside)
     found, unfit = [], {}
     for name, values in wanted.items():
@@ -146,8 +142,9 @@ def tag(
     html = report.to_html(blocks, review.earlier(given), findings, data.notes)
     frame = frame.reset_index(drop=True)
     if path and page:
-        write_text(path, to_csv(frame))
-        write_text(page, report.page(html, _content(path)))
+        with atomic(path) as incoming:  # if the page cannot be written, nor is the table
+            write_text(incoming, to_csv(frame))
+            write_text(page, report.page(html, _content(incoming)))
     return Tagged(frame, findings, html, page)
 
 

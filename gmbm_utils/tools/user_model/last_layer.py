@@ -46,10 +46,10 @@ class LastLayer:
         cls, name: str, module: nn.Linear | nn.Conv2d, own: Tensor, outputs: Tensor
     ) -> "LastLayer | None":
         """None unless the model's `outputs` follow from the layer's `own`."""
-        places = by_place(module, own).double()
+        places = by_place(module, own).cpu().double()  # not every device has float64
         if places.shape[::2] != outputs.shape:
             return None
-        logits, wanted = places.mean(1), outputs.double()
+        logits, wanted = places.mean(1), outputs.cpu().double()
         tolerance = 100 * torch.finfo(torch.float32).eps + 4 * torch.finfo(outputs.dtype).eps
 
         def fits(found: Tensor) -> bool:

@@ -268,7 +268,8 @@ def _joined(parts: Sequence[Seen]) -> Seen:
 
 def _opened(picture: Any) -> Image.Image:
     if isinstance(picture, Mapping):
-        picture = picture["bytes"] or picture["path"]
+        # In its stored mode, as Hugging Face's datasets give it.
+        return open_upright(io.BytesIO(picture["bytes"]) if picture["bytes"] else picture["path"])
     if isinstance(picture, np.ndarray):
         return Image.fromarray(picture)
     if isinstance(picture, Image.Image):
