@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from gmbm_utils import __version__
 from gmbm_utils.cli import study, tools
 from gmbm_utils.cli.parsing import Parser, guarded
-from gmbm_utils.engine.core.console import show_progress
+from gmbm_utils.engine.core.console import TYPED, show_progress
 
 
 def _parser() -> Parser:
@@ -34,4 +34,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     options = vars(_parser().parse_args(arguments))
     show_progress(sys.stderr if options.get("as_json") else None)
     action = options.pop("action")
-    return guarded("gmbm", lambda: action(**options))
+    typed = TYPED.set(sys.argv[1:] if arguments is None else arguments)
+    try:
+        return guarded("gmbm", lambda: action(**options))
+    finally:
+        TYPED.reset(typed)

@@ -3,9 +3,12 @@
 import logging
 import sys
 import warnings
+from collections.abc import Sequence
+from contextvars import ContextVar
 from typing import TextIO
 
 PREFIX = "· "  # marks progress, which the notebooks' stored outputs leave out
+TYPED: ContextVar[Sequence[str]] = ContextVar("typed", default=())  # the words after `gmbm`
 
 
 class _Lines(logging.StreamHandler):

@@ -28,8 +28,9 @@ def latex(text: str) -> str:
 
 
 def markdown(text: str) -> str:
-    # Brackets are harmless unless they form a link.
-    escaped = re.sub(r"([\\`*_|$~]|(?<=\])\()", r"\\\1", " ".join(text.splitlines()))
+    # Brackets are harmless unless they form a link, and so is an underscore inside a word.
+    marks = r"([\\`*|$~]|(?<=\])\(|(?<![^\W_])_|_(?![^\W_]))"
+    escaped = re.sub(marks, r"\\\1", " ".join(text.splitlines()))
     return html.escape(escaped, quote=False)
 
 

@@ -5,10 +5,13 @@ import shlex
 from collections.abc import Callable, Iterable, Mapping
 from enum import Enum
 from functools import wraps
+from itertools import pairwise
 from typing import Any, ParamSpec
 
+from gmbm_utils.engine.core.console import TYPED
 from gmbm_utils.errors import option, short
 
+Text = str | tuple[str, str]  # or a headline and a body
 _Facts = ParamSpec("_Facts")
 _FLAGS = {"bins": "bin", "options": "option"}
 
@@ -26,6 +29,8 @@ class Note(str):
     kind: str
     level: Level
     facts: dict[str, Any]
+    headline: str
+    body: str
 
 
 def level_of(note: str) -> Level:
@@ -33,8 +38,11 @@ def level_of(note: str) -> Level:
     return note.level if isinstance(note, Note) else Level.NOTE
 
 
-def note(kind: str, text: str, level: Level = Level.NOTE, /, **facts: Any) -> Note:
-    made = Note(("Warning: " if level in (Level.WARNING, Level.CAUTION) else "") + text)
+def note(kind: str, text: Text, level: Level = Level.NOTE, /, **facts: Any) -> Note:
+    headline, body = (text, "") if isinstance(text, str) else text
+    headline = "Warning: " * (level in (Level.WARNING, Level.CAUTION)) + headline
+    made = Note(f"{headline} {body}" if body else headline)
+    made.headline, made.body = headline, body
     made.kind = kind
     made.level = level
     made.facts = facts
@@ -50,10 +58,10 @@ def unused_option(name: str, why: str, value: object = None) -> Note:
     return warning("unused_option", text, name=name, why=why, value=value)
 
 
-def worded(level: Level = Level.NOTE) -> Callable[[Callable[_Facts, str]], Callable[_Facts, Note]]:
+def worded(level: Level = Level.NOTE) -> Callable[[Callable[_Facts, Text]], Callable[_Facts, Note]]:
     """Make a function from facts to a sentence into one kind of note."""
 
-    def decorate(sentence: Callable[_Facts, str]) -> Callable[_Facts, Note]:
+    def decorate(sentence: Callable[_Facts, Text]) -> Callable[_Facts, Note]:
         @wraps(sentence)
         def make(*facts: Any, **named: Any) -> Note:
             bound = inspect.signature(sentence).bind(*facts, **named).arguments
@@ -88,6 +96,21 @@ def some(values: Iterable[object], most: int = 5) -> str:
 
 def counted(number: float, thing: str, things: str = "") -> str:
     return f"1 {thing}" if number == 1 else f"{number:,.0f} {things or thing + 's'}"
+
+
+def again(**changes: Any) -> str:
+    """How to repeat the present command with other options, over what it wrote."""
+    if not (typed := TYPED.get()):
+        changed = ", ".join(option(name, value) for name, value in changes.items())
+        return f"call it again with `{changed}`."
+    flags = [as_flag(name, value) for name, value in (changes | {"overwrite": True}).items()]
+    replaced = {flag.split()[0] for flag in flags}
+    kept = [
+        word
+        for before, word in pairwise(["", *typed])
+        if word.partition("=")[0] not in replaced and before not in replaced - {"--overwrite"}
+    ]
+    return f"`gmbm {shlex.join(kept)} {' '.join(flags)}`"
 
 
 def as_flag(name: str, value: object) -> str:

@@ -49,6 +49,7 @@ class Method(nn.Module):
     # What a search tries for each option: a range of numbers, or a list of choices.
     ranges: ClassVar[dict[str, Range | list[Option]]] = {}
     pretrained_defaults: ClassVar[dict[str, Option]] = {}  # where a pretrained network needs others
+    passed_on: ClassVar[tuple[str, ...]] = ()  # options that only its other stages read
     default_backbone: ClassVar[str | None] = None  # on photographs, if not the usual one
     relative_cost: ClassVar[float] = 1.3  # beside ERM's; only for guessing the time left
     reads_biases: ClassVar[bool] = True  # if not, it is never shown them

@@ -7,7 +7,10 @@ from gmbm_utils.engine.core.settings import DataSpec, Network, Option, Recipe, c
 from gmbm_utils.engine.framework.registry import METHODS, checked_options
 
 # For runs that were stored before these options existed.
-_FORMER_DEFAULTS = {"end": {"activation": "relu"}, "fairkl": {"activation": "relu"}}
+_FORMER_DEFAULTS: dict[str, dict[str, Option]] = {
+    **dict.fromkeys(("end", "fairkl"), {"activation": "relu"}),
+    **dict.fromkeys(("surroundings", "unlabelled-head"), {"price": 100.0}),
+}
 
 
 @dataclass(frozen=True)

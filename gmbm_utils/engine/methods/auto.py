@@ -183,7 +183,7 @@ class Auto(Solved):
     def _held_out(
         self, candidates: list[_Candidate], feed: Feed
     ) -> tuple[Split, _Logits, list[dict[str, Any]]]:
-        """Validation rows, each candidate's logits on them, and the entries of those dropped.
+        """Validation rows in order, each candidate's logits on them, and those dropped.
 
         They are folds of the training rows, which keeps every rare row in play, and any validation
         rows of the dataset. A network is slow, so it gets more than one fold only if it leads.
@@ -217,8 +217,9 @@ class Auto(Solved):
                     )
                     del parts[each]
             progress.update()
-        joined = {each: np.concatenate(z) for each, z in parts.items()}
-        return every.take(np.concatenate(scored)), joined, dropped
+        order = np.concatenate(scored).argsort()
+        joined = {each: np.concatenate(z)[order] for each, z in parts.items()}
+        return every.take(np.concatenate(scored)[order]), joined, dropped
 
     def _trained(self, candidates: list[_Candidate], rows: Split, feed: Feed) -> list[Classifier]:
         spec = self.context.spec

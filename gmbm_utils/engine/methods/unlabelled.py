@@ -1,6 +1,9 @@
 """`unlabelled`, which is ours: guess the shortcuts from images and classes, and adjust for them."""
 
+import copy
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cache
 
 import numpy as np
 import torch
@@ -8,17 +11,22 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from gmbm_utils.digits import draw_weights
-from gmbm_utils.engine.core.dataset import Split
+from gmbm_utils.engine.core.dataset import Dataset, Split
 from gmbm_utils.engine.core.settings import DINOV2, Option, Range
 from gmbm_utils.engine.framework.base import Method
+from gmbm_utils.engine.framework.heads import FOLDS
 from gmbm_utils.engine.framework.pipelines import Setup
 from gmbm_utils.engine.framework.priors import single_shortcut_prior
 from gmbm_utils.engine.framework.regions import swap_regions
 from gmbm_utils.engine.framework.registry import register_method
 from gmbm_utils.engine.framework.spec import RunSpec
+from gmbm_utils.engine.methods.capped import PRICE, Capped
+from gmbm_utils.engine.methods.erm import ERM
 from gmbm_utils.engine.methods.surroundings import Surroundings
 from gmbm_utils.engine.methods.unlabelled_head import UnlabelledHead
+from gmbm_utils.engine.networks.classifier import Classifier
 from gmbm_utils.engine.networks.feed import Batch, Feed
+from gmbm_utils.errors import InputError
 from gmbm_utils.losses import adjusted_cross_entropy, generalised_cross_entropy, swap_some
 
 _SIDE = 28  # of the grid from which a weak model sees a twentieth
@@ -39,25 +47,32 @@ class Unlabelled(Method):
     class Options(Method.Options):
         weak_models: int = 4
         swap_share: float = 0.75
+        price: float = PRICE
 
     options: Options
     version = 1
     ranges = {"swap_share": Range(0.25, 1)}
+    passed_on = ("price",)
     default_backbone = DINOV2
     reads_biases = False
     splits_over_processes = False  # donors come from the process's own share
 
     @classmethod
     def stages(cls, setup: Setup, **options: Option) -> RunSpec:
-        if setup.base.network.name == DINOV2:
+        network, price = setup.base.network, options.get("price", PRICE)
+        if not 0 <= float(price) <= 100:  # type: ignore[arg-type]
+            raise InputError(f"price is in points, from 0 to 100. It cannot be {price}.")
+        if network.name == DINOV2:
             return setup.base.using(Surroundings.name, None, **options)
-        if setup.base.network.reads_vectors:
+        if network.reads_vectors:
             return setup.base.using(UnlabelledHead.name, None, **options)
-        return super().stages(setup, **options)
+        return setup.base.using(
+            TunedBlend.name if network.pretrained else cls.name, None, **options
+        )
 
     @classmethod
     def unused(cls, spec: RunSpec) -> tuple[str, ...]:
-        return ("swap_share",) if spec.network.pretrained else ()
+        return ("swap_share",) if spec.network.pretrained else ("price",)
 
     def prepare(self, feed: Feed) -> None:
         train = self.context.dataset.train
@@ -102,6 +117,58 @@ class Unlabelled(Method):
                 self.logits(features), self.prior[batch.index], batch.labels
             )
         }
+
+
+@register_method("unlabelled-tuned", offered=False)
+class TunedBlend(Capped):
+    """Networks that are fine-tuned from one start lie close, so their weights can be blended."""
+
+    Options = Unlabelled.Options  # type: ignore[assignment]
+    version = 1
+    relative_cost = 3.0
+
+    @classmethod
+    def unused(cls, spec: RunSpec) -> tuple[str, ...]:
+        return Unlabelled.unused(spec)
+
+    def solve(self, feed: Feed) -> float:
+        dataset = self.context.dataset
+        is_spare = dataset.train.folds(FOLDS, self.context.spec.seed) == 0
+        if is_spare.all():
+            raise InputError("The training rows are all one subject's, so none can be held out.")
+        spare = dataset.train.take(is_spare)
+        twin_at = self._blends(replace(dataset, train=dataset.train.take(~is_spare)))
+
+        def logits_at(share: float) -> Tensor:
+            twin = twin_at(share)
+            with torch.no_grad():
+                return torch.cat([twin(inputs).float().cpu() for inputs in feed.in_order(spare)])
+
+        share = self.affordable_share(logits_at, spare.labels)
+        self.classifier = self._blends(dataset)(share).cpu()
+        if share:
+            self.findings["notes"].append(
+                "The adjusted network learnt most from the images that a linear model on a few "
+                "pixels gets wrong."
+            )
+        return self.held_out_loss()
+
+    def _blends(self, dataset: Dataset) -> Callable[[float], Classifier]:
+        """From the adjusted network's share to the blend. Each end is trained when first needed."""
+        spec = self.context.spec
+        plain = cache(lambda: self.fit(spec.using(ERM.name), dataset).classifier)
+        adjusted = cache(lambda: self.fit(spec.using(Unlabelled.name, **spec.options), dataset))
+
+        def blend(share: float) -> Classifier:
+            if not share or not adjusted().findings["adjusted"]:
+                return plain()
+            mixed = copy.deepcopy(adjusted().classifier)
+            for name, value in mixed.state_dict().items():
+                if value.is_floating_point():
+                    value.lerp_(plain().state_dict()[name], 1 - share)
+            return mixed
+
+        return blend
 
 
 def weak_guesses(feed: Feed, train: Split, classes: int, models: int) -> np.ndarray:

@@ -2,74 +2,78 @@
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from gmbm_utils.engine.core.dataset import leaders
 from gmbm_utils.engine.core.settings import DINOV2
-from gmbm_utils.engine.framework.base import Solved
 from gmbm_utils.engine.framework.heads import (
     Objective,
     held_out_logits,
-    linear_classifier,
     principal_axes,
     solve_heads,
     standardised,
 )
+from gmbm_utils.engine.framework.priors import class_prior
 from gmbm_utils.engine.framework.registry import register_method
 from gmbm_utils.engine.methods.auto import Auto
+from gmbm_utils.engine.methods.capped import Capped
+from gmbm_utils.engine.networks.classifier import Classifier, Readout
 from gmbm_utils.engine.networks.feed import Feed
 from gmbm_utils.metrics import cross_counts, refine_groups
 
 _CLUSTERS_PER_CLASS = (4, 8, 16)
 _CLUSTERINGS = 3  # of each size
 _COMPONENTS = 64
-_ADJUSTED_L2 = 0.03
-_LEAST_EXPLAINED = 0.02  # of the label's entropy
-# The more of the label the clusters explain, the likelier that they are the class itself.
-_EXPLAINED, _STRENGTH = (0.4, 0.7), (1.0, 0.4)
+_L2 = 0.03
+STRENGTH = 0.8  # of a guessed prior, which always holds some of the class itself
 
 
 @register_method("unlabelled-head", offered=False)
-class UnlabelledHead(Solved):
-    version = 2  # the same head, with its held-out logits
+class UnlabelledHead(Capped):
+    version = 3
     default_backbone = DINOV2
-    reads_biases = False
-    holds_out = True
+    reads_validation = True  # as ERM's head does, to choose its L2 weight
 
     def solve(self, feed: Feed) -> float:
-        spec = self.context.spec
-        train = self.context.dataset.train
-        labels = train.labels
+        spec, train = self.context.spec, self.context.dataset.train
         vectors = feed.vectors(train)
-        by_cluster = np.log(
-            cluster_posterior(vectors, labels, self.classes, spec.seed, train.units)
+        by_cluster = cluster_posterior(vectors, train.labels, self.classes, spec.seed, train.units)
+        if self.blend(vectors, _L2, torch.from_numpy(by_cluster).log().float()):
+            self.findings["notes"].append(
+                "The head was adjusted for the classes' sizes, and for clusters of similar images. "
+                "`gmbm discover` shows what lies behind them."
+            )
+        return self.held_out_loss()
+
+    def blend(
+        self, vectors: Tensor, l2: float, prior: Tensor, readout: Readout | None = None
+    ) -> bool:
+        """Blend ERM's head with one on `vectors` that is adjusted for `prior`, if that is cheap.
+
+        With a `readout`, the classifier's features are ERM's vectors and then these.
+        """
+        spec, dataset = self.context.spec, self.context.dataset
+        train = dataset.train
+        plain = self.fit(spec.using(Auto.name, candidates="erm"), dataset)
+        assert plain.held_out
+        objective = Objective(l2, class_prior(train, self.classes).lerp(prior, STRENGTH))
+        task = vectors, train.labels, self.classes, [objective]
+        theirs = torch.from_numpy(plain.held_out[0][: len(train)]).float()
+        (ours,) = held_out_logits(*task, spec.seed, train.units)
+        share = self.affordable_share(lambda share: theirs.lerp(ours, share), train.labels)
+        self.classifier = plain.classifier.cpu()
+        if not share:
+            self.held_out = plain.held_out
+            return False
+        (head,), base = solve_heads(*task), self.classifier.head
+        parts = [(1 - share) * base.weight, share * head.weight]
+        weight = torch.cat(parts, dim=1) if readout else parts[0] + parts[1]
+        if readout:
+            self.classifier = Classifier(spec.network, self.classes, readout=readout)
+        self.classifier.head.load_state_dict(
+            {"weight": weight, "bias": base.bias.lerp(head.bias, share)}
         )
-        by_class = np.log(np.bincount(labels, minlength=self.classes).clip(min=0.5) / len(labels))
-        explained = 1 - by_cluster[np.arange(len(labels)), labels].mean() / by_class[labels].mean()
-        note = f"Clusters of similar images explain {max(explained, 0):.0%} of the label. "
-        self.findings["adjusted"] = bool(_LEAST_EXPLAINED <= explained <= _EXPLAINED[1])
-        if self.findings["adjusted"]:
-            strength = np.interp(explained, _EXPLAINED, _STRENGTH)
-            prior = torch.from_numpy(by_class + strength * (by_cluster - by_class)).float()
-            task = vectors, labels, self.classes, [Objective(_ADJUSTED_L2, prior)]
-            (head,) = solve_heads(*task)
-            self.held_out = held_out_logits(*task, spec.seed, train.units)[0].numpy(), labels
-            self.classifier = linear_classifier(spec.network, head)
-            note += "The head was adjusted for the classes' sizes and for the clusters"
-            if strength < 1:
-                note += f" (by {strength:.0%} only, since they may be the class itself)"
-            note += ". `gmbm discover` shows what lies behind them."
-        else:
-            plain = self.fit(spec.using(Auto.name, candidates="erm"), self.context.dataset)
-            self.classifier, self.held_out = plain.classifier.cpu(), plain.held_out
-            why = "That is weak evidence of a shortcut"
-            if explained > _LEAST_EXPLAINED:
-                why = "They may be the class itself, and adjusting for that would do harm"
-            note += f"{why}, so this is plain ERM's head."
-        self.findings["notes"].append(note)
-        with torch.no_grad():
-            return float(F.cross_entropy(self.classifier(vectors), torch.from_numpy(labels)))
+        return True
 
 
 def cluster_posterior(

@@ -24,6 +24,7 @@ class Readout:
     activation: Literal["relu", "tanh"] = "relu"  # the backbone's last
     linear: bool = False  # the head stands straight on a frozen trunk
     pools_subject: bool = False  # it reads DINOv2's patches, and keeps those of the subject
+    keeps_whole: bool = False  # and, before them, the whole image's vector
 
 
 _PLAIN = Readout()
@@ -36,7 +37,8 @@ class Classifier(models.Classifier):
         self, network: Network, classes: int, pretrained: bool = True, readout: Readout = _PLAIN
     ) -> None:
         if readout.pools_subject:
-            super().__init__(nn.Sequential(Kinds()), patches.WIDTH, classes)
+            width = patches.WIDTH + readout.keeps_whole * trunk_width(network)
+            super().__init__(nn.Sequential(Kinds(readout.keeps_whole)), width, classes)
         elif readout.linear:
             super().__init__(nn.Sequential(), trunk_width(network), classes)
         else:

@@ -18,7 +18,7 @@ from gmbm_utils.engine.core.settings import Network
 from gmbm_utils.engine.networks import devices
 from gmbm_utils.engine.networks.classifier import frozen_trunk, normalise
 from gmbm_utils.engine.networks.embeddings import embeddings_of
-from gmbm_utils.engine.networks.patches import has_patches, patches_of
+from gmbm_utils.engine.networks.patches import has_patches, tokens_of
 from gmbm_utils.engine.networks.resnet import TRUNK_VERSION
 from gmbm_utils.engine.networks.weights import weights_digest
 
@@ -124,18 +124,22 @@ class Feed:
             self.inputs(rows, augment) if inputs is None else inputs, labels, biases, index
         )
 
-    def patches(self, split: Split) -> Iterator[Tensor]:
-        """Chunks of the images' patches, on the CPU."""
+    def tokens(self, rows: np.ndarray) -> Iterator[Tensor]:
+        """Chunks of the images' tokens, on the CPU."""
         files = self.dataset.images.files
         assert files
-        is_scored = bool(np.isin(split.rows, np.asarray(self.dataset.scored)).all())
-        return patches_of(files.take(split.rows), self.network, self.cache, self.device, is_scored)
+        is_scored = bool(np.isin(rows, np.asarray(self.dataset.scored)).all())
+        return tokens_of(files.take(rows), self.network, self.cache, self.device, is_scored)
+
+    def patches(self, split: Split) -> Iterator[Tensor]:
+        return (tokens[:, 1:] for tokens in self.tokens(split.rows))
 
     def embed_with_patches(self) -> None:
         """Asked for first, the patches cost no pass of their own."""
-        if has_patches(self.dataset, self.network):
-            for split in (self.dataset.train, self.dataset.test):
-                next(self.patches(split), None)
+        if (files := self.dataset.images.files) and has_patches(self.dataset, self.network):
+            scored = np.asarray(self.dataset.scored)
+            for rows in (np.setdiff1d(np.arange(len(files.paths)), scored), scored):
+                next(self.tokens(rows), None)
 
     def in_order(self, split: Split) -> Iterator[Tensor]:
         for rows in torch.from_numpy(split.rows).split(128):

@@ -19,14 +19,16 @@ _AGREEMENT = 3  # the power of a patch's weight, which favours those that every 
 
 
 class Kinds(nn.Module):
-    """From patches [n, places, width] to the mean of those that show the subject.
+    """From an image's tokens to the mean of the patches that show the subject.
 
     A kind is the subject's if its patches lie nearer the middle, on average, than others do. Where
     each place has kinds of its own, the subject fills the picture, and every kind is the subject's.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, keeps_whole: bool = False) -> None:
+        """With `keeps_whole`, the whole image's vector comes first."""
         super().__init__()
+        self.keeps_whole = keeps_whole
         self.mean = nn.Buffer(torch.zeros(WIDTH))
         self.centres = nn.Buffer(torch.zeros(CLUSTERINGS * KINDS, WIDTH))
         self.is_inner = nn.Buffer(torch.ones(CLUSTERINGS * KINDS))
@@ -69,9 +71,13 @@ class Kinds(nn.Module):
         logits = _SHARPNESS * self.cosines(patches).unflatten(2, (CLUSTERINGS, KINDS))
         return logits.softmax(3).flatten(2) @ self.is_inner.to(patches.dtype) / CLUSTERINGS
 
-    def forward(self, patches: Tensor) -> Tensor:
+    def subject(self, patches: Tensor) -> Tensor:
         weights = self.weights(patches)[..., None] ** _AGREEMENT + 1e-4
         return (weights * patches).sum(1) / weights.sum(1)
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        whole = [tokens[:, 0], tokens[:, 1:].mean(1)] if self.keeps_whole else []
+        return torch.cat([*whole, self.subject(tokens[:, 1:])], dim=1)
 
 
 def _fixedness(places: Tensor) -> float:

@@ -49,6 +49,8 @@ def run_key(spec: RunSpec, fingerprint: str) -> str:
     settings["parent"] = spec.parent and run_key(spec.parent, fingerprint)
     settings["network"]["weights"] = _weights_identity(spec.network)
     del settings["network"]["precision"]  # it is part of that identity, where it has an effect
+    for name in METHODS[spec.method].passed_on:
+        del settings["options"][name]
     key = digest(settings, fingerprint, code_name(spec.method))
     return f"{spec.data.name}-{spec.method}-{key}"
 

@@ -79,7 +79,7 @@ class Trainer:
         if self.batch_size < 2 * devices.processes():
             raise InputError(f"A batch of {self.batch_size} is too small for this many processes.")
         self.feed = _trial.feed if _trial else Feed(dataset, spec.network, cache, device)
-        if METHODS[spec.method].reads_patches:
+        if METHODS[spec.method].reads_patches and not _trial:
             self.feed.embed_with_patches()
         self.feed.inputs(torch.from_numpy(dataset.train.rows[:1]))  # loading is not timed
         self._times = {"seconds": 0.0, "core_seconds": 0.0}
@@ -225,8 +225,8 @@ class Trainer:
         train, test = self.dataset.train, self.dataset.test
         method = self.method.eval()
         chunks: dict[str, list[Tensor]] = {"features": [], "logits": [], "bias_features": []}
-        read = self.feed.patches if method.classifier.readout.pools_subject else self.feed.in_order
-        for inputs in read(test):
+        pools = method.classifier.readout.pools_subject
+        for inputs in self.feed.tokens(test.rows) if pools else self.feed.in_order(test):
             features = method.classifier.backbone(inputs.to(self.device))
             chunks["features"].append(features.half().cpu())
             chunks["logits"].append(method.classifier.logits(features).cpu())

@@ -18,7 +18,7 @@ from gmbm_utils.engine.core.workspace import Workspace
 from gmbm_utils.engine.networks import backbones, devices
 from gmbm_utils.engine.networks.embeddings import Frozen, preprocessing_at
 from gmbm_utils.engine.networks.kinds import Kinds
-from gmbm_utils.engine.networks.patches import FrozenPatches
+from gmbm_utils.engine.networks.patches import FrozenTokens
 from gmbm_utils.engine.training.cache import train
 from gmbm_utils.study.bench.embedding import photographs
 from gmbm_utils.tools.fit.plan import Plan
@@ -32,13 +32,13 @@ def patches_over_plain(paths: Sequence[Path], size: int = 168) -> float:
     network, device, kinds = Network(DINOV2), devices.pick_device(), Kinds()
     module, steps = backbones.load(network, size, pretrained=False), preprocessing_at(network, size)
     seconds = []
-    for kind in (Frozen, FrozenPatches):
+    for kind in (Frozen, FrozenTokens):
         frozen = kind(DINOV2, "", steps, lambda: module, False)
         with tempfile.TemporaryDirectory() as scratch:
             frozen.described(Path(scratch), device)  # the probe is not timed
             started = time.perf_counter()
             for chunk in frozen.arrays(Files(paths, size), Path(scratch), device):
-                if kind is FrozenPatches:
+                if kind is FrozenTokens:
                     kinds(torch.from_numpy(chunk)), kinds.amounts(torch.from_numpy(chunk))
             seconds.append(time.perf_counter() - started)
     return seconds[1] / seconds[0]

@@ -55,7 +55,7 @@ def stray_values(attribute: str, sizes: dict[str, int]) -> str:
 def lowest_small_group(count: int, lowest: float) -> str:
     return (
         f"Too small to judge: {counted(count, 'joint group')}. The lowest has {lowest:.1f}%, which "
-        "is the metric 'worst joint group'."
+        "is the figure for the worst group."
     )
 
 

@@ -16,8 +16,14 @@ _MOVES = 3
 _MOST_WITHOUT_A_RIGHT_ANSWER = 200  # the rest share one last row
 
 
-def group_chart(main: ModelScores, models: Sequence[ModelScores]) -> dict[str, Any]:
-    """The lowest groups and the best, the largest moves, and all that have no right answer."""
+def group_chart(
+    main: ModelScores, models: Sequence[ModelScores], found: list[dict[str, Any]]
+) -> dict[str, Any]:
+    """The lowest groups and the best, the largest moves, and all that have no right answer.
+
+    Those among the `found` stand out.
+    """
+    failing = [{name: group[name] for name in ("label", "values", "n")} for group in found]
     ranked = main.ranked
     # Each model's cells, in the order of `ranked`.
     keys = pd.MultiIndex.from_frame(ranked[["view", "cell"]])
@@ -47,6 +53,7 @@ def group_chart(main: ModelScores, models: Sequence[ModelScores]) -> dict[str, A
             "name": group_name(main.schema, main.named(ranked.loc[i])),
             "n": ranked["n"][i],
             "too_small": ranked["too_small"][i],
+            "fails": main.named(ranked.loc[i]) in failing,
             "marks": [each.loc[i] for each in marks],
         }
         for i in sorted(chosen, key=lambda i: (ranked["accuracy"][i], i))

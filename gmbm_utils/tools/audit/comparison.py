@@ -1,9 +1,13 @@
-"""Is the new model better? Paired changes on the same rows, overall and group by group."""
+"""Is the new model better? The one comparison behind `audit`, the gate, `fit` and `repair`.
+
+Two models must first differ beyond doubt. Only then is the other side of the ledger read at the
+usual 95%, so that a sure gain cannot hide its price, and equal models raise few alarms.
+"""
 
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -11,10 +15,11 @@ import pandas as pd
 from gmbm_utils.tools.audit import evidence, uncertainty
 from gmbm_utils.tools.audit.doubts import SETTLES, Doubt, hidden_fall
 from gmbm_utils.tools.audit.findings import Finding, falls
-from gmbm_utils.tools.audit.groupings import Kind
+from gmbm_utils.tools.audit.groupings import Groupings, Kind
 from gmbm_utils.tools.audit.model_scores import ModelScores
 from gmbm_utils.tools.audit.uncertainty import Groups
 
+Outcome = Literal["helped", "unclear", "harmed"]
 MOST_GROUPS_LISTED = 1000
 
 
@@ -53,43 +58,100 @@ class Comparison:
     among: int = 1
 
     @cached_property
-    def falls(self) -> list[Finding]:
-        new = self.new
-        return falls(new.groups, self.old.correct, new.correct, new.subjects, self.among)
+    def _groups(self) -> Groupings:
+        """From the compared rows alone, so that a training table cannot change the answer."""
+        outcomes = replace(self.new.outcomes, train_labels=None, train_biases=None)
+        is_same = self.new.outcomes.train_labels is None
+        return self.new.groups if is_same else replace(self.new.groups, outcomes=outcomes)
+
+    def change(self, rows: np.ndarray, groups: Groups, among: int = 1) -> pd.DataFrame:
+        """In each group's accuracy, with an interval that allows for `among` of them."""
+        before, after = self.old.correct[rows], self.new.correct[rows]
+        return uncertainty.paired_change(before, after, groups, among)
+
+    def _moves(self, alarms: float) -> tuple[list[Finding], list[Finding]]:
+        before, after, rest = self.old.correct, self.new.correct, (self.new.subjects, alarms)
+        gains = falls(self._groups, after, before, *rest)
+        return falls(self._groups, before, after, *rest), list(map(_mirrored, gains))
 
     @cached_property
-    def gains(self) -> list[Finding]:
-        new = self.new
-        found = falls(new.groups, new.correct, self.old.correct, new.subjects, self.among)
-        return list(map(_mirrored, found))
+    def _conflicts(self) -> np.ndarray:
+        """The rows that go against some shortcut."""
+        groups = self._groups
+        pools = [x.ids == 1 for x in groups.every if x.kind is Kind.CONFLICTS]
+        return np.any([np.zeros(len(groups.sizes), bool), *pools], axis=0)[groups.pattern_of]
+
+    def _in_rows(self, rows: np.ndarray, among: int) -> dict[str, Any]:
+        ((_, low, high),) = self.change(rows, self.new.everyone.take(rows), among).to_numpy()
+        before, after = (100 * model.correct[rows].mean() for model in (self.old, self.new))
+        return _between(before, after, low, high, rows.sum())
+
+    def _measures(self, among: int) -> dict[str, dict[str, Any]]:
+        old, new = self.old, self.new
+        found = {"accuracy": self._in_rows(np.ones(len(new.correct), bool), among)}
+        known, groups = new.grouping(new.joint)
+        change = half = math.nan
+        if known.any():
+            gains = new.correct[known].astype(np.int8) - old.correct[known]
+            change, half = uncertainty.mean_of_groups(gains, groups, among)
+        before, after = (model.cells(new.joint)["accuracy"].mean() for model in (old, new))
+        low, high = np.clip([change - half, change + half], -100, 100)
+        found["groups"] = _between(before, after, low, high, known.sum())
+        if self._conflicts.any() and not self._conflicts.all():
+            found["conflicts"] = self._in_rows(self._conflicts, among)
+            found["agreeing"] = self._in_rows(~self._conflicts, among)
+        if old.ranks is not None and new.ranks is not None:
+            truth = new.outcomes.labels == new.positive
+            areas = uncertainty.auroc_change(truth, old.ranks, new.ranks, new.everyone, among)
+            found["auroc"] = _between(
+                old.overall["auroc"], new.overall["auroc"], areas.low[0], areas.high[0], len(truth)
+            )
+        return found
 
     @cached_property
+    def _ledger(self) -> tuple[dict[str, Any], list[Finding], list[Finding]]:
+        """The measures over many rows with their `confidence`, the falls, and the gains."""
+        usual = self._measures(self.among)
+        among = self.among * len(usual) * math.ceil(0.05 / evidence.OVERALL_CHANGE)
+        strict = self._measures(among)
+        down, up = self._moves(evidence.FALLS / self.among)
+        signs = set(map(_sign, strict.values()))
+        has_fallen, has_risen = bool(down or -1 in signs), bool(up or 1 in signs)
+        if not (has_fallen or has_risen):
+            return {"confidence": 100 - 5 / among} | strict, [], []
+        less_sure = self._moves(evidence.OTHER_SIDE / self.among)
+        down = down or (less_sure[0] if has_risen else [])
+        up = up or (less_sure[1] if has_fallen else [])
+        return {"confidence": 100 - 5 / self.among} | usual, down, up
+
+    @property
     def overall(self) -> dict[str, Any]:
-        """The changes on all rows, with the intervals that the decision rests on."""
-        measures = 2 if self.old.ranks is not None and self.new.ranks is not None else 1
-        among = round(0.05 / evidence.OVERALL_CHANGE) * self.among * measures
-        everyone = np.arange(len(self.new.correct)), self.new.everyone
-        (found,) = _changes(self.old, self.new, *everyone, among)
-        return {"confidence": 100 - 5 / among} | {
-            name: found[name] | {"before": self.old.overall[name], "after": self.new.overall[name]}
-            for name in ("accuracy", "auroc")[:measures]
-        }
+        return self._ledger[0]
+
+    @property
+    def falls(self) -> list[Finding]:
+        return self._ledger[1]
+
+    @property
+    def gains(self) -> list[Finding]:
+        return self._ledger[2]
 
     def direction(self, measure: str = "accuracy") -> int:
-        """1 if it surely rose on all rows, -1 if it surely fell, or else 0."""
-        found = self.overall.get(measure, {"low": 0, "high": 0})
-        return int(found["low"] > 0) - int(found["high"] < 0)
+        """1 if it surely rose, -1 if it surely fell, or else 0."""
+        return _sign(self.overall[measure]) if measure in self.overall else 0
 
     @cached_property
     def decision(self) -> str:
-        directions = self.direction(), self.direction("auroc")
-        is_better, is_worse = (
-            bool(self.gains or 1 in directions),
-            bool(self.falls or -1 in directions),
-        )
+        signs = {self.direction(name) for name in self.overall if name != "confidence"}
+        is_better, is_worse = bool(self.gains or 1 in signs), bool(self.falls or -1 in signs)
         if is_better or is_worse:
             return "worse" if not is_better else "trade-off" if is_worse else "better"
         return "undecided" if self.doubt.gap > SETTLES else "alike"
+
+    @property
+    def can_replace(self) -> bool:
+        """That no fall was proven is not enough: the rows must rule out a large one."""
+        return self.decision == "better" and bool(self.doubt.gap <= SETTLES)
 
     @property
     def changed(self) -> float:
@@ -98,13 +160,49 @@ class Comparison:
 
     @cached_property
     def doubt(self) -> Doubt:
-        return hidden_fall(self.new.in_doubt(self._cells), self.changed)
+        views = [x.attributes for x in self._groups.every if x.kind in (Kind.CELL, Kind.CLASS)]
+        return hidden_fall(self.new.in_doubt(self._cells, views), self.changed)
+
+    def evidence(self, is_skewed_alike: bool) -> dict[str, Any]:
+        """Did debiasing help? It means to trade easy groups for hard ones, so they judge a trade.
+
+        Rows that are `skewed alike` share the training rows' shortcuts. With no attribute, they
+        show the price of debiasing and hide its gain.
+        """
+        found = {name: dict(x) for name, x in self.overall.items() if name != "confidence"}
+        mean = found["groups"]
+        is_gain = {"groups": True, "auroc": mean["high"] >= 0}
+        if "conflicts" in found:
+            # Trading the one side's errors for as many of the other's is no gain.
+            is_fair = found["agreeing"]["after"] > found["conflicts"]["before"]
+            is_gain["conflicts"] = is_fair and mean["change"] > 0
+        by = next((x for x in is_gain if is_gain[x] and self.direction(x) > 0), None)
+        outcome: Outcome = "unclear"
+        if self.decision == "better" or by:
+            outcome = "helped"
+        elif self.decision == "worse" or self.direction("groups") < 0:
+            outcome = "harmed"
+        mean |= {f"worst_{when}": self._worst[when] for when in ("before", "after")}
+        mean["has_small_groups"] = bool(self.new.cells(self.new.joint)["too_small"].any())
+        mean["rows_each"] = self.doubt.rows_each
+        return found | {
+            "n": len(self.new.correct),
+            "outcome": outcome,
+            "decision": self.decision,
+            "by": by or "groups",
+            "is_gain_hidden": is_skewed_alike and not self.new.joint,
+        }
+
+    @property
+    def _worst(self) -> dict[str, float]:
+        lowest = (x.cells(x.joint)["accuracy"].min() for x in (self.old, self.new))
+        return dict(zip(("before", "after"), lowest, strict=True))
 
     def _cells(self, view: tuple[int, ...]) -> pd.DataFrame:
         """With the change in accuracy, and its interval."""
         old, new = self.old, self.new
         known, groups = new.grouping(view)
-        change = uncertainty.paired_change(old.correct[known], new.correct[known], groups)
+        change = self.change(known, groups)
         ends = {"change": change["value"], "low": change["low"], "high": change["high"]}
         return new.cells(view).assign(before=old.cells(view)["accuracy"], **ends)
 
@@ -112,10 +210,7 @@ class Comparison:
         """Of its change, allowing for its having been picked."""
         new = self.new
         rows = new.groups.rows(fall.group)
-        both = self.old.correct[rows], new.correct[rows]
-        found = uncertainty.paired_change(
-            *both, new.everyone.take(rows), new.looked_at * self.among
-        )
+        found = self.change(rows, new.everyone.take(rows), new.looked_at * self.among)
         return found["low"][0], found["high"][0]
 
     @cached_property
@@ -128,7 +223,9 @@ class Comparison:
 
         return self._paired() | {
             "decision": self.decision,
+            "can_replace": self.can_replace,
             "overall": self.overall,
+            "worst_group": self._worst,
             "direction": self.direction(),
             "surely_worse": listed(self.falls, Kind.CELL, Kind.VALUE, Kind.CLASS),
             "conflicts": listed(self.falls, Kind.CONFLICTS),
@@ -141,11 +238,6 @@ class Comparison:
     def _paired(self) -> dict[str, Any]:
         old, new = self.old, self.new
         (overall,) = _changes(old, new, np.arange(len(new.correct)), new.everyone)
-        known, groups = new.grouping(new.joint)
-        change = half = math.nan
-        if known.any():
-            gains = new.correct[known].astype(np.int8) - old.correct[known]
-            change, half = uncertainty.mean_of_groups(gains, groups)
         cells = pd.concat(map(self._cells, new.views)).sort_values(["too_small", "change"])
         facts = ("before", "accuracy", "change", "low", "high", "too_small")
         listed = [
@@ -154,7 +246,7 @@ class Comparison:
         ]
         by_value = (_changes(old, new, *new.by_value(j)) for j in new.joint)
         return overall | {
-            "group_mean": {"change": change, "low": change - half, "high": change + half},
+            "group_mean": self._measures(1)["groups"],
             "groups": listed,
             "worse": [group for group in listed if group["change"] < 0 and not group["too_small"]],
             "attributes": {
@@ -164,6 +256,15 @@ class Comparison:
                 )
             },
         }
+
+
+def _between(before: float, after: float, low: float, high: float, n: int) -> dict[str, Any]:
+    ends = {"low": low, "high": high, "n": int(n)}
+    return {"before": before, "after": after, "change": after - before, **ends}
+
+
+def _sign(measure: dict[str, Any]) -> int:
+    return int(measure["low"] > 0) - int(measure["high"] < 0)
 
 
 def _mirrored(fall: Finding) -> Finding:

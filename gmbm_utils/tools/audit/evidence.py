@@ -14,7 +14,8 @@ from gmbm_utils.tools.audit.uncertainty import MANY_UNITS
 DIFFERENCES = 0.02
 IN_WEAK_CLASSES = 0.015
 FALLS = 0.01  # and as many gains
-OVERALL_CHANGE = 0.01  # both ways
+OVERALL_CHANGE = 0.017  # both ways
+OTHER_SIDE = 0.05  # a fall beside a sure gain, or a gain beside a sure fall
 _NORMAL_FROM = 400  # the variance at which the exact tails are no longer worth their time
 
 

@@ -135,16 +135,15 @@ def falls(
     before: np.ndarray,
     after: np.ndarray,
     subjects: np.ndarray | None,
-    comparisons: int = 1,
+    alarms: float,
 ) -> list[Finding]:
-    """The groups that fell by more than chance explains."""
+    """The groups that fell by more than chance explains, in all but a share `alarms` of audits."""
     lost, gained, right = map(groups.sum, (before & ~after, after & ~before, after))
 
     def by_group(grouping: Grouping, values: np.ndarray) -> np.ndarray:
         return np.bincount(grouping.ids + 1, values, grouping.count + 1)[1:][grouping.tested]
 
     changed = [by_group(grouping, lost + gained) for grouping in groups.every]
-    alarms = evidence.FALLS / comparisons
     tests = evidence.decisive_tests(-math.log(2) * np.concatenate([[], *changed]), alarms)
     needed = evidence.needed(alarms, tests)
 

@@ -10,6 +10,7 @@ import pandas as pd
 from gmbm_utils.errors import InputError, option
 from gmbm_utils.tools.arguments import check_share
 from gmbm_utils.tools.audit import uncertainty
+from gmbm_utils.tools.audit.comparison import Comparison
 from gmbm_utils.tools.audit.doubts import rows_to_settle
 from gmbm_utils.tools.audit.groupings import Group
 from gmbm_utils.tools.audit.model_scores import ModelScores
@@ -39,14 +40,12 @@ class Gate:
                 f"{option('margin')} limits the fall from one model to another. Name two."
             )
 
-    def decide(self, old: ModelScores, new: ModelScores) -> dict[str, Any] | None:
+    def decide(self, compared: Comparison) -> dict[str, Any] | None:
         """The JSON report's `gate`. Its `group` and `rule` are those that decide it."""
+        new = compared.new
 
         def accuracy(rows: np.ndarray, groups: Groups, among: int) -> pd.DataFrame:
             return uncertainty.share(new.correct[rows], groups, among)
-
-        def change(rows: np.ndarray, groups: Groups, among: int) -> pd.DataFrame:
-            return uncertainty.paired_change(old.correct[rows], new.correct[rows], groups, among)
 
         found = []
         if self.floor is not None:
@@ -55,8 +54,8 @@ class Gate:
                 _held_to(new, "floor", 100 * self.floor, accuracy, nearest * (1 - nearest))
             )
         if self.margin is not None:
-            variance = np.mean(old.correct != new.correct) + self.margin + NEAR / 100
-            found.append(_held_to(new, "margin", -100 * self.margin, change, variance))
+            variance = compared.changed + self.margin + NEAR / 100
+            found.append(_held_to(new, "margin", -100 * self.margin, compared.change, variance))
         if not found:
             return None
         order = ["fail", "undecided", "pass"]

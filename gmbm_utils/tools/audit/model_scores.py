@@ -18,6 +18,7 @@ from gmbm_utils.tools.audit.findings import Finding, differences
 from gmbm_utils.tools.audit.groupings import Group, Grouping, Groupings, Kind
 from gmbm_utils.tools.audit.uncertainty import Groups
 
+View = tuple[int, ...]  # some attributes, by number
 _NEAR_CHANCE = 10  # points
 _FEW_CELLS = 4
 _MOST_LEADING = 3
@@ -166,11 +167,11 @@ class ModelScores:
 
     @cached_property
     def doubt(self) -> Doubt | None:
-        return hidden_gap(self.in_doubt(self.cells))
+        return hidden_gap(self.in_doubt(self.cells, [*((j,) for j in self.joint), *self.views]))
 
-    def in_doubt(self, cells_of: Callable[[tuple[int, ...]], pd.DataFrame]) -> pd.DataFrame:
+    def in_doubt(self, cells_of: Callable[[View], pd.DataFrame], views: list[View]) -> pd.DataFrame:
         """The groups that a gap could hide in. Among joint ones, some are always tiny."""
-        views = dict.fromkeys([*((j,) for j in self.joint), *self.views])
+        views = list(dict.fromkeys(views))
         every = (cells_of(view).assign(view=i) for i, view in enumerate(views))
         kept = (x[~x["too_small"]] if view[1:] else x for view, x in zip(views, every, strict=True))
         return self.without_strays(pd.concat(kept, ignore_index=True))
@@ -324,6 +325,8 @@ class ModelScores:
     def _attribute(self, j: int) -> dict[str, Any]:
         scores: dict[str, Any] = self.outcomes.attribute(j) | self._coverage([j])
         scores |= self._means(j)
+        if len(self.schema.classes) == 2:
+            scores["fairness"] = rates.fairness_gaps(self.cells([j]), f"value_{j}")
         found = self.rates(*self.by_value(j)).set_axis(self.schema.values[j])
         return scores | {"values": found[found["n"] > 0].to_dict("index")}
 

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+from gmbm_utils.metrics import TINY_GROUP
 from gmbm_utils.tools.audit import uncertainty
 from gmbm_utils.tools.audit.uncertainty import Groups
 
@@ -30,6 +31,17 @@ def of_a_test(
             found[name] = uncertainty.share((truth == called)[among], groups.take(among))
     parts = [named(frame, name) for name, frame in found.items()]
     return pd.concat([*parts, pd.DataFrame(counts.T, columns=COUNTS)], axis=1)
+
+
+def fairness_gaps(cells: pd.DataFrame, value: str) -> dict[str, float]:
+    """The widest gaps between an attribute's values, with two classes. Tiny groups are left out."""
+    called = cells["correct"].where(cells["label"] == 1, cells["n"] - cells["correct"])
+    sums = cells.assign(called=called).groupby(value)[["called", "n"]].sum()
+    shares = (100 * sums["called"] / sums["n"])[sums["n"] >= TINY_GROUP]
+    large = cells[cells["n"] >= TINY_GROUP]
+    errors = [large["accuracy"][large["label"] == label] for label in (0, 1)]
+    gaps = [x.max() - x.min() if len(x) > 1 else np.nan for x in (shares, *errors)]
+    return {"positive_rate": gaps[0], "equalised_odds": float(np.max(gaps[1:]))}
 
 
 def named(frame: pd.DataFrame, name: str) -> pd.DataFrame:

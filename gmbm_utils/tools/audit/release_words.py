@@ -3,56 +3,75 @@
 import math
 
 from gmbm_utils.engine.core.dataset import Schema
-from gmbm_utils.engine.core.words import Note, counted
+from gmbm_utils.engine.core.words import Note, Text, counted
 from gmbm_utils.errors import option
 from gmbm_utils.tools.audit.doubts import SETTLES
-from gmbm_utils.tools.audit.figures import group_name, with_interval
+from gmbm_utils.tools.audit.figures import change, group_name, rounded_up, with_interval
 from gmbm_utils.tools.audit.gate import NEAR
 from gmbm_utils.tools.audit.groupings import Kind
 from gmbm_utils.tools.audit.words import Facts, counted_rest, finding, more_rows
 
-_MEASURES = {"accuracy": "accuracy", "auroc": "AUROC"}
+_MEASURES = {
+    "groups": "the mean over groups",
+    "accuracy": "accuracy",
+    "auroc": "AUROC",
+    "conflicts": "accuracy on the rows that go against a shortcut",
+    "agreeing": "accuracy on the rows that go with the shortcuts",
+}
 
 
-def _reason(found: Facts, sign: int) -> str:
-    """The broadest evidence in one direction."""
+def _reason(schema: Schema, found: Facts, sign: int) -> str:
+    """The broadest evidence in one direction, with its figures."""
+    verb = "rose" if sign > 0 else "fell"
     for name, title in _MEASURES.items():
         each = found["overall"].get(name)
         if each and (each["low"] > 0 if sign > 0 else each["high"] < 0):
-            return f"{title} {'rose' if sign > 0 else 'fell'}"
-    return f"some groups {'gained' if sign > 0 else 'fell'}"
-
-
-def _is_the_thresholds_doing(found: Facts) -> bool:
-    are_classes = all(group["kind"] == Kind.CLASS.value for group in found["leading"])
-    is_ranked_better = found["overall"].get("auroc", {}).get("low", 0) > 0
-    return is_ranked_better and found["decision"] == "trade-off" and are_classes
+            return f"{title} {verb} from {each['before']:.1f} to {each['after']:.1f}"
+    for group in found["leading_gains" if sign > 0 else "leading"]:
+        ends = f"from {group['yardstick']:.1f} to {group['accuracy']:.1f}"
+        return f"accuracy on {group_name(schema, group)} {verb} {ends}"
+    return f"some groups {verb}"
 
 
 @finding
-def decision(new: str, old: str, found: Facts) -> str:
-    up, down = _reason(found, 1), _reason(found, -1)
+def decision(new: str, old: str, schema: Schema, found: Facts, rows: str = "rows") -> Text:
+    """`rows` says what the scored rows are."""
+    up, down = _reason(schema, found, 1), _reason(schema, found, -1)
+    hidden, overall = found["hidden"], found["overall"]
     verdict = {
-        "better": f"{new} can replace {old}: {up}, and no group clearly fell.",
-        "worse": f"Keep {old}: with {new}, {down}, and no group clearly did better.",
-        "trade-off": f"Replacing {old} with {new} is a trade-off: {up}, but {down}.",
+        "better": f"{new} does better than {old}, but is unsettled for "
+        f"{group_name(schema, hidden)} (n = {hidden['n']:,}): {up}, yet a fall of up to "
+        f"{hidden['gap']:.0f} points could be hidden there.",
+        "worse": f"{new} does worse than {old}: {down}, and no group clearly did better.",
+        "trade-off": f"Against {old}, {new} is a trade-off: {up}, but {down}.",
         "alike": f"{new} does about as well as {old}, so either will do.",
-        "undecided": f"These rows cannot tell whether {new} should replace {old}.",
+        "undecided": f"These rows cannot tell whether {new} is better than {old}.",
     }[found["decision"]]
-    if _is_the_thresholds_doing(found):
-        verdict = f"{new} ranks the rows better than {old}, and only its threshold does worse."
-    changes = []
-    for name, title in _MEASURES.items():
-        if each := found["overall"].get(name):
-            ends = (
-                f" ({found['overall']['confidence']:.4g}% interval of the change: "
-                f"{each['low']:+.1f} to {each['high']:+.1f})"
+    if found["can_replace"]:
+        verdict = f"{new} can replace {old}: {up}, and no group fell far."
+    total, changes = overall["accuracy"]["n"], []
+    for name in ("accuracy", "auroc", "groups"):
+        if (each := overall.get(name)) and not math.isnan(each["change"]):
+            some = f", on the {counted(each['n'], 'row')} with every attribute," * (
+                each["n"] < total
             )
-            moved = f"{title} went from {each['before']:.1f} to {each['after']:.1f}"
-            changes += (
-                [] if math.isnan(each["change"]) else [moved + ends * (each["low"] <= each["high"])]
+            changes.append(
+                f"{_MEASURES[name]}{some} went from {each['before']:.1f} to {each['after']:.1f}, "
+                f"or {change(each)}"
             )
-    return f"{verdict} On all rows, {', and '.join(changes)}."
+    return (
+        verdict[0].upper() + verdict[1:],
+        f"On {total:,} {rows}, {'; '.join(changes)}. The intervals are at "
+        f"{overall['confidence']:.4g}%.",
+    )
+
+
+@finding
+def gain_hidden() -> str:
+    return (
+        "These rows share any shortcut of the training rows. So with no attributes, they show what "
+        "doing without it costs, and cannot show what it gains."
+    )
 
 
 @finding
@@ -89,25 +108,40 @@ def group_changes(new: str, schema: Schema, found: Facts) -> list[Note]:
 
 
 def compared(new: str, old: str, schema: Schema, found: Facts) -> list[Note]:
-    lines = [decision(new, old, found), *group_changes(new, schema, found)]
-    has_fallen = found["decision"] in ("worse", "trade-off")
-    return lines if has_fallen else [*lines, no_clear_fall(new, schema, found["hidden"])]
+    lines = [decision(new, old, schema, found), *group_changes(new, schema, found)]
+    is_told = found["decision"] in ("worse", "trade-off", "better") and not found["can_replace"]
+    return lines if is_told else [*lines, no_clear_fall(new, schema, found["hidden"])]
+
+
+def debiased(
+    new: str, old: str, schema: Schema, found: Facts, evidence: Facts, rows: str
+) -> list[Note]:
+    """The verdict of `fit` and `repair`."""
+    is_hidden = evidence["is_gain_hidden"] and evidence["outcome"] != "helped"
+    return [decision(new, old, schema, found, rows), *[gain_hidden()] * is_hidden]
+
+
+def rows_that_settle(evidence: Facts, share_scored: float) -> str:
+    """Where only a share of the rows is scored."""
+    rows = rounded_up(evidence["groups"]["rows_each"] / share_scored)
+    return more_rows({"rows_each": rows}, "a fall")
 
 
 @finding
 def next_step(new: str, old: str, schema: Schema, found: Facts) -> str:
-    if _is_the_thresholds_doing(found):
-        return f"Next: compare the two at one {option('sensitivity')} or {option('specificity')}."
     if found["decision"] == "worse":
         return f"Next: keep {old}, and look for what changed in the data or the training of {new}."
     if found["decision"] == "trade-off":
+        are_classes = all(group["kind"] == Kind.CLASS.value for group in found["leading"])
+        if are_classes and found["overall"].get("auroc", {}).get("low", 0) > 0:
+            rates = f"{option('sensitivity')} or {option('specificity')}"
+            return f"Next: {new} ranks the rows better, so compare the two at one {rates}."
         where = group_name(schema, found["leading"][0]) if found["leading"] else "all rows"
         return (
             f"Next: look at the new errors on {where}, and decide whether the gain is worth them."
         )
     if found["hidden"]["rows_each"]:
-        start = f"use {new}. To be sure of every group, " * (found["decision"] == "better")
-        return f"Next: {start}{more_rows(found['hidden'], 'a fall')}."
+        return f"Next: keep {old} for now, and {more_rows(found['hidden'], 'a fall')}."
     return f"Next: use {new}, and audit it on rows from where it will be used."
 
 

@@ -10,11 +10,13 @@ import numpy as np
 
 from gmbm_utils.engine.core.dataset import Schema
 from gmbm_utils.engine.core.table import Table
-from gmbm_utils.engine.core.words import Level, Note, level_of, quoted
+from gmbm_utils.engine.core.words import Level, Note, level_of, note, quoted, some
+from gmbm_utils.errors import short
 from gmbm_utils.metrics import Outcomes
 from gmbm_utils.tools.audit import cautions, release_words, tables, words
 from gmbm_utils.tools.audit.chart import curves, group_chart
 from gmbm_utils.tools.audit.comparison import Comparison
+from gmbm_utils.tools.audit.figures import shown
 from gmbm_utils.tools.audit.gate import Gate
 from gmbm_utils.tools.audit.model_scores import ModelScores
 from gmbm_utils.tools.audit.tables import ATTRIBUTE_METRICS, MOST_ROWS
@@ -23,6 +25,11 @@ from gmbm_utils.tools.data.data import Data
 from gmbm_utils.tools.output import web
 
 _MOST_PICTURES = 16
+_TONES = {
+    **dict.fromkeys(("pass", "can-replace", "even"), "good"),
+    **dict.fromkeys(("fail", "worse", "difference", "none_right", "no_skill"), "bad"),
+    **dict.fromkeys(("trade-off", "better", "at_threshold"), "mixed"),
+}
 
 
 @dataclass(frozen=True)
@@ -45,6 +52,7 @@ class Audit:
     unspoken: tuple[str, ...] = ()  # models that only the JSON report holds
     target: Target | None = None  # which the threshold was chosen for
     rules: Gate = Gate()
+    command: str = ""  # that classifies new images with a model of ours
 
     @cached_property
     def scored(self) -> dict[str, ModelScores]:
@@ -74,13 +82,14 @@ class Audit:
         return self.scored[self.name]
 
     @cached_property
+    def against_first(self) -> dict[str, Comparison]:
+        (_, first), *later = self.scored.items()
+        return {name: Comparison(first, model, len(later)) for name, model in later}
+
+    @property
     def comparisons(self) -> dict[str, dict[str, Any]]:
         """Per later model: its paired changes from the first."""
-        first, *later = self.scored.values()
-        return {
-            name: Comparison(first, model, len(later)).summary
-            for name, model in zip(list(self.models)[1:], later, strict=True)
-        }
+        return {name: compared.summary for name, compared in self.against_first.items()}
 
     @property
     def _compared(self) -> dict[str, dict[str, Any]]:
@@ -97,7 +106,7 @@ class Audit:
     @cached_property
     def gate(self) -> dict[str, Any] | None:
         """With a floor or a margin: its `verdict` is "pass", "fail" or "undecided"."""
-        return self.rules.decide(self.scored[self._first], self.main)
+        return self.rules.decide(Comparison(self.scored[self._first], self.main))
 
     @cached_property
     def _story(self) -> tuple[list[str], str]:
@@ -193,7 +202,29 @@ class Audit:
 
     @property
     def _title(self) -> str:
-        return f"Bias audit: {quoted(self.name)} on {quoted(self.schema.target)}"
+        classes, attributes = self.schema.classes, self.schema.attributes
+        between = " or ".join(map(short, classes)) if len(classes) == 2 else some(classes, 4)
+        target = "" if self.schema.target == "label" else f"{short(self.schema.target)}: "
+        return f"{target}{between}" + f", by {some(attributes)}" * bool(attributes)
+
+    def _box(self) -> dict[str, Any]:
+        """The verdict, its colour and three figures, all from the rows that it rests on."""
+        lead, *rest = self.findings()
+        lead = lead if isinstance(lead, Note) else note("opening", lead)
+        found = lead.facts["found"] if lead.kind == "decision" else self._compared.get(self.name)
+        scores = self.main.summary
+        figures = [[scores[name]] for name in ("accuracy", "group_mean", "worst_group")]
+        state = lead.kind
+        if found:
+            pairs = found["overall"]["accuracy"], found["overall"]["groups"], found["worst_group"]
+            figures = [[pair["before"], pair["after"]] for pair in pairs]
+            state = "can-replace" if found["can_replace"] else found["decision"]
+        return {
+            "lead": lead,
+            "rest": rest,
+            "tone": _TONES.get(self.gate["verdict"] if self.gate else state, "unsure"),
+            "figures": [list(map(shown, values)) for values in figures],
+        }
 
     def to_html(self) -> str:
         """A page that needs no other file."""
@@ -203,18 +234,24 @@ class Audit:
         return web.render(
             "audit",
             title=self._title,
-            findings=self.findings(),
+            box=self._box(),
+            command=self.command,
+            fairness=tables.fairness(self._models),
             next_step=self.next_step(),
             notes=self.notes(),
             warnings=self.warnings(),
             readings=self._readings(),
             models=list(self._models),
-            chart=group_chart(self.main, list(self._models.values())),
+            chart=group_chart(self.main, list(self._models.values()), self._failing()),
             curves=curves(self.main),
             gallery=self._gallery(),
             surroundings=self.surroundings,
             sections=self._sections(),
         )
+
+    def _failing(self) -> list[dict[str, Any]]:
+        fallen = self._compared.get(self.name, {}).get("surely_worse", [])
+        return [*self.main.summary["differences"], *self.main.summary["weak_classes"], *fallen]
 
     def _gallery(self) -> dict[str, Any] | None:
         if self.pictures is None:
@@ -227,13 +264,13 @@ class Audit:
             errors = errors[np.argsort(sign * main.scores[errors], kind="stable")]
         if not len(errors):
             return None
-        shown = errors[:_MOST_PICTURES]
-        worst = self.pictures.take(shown)
+        first = errors[:_MOST_PICTURES]
+        worst = self.pictures.take(first)
         names, paths = worst.image_names, worst.paths
         pictures = [
             {"name": name, "predicted": self.schema.classes[code], **thumbnail}
             for name, code, thumbnail in zip(
-                names, main.outcomes.predictions[shown], web.thumbnails(paths), strict=True
+                names, main.outcomes.predictions[first], web.thumbnails(paths), strict=True
             )
         ]
         return {"errors": len(errors), "pictures": pictures}
@@ -243,24 +280,20 @@ class Audit:
         compared, first = self._compared.items(), self._first
         has_rates = self.positive is not None
         sections = {
-            "Every finding": tables.findings(self.name, self.main, self._compared),
+            "Every group": [
+                *tables.findings(self.name, self.main, self._compared),
+                *(tables.changes(name, first, self.schema, found) for name, found in compared),
+                *(self.groups(name) for name in models),
+                *(self.groups(name, [j]) for j in joint for name in models if len(joint) > 1),
+                *(self.groups(name, ()) for name in models if joint),
+            ],
+            "Rates by attribute value": [
+                *(tables.rates(*each) for each in models.items()),
+                *(tables.rate_changes(name, first, x) for name, x in compared if has_rates),
+                *(tables.confusion(*each) for each in models.items() if has_rates),
+                *(tables.calibration(*x) for x in models.items() if "calibration" in x[1].summary),
+            ],
             "How it was trained": list(self.beside),
-            "Accuracy of every group": [self.groups(name) for name in models],
-            "Change in each group": [
-                tables.changes(name, first, self.schema, found) for name, found in compared
-            ],
-            "Rates by attribute value": [tables.rates(*each) for each in models.items()],
-            "Change in the rates": [
-                tables.rate_changes(name, first, found) for name, found in compared if has_rates
-            ],
-            "Confusion counts": [tables.confusion(*each) for each in models.items() if has_rates],
-            "Calibration by attribute value": [
-                tables.calibration(*x) for x in models.items() if "calibration" in x[1].summary
-            ],
-            "Accuracy by class": [self.groups(name, ()) for name in models if joint],
-            "Accuracy by class and one attribute": [
-                self.groups(name, [j]) for j in joint for name in models if len(joint) > 1
-            ],
             "Every metric": [self.summary(), *(self.drivers(name) for name in models if joint)],
         }
         return {heading: found for heading, found in sections.items() if found}

@@ -47,8 +47,8 @@ def summary(
 def _summary_column(scores: dict[str, Any], brief: bool) -> dict[str, str]:
     column = {"Accuracy": metric(scores, "accuracy")}
     column |= {_heading(name): metric(scores, name) for name in RATES if name in scores}
-    column["Mean over joint groups"] = shown(scores["group_mean"])
-    column["Worst joint group"] = shown(scores["worst_group"])
+    column["Mean over groups"] = shown(scores["group_mean"])
+    column["Worst group"] = shown(scores["worst_group"])
     if brief:
         return column
     if "train_weighted" in scores:
@@ -173,6 +173,27 @@ def rates(name: str, model: ModelScores, most: int = MOST_ROWS) -> Table:
     ]
     header = ["Among", "n", "Accuracy", *map(_heading, names), "Note"]
     return Table(f"{name}: by attribute value{part}", pd.DataFrame(rows, columns=header))
+
+
+def fairness(models: dict[str, ModelScores]) -> list[Table]:
+    rows = [
+        [attribute, name, *map(shown, found["fairness"].values())]
+        for name, model in models.items()
+        for attribute, found in model.summary["attributes"].items()
+        if "fairness" in found
+    ]
+    header = [
+        "Attribute",
+        "Model",
+        "Positive rate (demographic parity)",
+        "Error rates (equalised odds)",
+    ]
+    note = (
+        "Each is the widest gap between two values, among groups of 10 rows or more. The second "
+        "is the larger of the two classes' gaps. They describe these rows, chance included."
+    )
+    frame = pd.DataFrame(sorted(rows, key=lambda row: row[0]), columns=header)
+    return [Table("Fairness gaps, in points", frame, (note,))] if rows else []
 
 
 def confusion(name: str, model: ModelScores) -> Table:

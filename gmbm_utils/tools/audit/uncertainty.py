@@ -159,20 +159,18 @@ def paired_change(
     return _frame(100 * mean, 100 * low.clip(min=-1), 100 * high.clip(max=1))
 
 
-def mean_of_groups(
-    values: np.ndarray, groups: Groups, weights: np.ndarray | None = None
-) -> tuple[float, float]:
+def mean_of_groups(values: np.ndarray, groups: Groups, among: int = 1) -> tuple[float, float]:
     """The mean of the groups' means, and the half width of its interval, across subjects."""
     present = groups.sizes > 0
-    shares = present * (1.0 if weights is None else weights)
-    shares = shares / shares.sum()
+    shares = present / present.sum()
     means = groups.mean(values)
     factors = shares / np.sqrt(np.maximum(groups.sizes * (groups.sizes - 1.0), 1))
     influence = (values - means[groups.ids]) * factors[groups.ids]
     variance = Groups.one(len(values), groups.subjects).variance(influence)[0]
     # A small group whose rows all agree is not known exactly, so each gets one row of doubt.
     variance += np.square(shares / (groups.units + 1.0)).sum()
-    return 100 * float(shares[present] @ means[present]), 100 * _Z * float(np.sqrt(variance))
+    half = ndtri(1 - 0.025 / among) * np.sqrt(variance)
+    return 100 * float(shares[present] @ means[present]), 100 * float(half)
 
 
 def auroc_influence(

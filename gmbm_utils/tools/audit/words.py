@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from gmbm_utils.engine.core.dataset import Schema
-from gmbm_utils.engine.core.words import Level, Note, counted, quoted, worded
+from gmbm_utils.engine.core.words import Level, Note, Text, counted, quoted, worded
 from gmbm_utils.errors import option
 from gmbm_utils.tools.audit.doubts import SETTLES
 from gmbm_utils.tools.audit.figures import TITLES, group_name, metric
@@ -31,11 +31,11 @@ def difference(model: str, schema: Schema, group: Facts) -> str:
 
 @finding
 def more_groups(verb: str, schema: Schema, groups: Sequence[Facts]) -> str:
-    names = [group_name(schema, group) for group in groups if group["is_new"]][:_MOST_NAMED]
-    which = f", such as {'; '.join(names)}" if names else ", with much the same rows"
-    if len(names) == len(groups):
-        which = f": {'; '.join(names)}"
-    return f"{counted(len(groups), 'more group')} {verb} beyond chance{which}."
+    new_first = sorted(groups, key=lambda group: not group["is_new"])
+    names = "; ".join(group_name(schema, group) for group in new_first[:_MOST_NAMED])
+    alike = "" if any(group["is_new"] for group in groups) else ", on much the same rows"
+    which = ", such as" if len(groups) > _MOST_NAMED else ":"
+    return f"{counted(len(groups), 'more group')} {verb} beyond chance{alike}{which} {names}."
 
 
 def counted_rest(
@@ -47,14 +47,14 @@ def counted_rest(
 
 
 @finding
-def at_threshold(model: str, scores: Facts, positive: str, target: Target | None) -> str:
+def at_threshold(model: str, scores: Facts, positive: str, target: Target | None) -> Text:
     rates = (
         f"At its threshold, {model} finds {scores['sensitivity']:.1f}% of {quoted(positive)} and "
         f"clears {scores['specificity']:.1f}% of the rest."
     )
     if target:
-        return f"{rates} That is the price of the {target.rate} that you chose."
-    return f"{rates} The threshold causes that gap: its AUROC is {metric(scores, 'auroc')}."
+        return rates, f"The threshold was set for the {target.rate} that you chose."
+    return rates, f"Another would trade one for the other. Its AUROC is {metric(scores, 'auroc')}."
 
 
 @finding
@@ -84,11 +84,11 @@ def even(model: str, gap: float) -> str:
 
 
 @finding
-def undecided(model: str, schema: Schema, hidden: Facts) -> str:
+def undecided(model: str, schema: Schema, hidden: Facts) -> Text:
     return (
-        f"These rows cannot tell whether {model} treats the groups alike. No gap is beyond chance, "
-        f"but one of up to {hidden['gap']:.0f} points could be hidden, in "
-        f"{group_name(schema, hidden)} (n = {hidden['n']:,})."
+        f"These rows cannot tell whether {model} treats the groups alike.",
+        f"No gap is beyond chance, but one of up to {hidden['gap']:.0f} points could be hidden, in "
+        f"{group_name(schema, hidden)} (n = {hidden['n']:,}).",
     )
 
 

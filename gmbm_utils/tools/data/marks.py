@@ -11,12 +11,13 @@ from gmbm_utils.engine.core.words import counted, note, quoted, some
 from gmbm_utils.errors import InputError
 from gmbm_utils.metrics import UNKNOWN
 from gmbm_utils.tools.data import image_paths
-from gmbm_utils.tools.data.categories import encode, value_key
+from gmbm_utils.tools.data.categories import encode, number, value_key
 from gmbm_utils.tools.data.cells import Cells, fold, tidy
 from gmbm_utils.tools.data.data import Data
 from gmbm_utils.tools.data.tables import read_table
 
 COLUMNS = ("image", "attribute", "value")
+POSITION = "position"  # of the image along its candidate, where a page wrote the mark
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,7 @@ class Marks:
 
     @classmethod
     def read(cls, source: str | Path | pd.DataFrame) -> "Marks":
-        cells = read_table(source, COLUMNS)
+        cells = read_table(source, COLUMNS, lambda title, cells: title == POSITION)
         for column in COLUMNS:
             cells.parsed(column, lambda text: 0 if text else None, "Fill it in, or delete the row.")
         spellings: dict[str, str] = {}
@@ -63,10 +64,10 @@ class Marks:
         remedy = f"For {quoted(attribute)}, write one of {some(map(quoted, values), 10)}."
         marked = cells.parsed("value", lambda text: places.get(value_key(text)), remedy)
         found = _rows_of(cells, data)
-        for number, rows, code in zip(cells.frame.index, found, marked, strict=True):
+        for line, rows, code in zip(cells.frame.index, found, marked, strict=True):
             if not np.isin(codes[rows], (UNKNOWN, code)).all():
                 raise InputError(
-                    f"{cells.name}: row {number} gives a picture a second value of "
+                    f"{cells.name}: row {line} gives a picture a second value of "
                     f"{quoted(attribute)}. Keep one."
                 )
             codes[rows] = code
@@ -82,6 +83,14 @@ class Marks:
             )
             data.notes.append(note("marks_left_out", text, attribute=attribute, rows=lost))
         return codes
+
+    def positions(self, attribute: str, data: Data) -> np.ndarray:
+        """For each row of `data`, where its mark says that it lay, or NaN."""
+        cells, positions = self._of(attribute), np.full(len(data), np.nan)
+        if POSITION in cells.frame:
+            for rows, text in zip(_rows_of(cells, data), cells.frame[POSITION], strict=True):
+                positions[rows] = number(text)
+        return positions
 
 
 def with_marks(data: Data, marks: Marks) -> Data:
@@ -105,11 +114,11 @@ def _rows_of(marks: Cells, data: Data) -> list[list[int]]:
     by_file = pd.Series(range(len(data))).groupby(np.array(data.paths, object)).agg(list).to_dict()
     endings = image_paths.by_endings(by_file)
     found = []
-    for number, text in marks.frame["image"].items():
+    for line, text in marks.frame["image"].items():
         files = endings.get(image_paths.path_key(text), set())
         if text not in named and len(files) > 1:
             raise InputError(
-                f"{marks.name}: {quoted(text)} in row {number} could be "
+                f"{marks.name}: {quoted(text)} in row {line} could be "
                 f"{some(map(str, sorted(files)), 2)}. Give its folder too."
             )
         found.append(named.get(text) or [row for file in files for row in by_file[file]])

@@ -15,6 +15,8 @@ from gmbm_utils.tools.data.tables import FOUND
 from gmbm_utils.tools.discover.views import SIDES, Rule, View
 from gmbm_utils.tools.review import Column
 
+_DRIFT = 0.2  # of the marked images' distance from the boundary
+
 
 def of_candidate(
     name: str,
@@ -33,8 +35,30 @@ def of_candidate(
     return column, rule
 
 
-def marks_of(name: str, marks: Marks | None, data: Data) -> np.ndarray:
-    return marks.codes(name, SIDES, data) if marks else np.full(len(data), UNKNOWN)
+def marks_of(
+    name: str, marks: Marks | None, data: Data, positions: Mapping[str, np.ndarray]
+) -> np.ndarray:
+    """A name is only a rank, which another table gives to another split. Then they are refused."""
+    if not marks or not marks.named(name):
+        return np.full(len(data), UNKNOWN)
+    codes, then = marks.codes(name, SIDES, data), marks.positions(name, data)
+    is_marked, is_placed = codes != UNKNOWN, ~np.isnan(then)
+    if is_placed.any():
+        drift = np.abs(positions[name] - then)[is_placed].mean()
+        is_other = drift > _DRIFT * np.abs(then[is_placed]).mean() + 0.01
+    else:  # marks that were written by hand can only be held against the other candidates
+        fits = {
+            k: abs(np.mean((x > 0)[is_marked] == codes[is_marked]) - 0.5)
+            for k, x in positions.items()
+        }
+        is_other = max(fits.values()) - fits[name] > max(0.2, 1 / np.sqrt(is_marked.sum()))
+    if is_other:
+        raise InputError(
+            f"{marks.cells.name} has marks of {quoted(name)}, but that is another split now. Use "
+            "the table and options that you marked them with, or rename their attribute, which "
+            "then gets a column of its own."
+        )
+    return codes
 
 
 def of_marks_alone(

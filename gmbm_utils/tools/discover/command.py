@@ -65,7 +65,11 @@ class Discovery:
     maps: Mapping[str, list[dict[str, str]]] = field(default_factory=dict)  # as the page has them
 
     def __str__(self) -> str:
-        parts = [self.verdict, *("\n".join(found.sentences()) for found in self.shortcuts)]
+        told = [x.sentences() for x in self.shortcuts if not x.is_set_apart]
+        told += [
+            [x.sentences()[0], "Probably the class."] for x in self.shortcuts if x.is_set_apart
+        ]
+        parts = [self.verdict, *map("\n".join, told)]
         page = str(self.folder / REPORT) if self.folder else None
         step = next_step(bool(self.shortcuts), page, self.has_module)
         return "\n\n".join([*parts, step])
@@ -200,16 +204,19 @@ def discover(
         model="your model" if user else quoted(roles.answers[0]) if judged else "",
         lexicon=lexicon,
     )
-    rules, found = report.rules(), []
+    rules, found, shortcuts = report.rules(), [], []
     is_learnt = np.isin(np.arange(len(data)), learnt.rows)
+    positions = {name: rule.positions(views) for name, rule in rules.items()}
     for each in report.shortcuts:
-        positions = rules[each.name].positions(views)
-        positions[learnt.rows] = each.candidate.position
-        codes = columns.marks_of(each.name, marked, data)
+        positions[each.name][learnt.rows] = each.candidate.position
+    for each in report.shortcuts:
+        codes = columns.marks_of(each.name, marked, data, positions)
         column, rules[each.name] = columns.of_candidate(
-            each.name, rules[each.name], positions, views, codes, is_learnt
+            each.name, rules[each.name], positions[each.name], views, codes, is_learnt
         )
         found.append(column)
+        moved = column.positions[learnt.rows]
+        shortcuts.append(report.corrected(each, moved) if column.is_marked.any() else each)
     if marked:
         found += columns.of_marks_alone(marked, list(rules), views, data, is_learnt)
     added |= {each.name: pd.Series(each.texts, data.cells.frame.index) for each in found}
@@ -222,23 +229,30 @@ def discover(
         call = attributes.repair_call(data, roles, preprocess is not None, classes)
     elif folder and paths:
         call = attributes.fit_command(folder, data, roles, renamed, viewer, len(every) > len(data))
+    hints = {each.name: each.side_hints() for each in shortcuts}
     blocks = {
-        each.name: review.block(each, learnt.rows, data.image_names, data.files(viewer.size), seed)
+        each.name: review.block(each, learnt.rows, data, seed, hints.get(each.name))
         for each in (found if paths else ())
     }
+    verdict, maps = [*report.verdict(shortcuts), *on_marks], report.maps(shortcuts)
     html = report.to_html(
-        data.notes, call, bool(user), blocks=blocks, earlier=review.earlier(marked), marked=on_marks
+        shortcuts,
+        data.notes,
+        verdict=verdict,
+        maps=maps,
+        call=call,
+        blocks=blocks,
+        saving=review.saving(marked),
+        next_step=next_step(bool(shortcuts), None, bool(user)),
     )
     if folder:
         with output_folder.writing(folder, overwrite) as incoming:
-            title = f"Candidate shortcuts: {schema.target}"
+            title = f"What goes with {schema.target}"
             write_text(incoming / REPORT, web.page(title, html))
             write_text(incoming / ATTRIBUTES, to_csv(written))
             Rules(viewer, rules).save(incoming)
-    verdict = "\n".join([report.verdict, *on_marks])
-    return Discovery(
-        folder, report.shortcuts, written, html, report.paths, verdict, bool(user), report.maps
-    )
+    told = "\n".join(verdict)
+    return Discovery(folder, shortcuts, written, html, report.paths, told, bool(user), maps)
 
 
 def _goes_with(needed: str, is_given: bool, **options: object) -> None:

@@ -11,14 +11,13 @@ import pandas as pd
 import torch
 
 from gmbm_utils.engine.core.dataset import Files, Schema, Split
-from gmbm_utils.engine.core.words import Level, level_of
+from gmbm_utils.engine.core.words import Level, Note, level_of
 from gmbm_utils.engine.framework.heads import Objective, solve_heads
 from gmbm_utils.engine.framework.priors import group_weights
 from gmbm_utils.metrics import refine_groups
 from gmbm_utils.tools.audit import evidence
 from gmbm_utils.tools.discover import answers, candidates, description, naming, words
 from gmbm_utils.tools.discover.answers import Answers
-from gmbm_utils.tools.discover.attributes import Call
 from gmbm_utils.tools.discover.candidates import Candidate
 from gmbm_utils.tools.discover.naming import Lexicon, Name
 from gmbm_utils.tools.discover.shortcut import Shortcut, describe, gallery, heat_maps
@@ -28,6 +27,7 @@ from gmbm_utils.tools.output import web
 _CIRCULAR = 0.9  # a correlation with the model's answers, within the classes
 _FEWEST_ERRORS = 10
 _STAND_IN_L2 = 0.1
+_BORDERLINE = 0.6  # of the share of other images that lie plainly on their side
 _LEAST_LEFT = 0.15  # of the way from chance to perfect
 
 
@@ -139,23 +139,31 @@ class DiscoveryReport:
         return naming.better(phrase, measured)
 
     @cached_property
+    def _correct(self) -> np.ndarray:
+        vectors = next(iter(self.views.values()))
+        judged = self.answers or answers.of_plain_head(vectors, self.labels, self.seed, self.units)
+        return judged.correct
+
+    def _shortcut(self, split: Candidate, among: int) -> Shortcut:
+        facts = self.schema, self.labels, self._correct, self.others, self.units
+        found = describe("", split, *facts, max(among, self._looked_at), self._conflicts(split))
+        found = replace(found, called=self._name(split.sides), was_looked_up=bool(self.lexicon))
+        conflicts = self._conflicts(split)
+        if not self._may_be_the_class(found) or conflicts.all() or not conflicts.any():
+            return found
+        plain, usual = (split.is_deep[rows].mean() for rows in (conflicts, ~conflicts))
+        return replace(found, has_borderline_exceptions=bool(plain < _BORDERLINE * usual))
+
+    def corrected(self, shortcut: Shortcut, position: np.ndarray) -> Shortcut:
+        """With the split that a person's marks have made of it."""
+        moved = self._shortcut(replace(shortcut.candidate, position=position), len(self.shortcuts))
+        return replace(moved, name=shortcut.name, leaves_the_class=shortcut.leaves_the_class)
+
+    @cached_property
     def shortcuts(self) -> list[Shortcut]:
         if not (splits := self._candidates()):
             return []
-        judged = self.answers or answers.of_plain_head(
-            next(iter(self.views.values())), self.labels, self.seed, self.units
-        )
-        found = [
-            replace(
-                describe(
-                    *("", each, self.schema, self.labels, judged.correct, self.others),
-                    *(self.units, max(len(splits), self._looked_at), self._conflicts(each)),
-                ),
-                called=self._name(each.sides),
-                was_looked_up=bool(self.lexicon),
-            )
-            for each in splits
-        ]
+        found = [self._shortcut(each, len(splits)) for each in splits]
         left = [self._class_left(each) for each in found]
         if min(left) < _LEAST_LEFT:  # wrong labels lower every candidate's, so only one is blamed
             blamed = int(np.argmin(left))
@@ -167,12 +175,17 @@ class DiscoveryReport:
         best = sorted(found[: candidates.MOST_CANDIDATES], key=lambda x: x.doubts)
         return [replace(each, name=f"shortcut_{i}") for i, each in enumerate(best, 1)]
 
-    def _class_left(self, shortcut: Shortcut) -> float:
-        """What is measured, or lies around the subject, is not the class however hard that is."""
-        found = shortcut.candidate
+    def _may_be_the_class(self, shortcut: Shortcut) -> bool:
+        """What is measured, or lies around the subject, is not the class however close to it."""
         is_measured = bool(shortcut.called and shortcut.called.is_measured)
-        if not shortcut.follows_the_class or is_measured or self._lies_around(found):
+        return shortcut.follows_the_class and not (
+            is_measured or self._lies_around(shortcut.candidate)
+        )
+
+    def _class_left(self, shortcut: Shortcut) -> float:
+        if not self._may_be_the_class(shortcut):
             return 1.0
+        found = shortcut.candidate
         rows = Split(np.arange(len(self.labels)), self.labels, found.sides[:, None], self.units)
         vectors = next(iter(self.views.values()))
         return description.class_left(vectors, rows, found.is_deep, self.seed)
@@ -202,42 +215,34 @@ class DiscoveryReport:
             )
         return Rule(view, np.asarray(candidate.weight).tolist(), candidate.offset, stand_in)
 
-    @property
-    def verdict(self) -> str:
+    def verdict(self, found: Sequence[Shortcut]) -> list[Note]:
         network = self.viewer.network
         seen_by = network.name if network.pretrained else "raw pixels"
         seen_by = seen_by if View.BACKBONE in self.views else "your embeddings"
-        if not self.shortcuts:
+        if not found:
             least = candidates.least_difference(self.labels)
-            return words.nothing_found(len(self.labels), least, seen_by)
-        return words.found(
-            self.model or f"a plain model on {seen_by}",
-            [each.name for each in self.shortcuts],
-            [each.name for each in self.shortcuts if each.is_leant_on and not each.is_the_class],
-            len(self.labels),
-        )
+            return [words.nothing_found(len(self.labels), least, seen_by)]
+        open_ones = [each for each in found if not each.is_set_apart]
+        apart = [each.name for each in found if each.is_set_apart]
+        lines = [words.found([each.name for each in open_ones], apart, len(self.labels))]
+        if self.model:
+            lines.append(words.leant_on(self.model, [x.name for x in open_ones if x.is_leant_on]))
+        return lines
 
-    @cached_property
-    def maps(self) -> dict[str, list[dict[str, str]]]:
-        found = self.shortcuts if self.paths else []
+    def maps(self, found: Sequence[Shortcut]) -> dict[str, list[dict[str, str]]]:
+        found = found if self.paths else []
         maps = heat_maps(found, self.views, self.labels, self.viewer, self.paths)
         return {each.name: pictures for each, pictures in zip(found, maps, strict=True)}
 
-    def to_html(
-        self, notes: Sequence[str], call: Call | None, has_module: bool, **review: Any
-    ) -> str:
-        found, files = self.shortcuts, Files(self.paths, self.viewer.size, self.viewer.window)
+    def to_html(self, found: Sequence[Shortcut], notes: Sequence[str], **parts: Any) -> str:
+        files = Files(self.paths, self.viewer.size, self.viewer.window)
         galleries = [gallery(x, self.labels, files, self.seed) if self.paths else [] for x in found]
-        maps = [self.maps.get(each.name) for each in found]
         return web.render(
             "discovery",
             target=self.schema.target,
-            verdict=self.verdict,
-            next_step=words.next_step(bool(found), None, has_module),
-            shortcuts=list(zip(found, galleries, maps, strict=True)),
+            shortcuts=list(zip(found, galleries, strict=True)),
             sides=SIDES,
             notes=notes,
             warnings=[note for note in notes if level_of(note) is Level.WARNING],
-            call=call,
-            **review,
+            **parts,
         )

@@ -43,6 +43,7 @@ class Shortcut:
     was_looked_up: bool = False  # whether a phrase was sought for it
     leaves_the_class: bool = True  # whether the class can still be told without it
     rests_on_few: bool = False  # images that plainly go against their class
+    has_borderline_exceptions: bool = False  # as the class has, where a shortcut's are plain
 
     @property
     def shares(self) -> np.ndarray:
@@ -56,7 +57,12 @@ class Shortcut:
     @property
     def doubts(self) -> tuple[bool, ...]:
         """The reasons for it not to come first, the gravest first."""
-        return self.is_the_class, not self.leaves_the_class, self.rests_on_few
+        return self.is_the_class, self.is_set_apart, self.rests_on_few
+
+    @property
+    def is_set_apart(self) -> bool:
+        """As probably the class itself, for any reason."""
+        return self.is_the_class or not self.leaves_the_class or self.has_borderline_exceptions
 
     @property
     def is_the_class(self) -> bool:
@@ -79,9 +85,12 @@ class Shortcut:
             lines.append(words.resembles(self.resembles, self.agreement))
         if self.candidate.kind is not None:
             lines.append(words.kind_of_patch(self.candidate.is_inner))
-        if not (self.leaves_the_class or self.is_the_class):
-            lines.append(words.may_be_the_class())
+        if self.is_set_apart and not self.is_the_class:
+            lines.append(words.may_be_the_class(self.leaves_the_class))
         return lines
+
+    def side_hints(self) -> list[str]:
+        return words.side_hints(self.schema.classes, self.shares, self.called)
 
 
 def describe(

@@ -20,7 +20,7 @@ from gmbm_utils.engine.networks import devices
 from gmbm_utils.engine.networks.feed import Feed
 from gmbm_utils.engine.networks.image_text import ImageText
 from gmbm_utils.engine.networks.kinds import IMAGES, Kinds
-from gmbm_utils.engine.networks.patches import patches_of
+from gmbm_utils.engine.networks.patches import tokens_of
 from gmbm_utils.errors import InputError
 from gmbm_utils.tools.data.survey import survey
 from gmbm_utils.tools.discover import properties
@@ -67,7 +67,8 @@ class Viewer:
 
     def patches(self, paths: Sequence[Path]) -> Iterator[Tensor]:
         files = Files(paths, self.size, self.window)
-        return patches_of(files, self.network, Workspace.locate().cache, devices.pick_device())
+        chunks = tokens_of(files, self.network, Workspace.locate().cache, devices.pick_device())
+        return (tokens[:, 1:] for tokens in chunks)
 
     def with_kinds(self, paths: Sequence[Path], rows: np.ndarray, seed: int) -> "Viewer":
         """Learnt from some of the `rows`, if the backbone has patches."""

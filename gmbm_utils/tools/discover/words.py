@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gmbm_utils.engine.core.words import Level, counted, quoted, some, worded
+from gmbm_utils.engine.core.words import Level, Text, counted, quoted, some, worded
 from gmbm_utils.tools.audit.figures import with_interval
 from gmbm_utils.tools.discover.naming import Name
 from gmbm_utils.tools.discover.views import SIDES
@@ -14,12 +14,24 @@ finding = worded(Level.FINDING)
 
 
 @finding
-def found(model: str, names: Sequence[str], leant_on: Sequence[str], images: int) -> str:
-    start = f"{counted(len(names), 'candidate shortcut')} in {images:,} images. "
-    if not leant_on:
-        return start + f"These images cannot tell whether {model} leans on any."
-    subject = model[0].upper() + model[1:]
-    return start + f"{subject} does worse where the class conflicts with {some(leant_on, 8)}."
+def found(open_ones: Sequence[str], classes: Sequence[str], images: int) -> Text:
+    things = counted(len(open_ones), "thing goes", "things go")
+    apart = f"Set apart, as probably the class itself: {some(classes, 8)}." * bool(classes)
+    if not open_ones:
+        return f"In {images:,} images, nothing was found but what is probably the class itself.", ""
+    return (
+        f"In {images:,} images, {things} with the class: {some(open_ones, 8)}.",
+        f"Only you can say whether that should be so. {apart}".strip(),
+    )
+
+
+@finding
+def leant_on(model: str, names: Sequence[str]) -> str:
+    if not names:
+        return f"These images cannot tell whether {model} leans on any."
+    return (
+        f"{model[0].upper()}{model[1:]} does worse where the class conflicts with {some(names, 8)}."
+    )
 
 
 @finding
@@ -41,6 +53,14 @@ def nothing_found(images: int, difference: float, backbone: str) -> str:
 def shares(name: str, classes: Sequence[str], of_b: np.ndarray) -> str:
     most, least = (quoted(classes[int(i)]) for i in (of_b.argmax(), of_b.argmin()))
     return f"{name}: side B holds {of_b.max():.0%} of {most} and {of_b.min():.0%} of {least}."
+
+
+def side_hints(classes: Sequence[str], of_b: np.ndarray, name: Name | None) -> list[str]:
+    """What each side stands for, where one must choose between them."""
+    hints = [f"commoner in {quoted(classes[int(i)])}" for i in (of_b.argmin(), of_b.argmax())]
+    if name and not name.is_the_class:
+        hints[name.side], hints[1 - name.side] = name.phrase, name.against or "none"
+    return [f"{side}: {hint}" for side, hint in zip(SIDES, hints, strict=True)]
 
 
 def title(name: Name) -> str:
@@ -82,7 +102,7 @@ def plain_model(agrees: dict[Any, Any], conflicts: dict[Any, Any], is_clear: boo
         f"{with_interval(x['value'], x['low'], x['high'])} (n = {x['n']:,})"
         for x in (agrees, conflicts)
     )
-    verdict = "That loss is more than chance explains."
+    verdict = "Models do worse on any unusual image, so that alone does not make it a shortcut."
     if not is_clear:
         most = agrees["value"] - conflicts["value"]
         most += np.hypot(agrees["high"] - agrees["value"], conflicts["value"] - conflicts["low"])
@@ -105,16 +125,16 @@ def resembles(column: str, agreement: float) -> str:
 
 @finding
 def kind_of_patch(is_inner: bool) -> str:
-    where = "on the subject, so it may be fair evidence" if is_inner else "around the subject"
+    where = "on the subject" if is_inner else "around the subject"
     return f"Side B has more of one kind of patch, which the maps show. It lies mostly {where}."
 
 
 @finding
-def may_be_the_class() -> str:
-    return (
-        "Without it the class can hardly be told, so it is the class itself, or a shortcut that "
-        "hides it. Adjusting for the class itself makes the model worse."
-    )
+def may_be_the_class(leaves_the_class: bool) -> str:
+    why = "without it the class can hardly be told"
+    if leaves_the_class:
+        why = "it nearly always goes with the class, and its exceptions are borderline"
+    return f"It is probably the class itself: {why}. Adjusting for the class makes a model worse."
 
 
 @finding

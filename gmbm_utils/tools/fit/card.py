@@ -1,5 +1,6 @@
 """The model card."""
 
+import re
 from collections.abc import Iterable
 from datetime import date
 from pathlib import Path
@@ -8,7 +9,7 @@ from gmbm_utils import __version__
 from gmbm_utils.engine.core.dataset import Schema
 from gmbm_utils.engine.core.settings import GIVEN_EMBEDDINGS
 from gmbm_utils.engine.core.table import markdown
-from gmbm_utils.engine.core.words import quoted, some
+from gmbm_utils.engine.core.words import Note, quoted, some
 from gmbm_utils.engine.methods import METHODS
 from gmbm_utils.engine.training.runs import Run
 from gmbm_utils.tools.fit.report import FitReport
@@ -16,13 +17,15 @@ from gmbm_utils.tools.fit.report import FitReport
 
 def card(report: FitReport) -> str:
     run, audit = report.exported.run, report.audit
-    verdict, *findings = audit.findings()
-    source = "EMBEDDINGS.npy" if run.spec.network.name == GIVEN_EMBEDDINGS else "IMAGE_OR_FOLDER"
+    # A card travels with the model, so it leaves out the command, with its paths.
+    verdict, *findings = (
+        x.headline if isinstance(x, Note) and x.kind == "price" else x for x in audit.findings()
+    )
     parts = [
         markdown(f"# Model card: {quoted(report.method)} for {quoted(run.schema.target)}"),
-        f"**{markdown(verdict)}**",
+        f"**{_prose(verdict)}**",
         markdown(_about(run, report.method, run.schema)),
-        f"## Use\n\n    gmbm predict THIS_FOLDER {source} --out predictions.csv",
+        f"## Use\n\n    {predict_command(report, 'THIS_FOLDER')}",
         _bullets(report.decision),
         "## Scores on the held-out images",
         _bullets(findings),
@@ -33,13 +36,25 @@ def card(report: FitReport) -> str:
         "## Data\n\n" + _bullets([_origin(report), *audit.notes()]),
         "## Limits\n\nOnly the shortcuts that were named or found were treated, and none is "
         "removed for certain. The scores hold only for images like the held-out ones.",
-        f"## What to do\n\n{markdown(audit.next_step())}",
+        f"## What to do\n\n{_prose(audit.next_step())}",
     ]
     return "\n\n".join(filter(None, parts)) + "\n"
 
 
+def predict_command(report: FitReport, folder: str) -> str:
+    reads_vectors = report.exported.run.spec.network.name == GIVEN_EMBEDDINGS
+    source = "EMBEDDINGS.npy" if reads_vectors else "IMAGE_OR_FOLDER"
+    return f"gmbm predict {folder} {source} --out predictions.csv"
+
+
+def _prose(sentence: str) -> str:
+    """Markdown, in which what stands between backticks stays code."""
+    parts = re.split(r"(?<![`\\])(`[^`\n\r]+`)(?!`)", sentence)
+    return "".join(part if i % 2 else markdown(part) for i, part in enumerate(parts))
+
+
 def _bullets(lines: Iterable[str]) -> str:
-    return "\n".join(f"- {markdown(line)}" for line in lines)
+    return "\n".join(f"- {_prose(line)}" for line in lines)
 
 
 def _origin(report: FitReport) -> str:

@@ -1,6 +1,7 @@
 """`gmbm fit`: train a debiased classifier on the user's own images."""
 
 import logging
+import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -22,7 +23,7 @@ from gmbm_utils.engine.core.settings import (
     chosen_precision,
 )
 from gmbm_utils.engine.core.table import to_csv
-from gmbm_utils.engine.core.words import note, unused_option
+from gmbm_utils.engine.core.words import Level, level_of, note, unused_option
 from gmbm_utils.engine.core.workspace import Workspace
 from gmbm_utils.engine.methods import METHODS
 from gmbm_utils.engine.networks import devices
@@ -31,7 +32,7 @@ from gmbm_utils.engine.training import costs
 from gmbm_utils.engine.training.keys import one_request
 from gmbm_utils.errors import InputError, option
 from gmbm_utils.tools.arguments import check_share, command
-from gmbm_utils.tools.audit.outcome import Outcome
+from gmbm_utils.tools.audit.comparison import Outcome
 from gmbm_utils.tools.audit.report import Audit
 from gmbm_utils.tools.audit.thresholds import Target
 from gmbm_utils.tools.data import training_rows
@@ -44,7 +45,7 @@ from gmbm_utils.tools.data.request import (
 )
 from gmbm_utils.tools.fit import surroundings
 from gmbm_utils.tools.fit.calibration import Goal
-from gmbm_utils.tools.fit.card import card
+from gmbm_utils.tools.fit.card import card, predict_command
 from gmbm_utils.tools.fit.hold_out import HoldOut
 from gmbm_utils.tools.fit.plan import Plan, chosen_method
 from gmbm_utils.tools.fit.report import FitReport
@@ -78,11 +79,13 @@ class Fitted:
             "\n".join(self.audit.findings() + warnings),
             *self.audit.beside,
             self.audit.summary(brief=True),
-            "\n".join(self.decision),
+            "\n".join(
+                x for x in self.decision if self.audit.target or level_of(x) is Level.WARNING
+            ),
             f"The model, predictions.csv and report.html are in {self.folder}.",
             self.audit.next_step(),
         ]
-        return "\n\n".join(map(str, parts))
+        return "\n\n".join(filter(None, map(str, parts)))
 
 
 @one_request()
@@ -173,7 +176,7 @@ def fit(
     data = training_rows.split_up(data, seed, is_blind=not METHODS[plan.method].reads_biases)
     dataset = training_rows.as_dataset(data, size)
     data.notes.extend(training_rows.notes_on(dataset) + plan.unused() + unused)
-    if dataset.validation and not METHODS[plan.method].reads_validation:
+    if dataset.validation and not METHODS[plan.last_stage].reads_validation:
         text = f"{len(dataset.validation):,} validation rows are not used by this method."
         data.notes.append(note("validation_unused", text, rows=len(dataset.validation)))
     if words:
@@ -248,6 +251,7 @@ def _write(folder: Path, overwrite: bool, report: FitReport) -> None:
     audit = replace(
         report.audit,
         remarks=(*report.audit.remarks, *report.decision),
+        command=predict_command(report, shlex.quote(str(folder))),
         surroundings=surroundings.pictures(report.exported.run, report.dataset),
     )
     assert report.exported.model

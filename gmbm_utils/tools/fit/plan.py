@@ -90,6 +90,10 @@ class Plan:
             baselines["erm-sampler"] = setup.build("erm-sampler")
         return baselines | {self.method: spec}
 
+    @property
+    def last_stage(self) -> str:
+        return self.specs(1000, 0)[self.method].method
+
     def describing(self, phrases: Sequence[str]) -> "Plan":
         """With a phrase for each class, once the text model has shown that it can read them."""
         ImageText(Workspace.locate().cache, self.network.weights).captions(phrases)

@@ -13,9 +13,10 @@ from gmbm_utils.engine.core.words import Note, counted, quoted
 from gmbm_utils.engine.methods import METHODS
 from gmbm_utils.engine.methods.auto import DROPPED
 from gmbm_utils.metrics import Outcomes, affordable_order, mean_with_interval
+from gmbm_utils.tools.audit.comparison import Outcome
 from gmbm_utils.tools.audit.figures import change, metric
 from gmbm_utils.tools.audit.model_scores import ModelScores
-from gmbm_utils.tools.audit.outcome import Outcome, judged
+from gmbm_utils.tools.audit.release_words import debiased
 from gmbm_utils.tools.audit.report import Audit, plain
 from gmbm_utils.tools.audit.thresholds import Target
 from gmbm_utils.tools.data.data import Data
@@ -27,6 +28,12 @@ from gmbm_utils.tools.fit.plan import BASELINE
 from gmbm_utils.tools.fit.trained import Trained
 
 _BY_SEED = {"accuracy": "Accuracy", "group_mean": "Mean over groups", "worst_group": "Worst group"}
+
+
+def _title(candidate: str) -> str:
+    """`auto` adjusts by the attributes' joint prior, where the baseline takes them one by one."""
+    is_joint = candidate == "logit-adjustment"
+    return "Joint logit adjustment" if is_joint else METHODS[candidate].title
 
 
 @dataclass(frozen=True)
@@ -98,8 +105,7 @@ class FitReport:
         """How it does against ERM, unless it is ERM."""
         if self.method == BASELINE or self._is_plain:
             return None
-        old, new = (self._scored.scored[name] for name in (BASELINE, self.method))
-        return judged(old, new, is_skewed_alike=not self._is_split_given)
+        return self._scored.against_first[self.method].evidence(not self._is_split_given)
 
     @property
     def outcome(self) -> Outcome:
@@ -111,8 +117,11 @@ class FitReport:
 
     @cached_property
     def audit(self) -> Audit:
-        verdict = words.verdict(self.evidence) if self.evidence else []
-        opening = [*verdict, *self._choice(), *self._findings["notes"]]
+        opening = [*self._choice(), *words.price_paid(self._findings), *self._findings["notes"]]
+        if self.evidence:
+            erm, found = "plain ERM (ordinary training)", self._scored.comparisons
+            facts = self.dataset.schema, found[self.method], self.evidence
+            opening[:0] = debiased("this model", erm, *facts, "held-out rows")
         if self.unseen:
             column = self.unseen.schema.attributes[0]
             opening.append(words.at_unseen_sites(column, self.unseen.findings()[0]))
@@ -127,7 +136,7 @@ class FitReport:
             return []
         if self._is_plain:
             return [words.kept_plain()]
-        return [words.chose([METHODS[name].title for name in self._chosen])]
+        return [words.chose(list(map(_title, self._chosen)))]
 
     @property
     def _chosen(self) -> list[str]:
@@ -190,7 +199,7 @@ class FitReport:
             return []
         rows = [
             [
-                *(METHODS[each["method"]].title, each["setting"]),
+                *(_title(each["method"]), each["setting"]),
                 # One fold's scores cannot be set beside those of all.
                 *(
                     "–" if each["setting"] == DROPPED else f"{each[x]:.1f}"

@@ -50,10 +50,14 @@ def trained(spec: RunSpec, dataset: Dataset, goal: Goal, is_exported: bool = Fal
             decision = goal.decision(logits, labels, shares / shares.sum())
     files, rows = dataset.images.files, dataset.test.rows
     model = Model.of(run, decision, files.window if files else None)
-    source = files.take(rows) if files else dataset.images.array[rows]
-    scored, faults = model.logits_of(source, spec.network.is_exact(is_scored=True))
-    if faults:
-        raise unreadable(list(faults.values()), len(rows))
+    if model.config["pools_subject"]:
+        feed = Feed(dataset, spec.network, Workspace.locate().cache, devices.pick_device())
+        scored = model.logits_of_tokens(feed.tokens(rows))
+    else:
+        source = files.take(rows) if files else dataset.images.array[rows]
+        scored, faults = model.logits_of(source, spec.network.is_exact(is_scored=True))
+        if faults:
+            raise unreadable(list(faults.values()), len(rows))
     probabilities = scored.double().softmax(1).numpy()
     return Trained(run, model.decide(scored).numpy(), probabilities, model if is_exported else None)
 

@@ -1,14 +1,15 @@
 """What `fit` found, as sentences. Each decorated function is one kind."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 from scipy.special import expit
 
-from gmbm_utils.engine.core.words import Level, Note, quoted, some, worded
+from gmbm_utils.engine.core.words import Level, Note, Text, again, quoted, some, worded
 from gmbm_utils.errors import option
-from gmbm_utils.tools.audit import outcome_words
 from gmbm_utils.tools.audit.figures import percent
+from gmbm_utils.tools.audit.release_words import rows_that_settle
 from gmbm_utils.tools.model.decision import Calibration, Decision, Threshold
 
 finding = worded(Level.FINDING)
@@ -32,39 +33,51 @@ def kept_plain() -> str:
     return "Nothing beat plain ERM (ordinary training) on validation rows, so that is the model."
 
 
-def verdict(found: dict[str, Any]) -> list[Note]:
-    erm = "plain ERM (ordinary training)"
-    if found["outcome"] == "helped":
-        text = f"This model is better than {erm}."
-    elif found["outcome"] == "harmed":
-        text = f"This model is worse than {erm}."
-    elif found["is_gain_hidden"]:
-        text = (
-            f"Whether this model is better than {erm} is unclear: the held-out rows share the "
-            "training rows' shortcuts, so with no attributes they show the price and hide any gain."
+@finding
+def price(cap: float, share: float, paid: float, whole: float) -> Text:
+    """What `unlabelled` paid, in points of the mean over classes on held-out training rows."""
+    cost = (
+        f"which costs {f'{paid:.1f} points' if paid > 0 else 'nothing'} on held-out training rows"
+    )
+    if share == 1:
+        return f"The model is wholly the adjusted one, {cost}."
+    model = f"{share:.0%} adjusted and {1 - share:.0%} plain, {cost}" if share else "plain ERM's"
+    if whole <= cap or not cap:
+        return (
+            f"The model is {model}, since {'no shortcut was found' if cap else 'the price is 0'}."
         )
-    elif outcome_words.is_alike(found):
-        text = f"This model is about as good as {erm}."
-    else:
-        text = f"Whether this model is better than {erm} is unclear."
-    return [outcome_words.outcome(text, "held-out rows", found), outcome_words.price(found)]
+    return (
+        f"The model is {model}. Adjusting it wholly would cost {whole:.1f} points, and the cap is "
+        f"{cap:g}.",
+        "If you know that what it passes over is a shortcut, pay more: "
+        + again(options={"price": math.ceil(whole + 0.05)}),
+    )
+
+
+def price_paid(findings: dict[str, Any]) -> list[Note]:
+    return [price(**findings["price"])] if "price" in findings else []
 
 
 @finding
 def next_step(found: dict[str, Any] | None, has_attributes: bool, share_scored: float) -> str:
     use = "classify new images with `predict`"
+    find = f"run `discover`, and give the candidates that should not matter as {option('bias')}"
     if found and found["outcome"] == "harmed":
+        if found["is_gain_hidden"]:
+            return (
+                f"Next: if new images will be like these, use {option('method', 'erm')}. To see "
+                f"whether the loss buys anything, {find}."
+            )
         return (
             "Next: do not use this model. Check that no attribute is the class itself, and try "
             f"another {option('method')}."
         )
     if not has_attributes:
-        return (
-            f"Next: {use}. To see what it leans on, run `discover`, and give the candidates that "
-            f"should not matter as {option('bias')}."
-        )
-    if found and found["outcome"] == "unclear" and not outcome_words.is_alike(found):
-        return f"Next: {outcome_words.more_rows(found, share_scored)}. Meanwhile, you can {use}."
+        return f"Next: {use}. To see what it leans on, {find}."
+    if found and found["decision"] == "undecided":
+        return f"Next: {rows_that_settle(found, share_scored)}. Meanwhile, you can {use}."
+    if found and found["decision"] == "trade-off":
+        return f"Next: if the groups that gained are worth those that fell, {use}."
     return f"Next: {use}, and audit it on rows from where it will be used."
 
 

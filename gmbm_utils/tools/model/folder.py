@@ -21,11 +21,11 @@ from gmbm_utils.tools.arguments import command
 from gmbm_utils.tools.model.model import Model, subject_embedding
 from gmbm_utils.tools.output.ownership import current
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 WEIGHTS, CONFIG, CARD = "model.safetensors", "config.json", "README.md"
 _UNSAID_BY_EARLIER_VERSIONS = {
     "activation": "relu", "linear": False, "width": 0, "resample": "bilinear",
-    "window": SIXTEEN_BITS, "sha256": "", "pools_subject": False,
+    "window": SIXTEEN_BITS, "sha256": "", "pools_subject": False, "keeps_whole": False,
 }  # fmt: skip
 
 

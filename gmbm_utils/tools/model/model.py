@@ -23,7 +23,7 @@ from gmbm_utils.engine.networks import classifier as classifiers
 from gmbm_utils.engine.networks.backbones import Preprocessing
 from gmbm_utils.engine.networks.classifier import trunk_width
 from gmbm_utils.engine.networks.embeddings import Frozen, preprocessing_at
-from gmbm_utils.engine.networks.patches import Patches
+from gmbm_utils.engine.networks.patches import Tokens
 from gmbm_utils.engine.training.runs import Run
 from gmbm_utils.errors import InputError
 from gmbm_utils.tools.model.decision import Decision
@@ -165,6 +165,13 @@ class Model(nn.Module):
                 progress.update(len(chunk))
         return torch.cat(logits), faults
 
+    @torch.no_grad()
+    def logits_of_tokens(self, chunks: Iterable[Tensor]) -> Tensor:
+        """The same for a model that pools the subject, from a pass that has already been made."""
+        assert isinstance(self.embedding, nn.Sequential)
+        pooling = self.to("cpu").embedding[1:]  # type: ignore[index]
+        return torch.cat([self._logits(pooling(tokens)) for tokens in chunks])
+
     def _frozen(self, is_exact: bool) -> Frozen:
         config, module = self.config, self.embedding
         assert module is not None
@@ -180,7 +187,7 @@ class Model(nn.Module):
 def subject_embedding(dinov2: nn.Module | None, pooling: nn.Sequential) -> nn.Module:
     """As one module, so that what is cached for an image is one short vector."""
     assert dinov2
-    return nn.Sequential(Patches(dinov2), *pooling)
+    return nn.Sequential(Tokens(dinov2), *pooling)
 
 
 def _as_inputs(pixels: np.ndarray) -> Tensor:

@@ -20,7 +20,7 @@ _RUN = rf"[\w+-]+-{_KEY}"
 _PARTIAL = r"(\.[0-9a-f]{8}\.)?"  # a write that was killed
 _CACHED = re.compile(
     rf"{_PARTIAL}((pixels|vectors|trunk|encoded)-{_KEY}|activations-{_RUN})\.(bin|json|bin\.lock)"
-    rf"|((embeddings|patches)-{_KEY}|backbones|digests|looks|written|phrases|coco)\.sqlite"
+    rf"|((embeddings|patches|tokens)-{_KEY}|backbones|digests|looks|written|phrases|coco)\.sqlite"
     r"(-journal|\.lock)?|(coco|mnist)\.lock"
     rf"|held/{_PARTIAL}[0-9a-f]{{64}}"
     rf"|mnist/{_PARTIAL}((train|t10k)-(images-idx3|labels-idx1)-ubyte|source\.txt)"

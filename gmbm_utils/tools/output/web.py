@@ -5,6 +5,7 @@ import io
 import re
 from collections.abc import Sequence
 from functools import cache, partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -69,14 +70,13 @@ def _source(image: Image.Image) -> str:
 def thumbnails(
     paths: Sequence[Path], window: Window = None, side: int = _SIDE
 ) -> list[dict[str, str]]:
-    """For each file, a `source` for an img element, or its `fault`."""
+    """For each file, a `source` for an img element and the `file` to zoom into, or its `fault`."""
     chunks = attempt_in_chunks(partial(_thumbnail, window=window, side=side), paths)
     return [
         {"fault": getattr(item, "cause", item)}
         if isinstance(item, str)
-        else {"source": _source(item)}
-        for chunk in chunks
-        for item in chunk
+        else {"source": _source(item), "file": Path(path).absolute().as_uri()}
+        for item, path in zip(chain.from_iterable(chunks), paths, strict=True)
     ]
 
 

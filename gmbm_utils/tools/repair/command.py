@@ -1,7 +1,7 @@
 """`repair`: a copy of the user's own module that leans less on its shortcuts."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -11,15 +11,16 @@ import torch
 from torch import nn
 
 from gmbm_utils.engine.core.dataset import Dataset
-from gmbm_utils.engine.core.settings import DINOV2, GIVEN_EMBEDDINGS, Network, check_whole
-from gmbm_utils.engine.core.words import some
+from gmbm_utils.engine.core.settings import DINOV2, GIVEN_EMBEDDINGS, Network, Option, check_whole
+from gmbm_utils.engine.core.words import some, unused_option
 from gmbm_utils.engine.framework.heads import Head
 from gmbm_utils.engine.training.keys import one_request
 from gmbm_utils.errors import InputError, check_choice, option
 from gmbm_utils.metrics import Outcomes, affordable_order
 from gmbm_utils.tools.arguments import command
-from gmbm_utils.tools.audit import outcome
+from gmbm_utils.tools.audit.comparison import Comparison
 from gmbm_utils.tools.audit.model_scores import ModelScores
+from gmbm_utils.tools.audit.release_words import debiased
 from gmbm_utils.tools.audit.report import Audit
 from gmbm_utils.tools.data import training_rows
 from gmbm_utils.tools.data.data import Data
@@ -52,6 +53,7 @@ def repair(
     bias: Any = None,
     *,
     method: str | None = None,
+    options: Mapping[str, Option] | None = None,
     classes: Sequence[object] | None = None,
     layer: str | None = None,
     preprocess: Preprocess | None = None,
@@ -90,8 +92,10 @@ def repair(
         raise InputError("Fine-tuning draws rows at random, so it needs a dataset with an index.")
     seen = user.seen_in(rows)
     network = Network(GIVEN_EMBEDDINGS, width=user.head.width)
-    plan = Plan("auto", network, options={"candidates": "linear"})
-    plan = plan if rows.schema.attributes else Plan("unlabelled", network)
+    plan = Plan("unlabelled", network, options=options or {})
+    if rows.schema.attributes:
+        plan = Plan("auto", network, options={"candidates": "linear"})
+        rows.notes.extend([unused_option("options", "with attributes")] * bool(options))
     if not is_tuned:
         rows.notes.extend(replace(plan, epochs=epochs, learning_rate=learning_rate).unused())
     names = output_names(user.module, seen.logits, rows, classes)
@@ -128,8 +132,11 @@ def repair(
     if is_cross_fitted:
         _fill_in_other_quarters(repaired, plan, rows, user, seed)
     old, new = (_scores(rows.take(judged), each[judged]) for each in (original, repaired))
-    evidence = outcome.judged(old, new, is_skewed_alike=not is_split_given)
-    findings: list[str] = [*words.verdict(evidence, is_cross_fitted), *done]
+    compared = Comparison(old, new)
+    evidence = compared.evidence(is_skewed_alike=not is_split_given)
+    which = "rows, each scored by a refit that never saw it" if is_cross_fitted else "held-out rows"
+    facts = rows.schema, compared.summary, evidence
+    findings: list[str] = [*debiased("the repaired copy", "your model", *facts, which), *done]
     if (score := evidence["groups"]["after"]) < _GOOD_ENOUGH and backbone is not None:
         try:
             findings.append(_beside_general(backbone, plan, rows, dataset, repaired, seed))
@@ -240,5 +247,5 @@ def _beside_general(
     places, general, name = general_answers(backbone, plan, rows, dataset, seed)
     scored = dataset.test.rows[places]
     own, other = (_scores(rows.take(scored), answers) for answers in (repaired[scored], general))
-    gain = outcome.judged(own, other, is_skewed_alike=False)["groups"]
+    gain = Comparison(own, other).summary["group_mean"]
     return words.features_compared(name, gain["before"], gain["after"], gain)

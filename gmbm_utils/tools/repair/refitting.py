@@ -11,6 +11,7 @@ from gmbm_utils.engine.framework.heads import Head
 from gmbm_utils.tools.fit.calibration import calibrated
 from gmbm_utils.tools.fit.plan import Plan
 from gmbm_utils.tools.fit.trained import held_out, run_of
+from gmbm_utils.tools.fit.words import price_paid
 from gmbm_utils.tools.user_model.last_layer import LastLayer
 
 
@@ -27,7 +28,7 @@ def refit(plan: Plan, dataset: Dataset, layer: LastLayer, seed: int) -> Refit:
     head = run.classifier().requires_grad_(False).head
     features = torch.from_numpy(dataset.images.array[dataset.train.rows])
     fitted = for_equal_shares(Head(head.weight, head.bias), *held_out(run, spec, dataset))
-    notes = run.record["findings"]["notes"]
+    notes = [*price_paid(run.record["findings"]), *run.record["findings"]["notes"]]
     return Refit(Head(*layer.as_it_can_hold(fitted.weight, fitted.bias, features)), notes)
 
 

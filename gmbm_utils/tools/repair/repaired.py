@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from gmbm_utils.engine.core.files import write_bytes, write_json, write_text
 from gmbm_utils.losses import two_or_more
 from gmbm_utils.tools.arguments import command
-from gmbm_utils.tools.audit.outcome import Outcome
+from gmbm_utils.tools.audit.comparison import Outcome
 from gmbm_utils.tools.audit.report import Audit, plain
 from gmbm_utils.tools.model.folder import WEIGHTS
 from gmbm_utils.tools.output import folder as output_folder

@@ -2,50 +2,32 @@
 
 from typing import Any
 
-from gmbm_utils.engine.core.words import Level, Note, quoted, worded
+from gmbm_utils.engine.core.words import Level, quoted, worded
 from gmbm_utils.errors import option
-from gmbm_utils.tools.audit import outcome_words
 from gmbm_utils.tools.audit.figures import change
+from gmbm_utils.tools.audit.release_words import rows_that_settle
 
 finding = worded(Level.FINDING)
 
 
-def verdict(found: dict[str, Any], is_cross_fitted: bool) -> list[Note]:
-    if found["outcome"] == "helped":
-        text = "The repair helped, so use the copy."
-    elif found["outcome"] == "harmed":
-        text = "The repair did harm, so keep your model."
-    elif found["is_gain_hidden"]:
-        text = (
-            "Whether the repair helped is unclear: with no attributes, these rows show its price "
-            "and hide any gain."
-        )
-    elif outcome_words.is_alike(found):
-        text = "The repair changed little, so keep your model."
-    else:
-        text = "Whether the repair helped is unclear, so keep your model for now."
-    rows = "rows, each scored by a refit that never saw it" if is_cross_fitted else "held-out rows"
-    return [outcome_words.outcome(text, rows, found), outcome_words.price(found)]
-
-
 @finding
 def next_step(found: dict[str, Any], method: str, share_scored: float) -> str:
+    keep = "keep `repaired.model` with `repaired.save(folder)`, and audit it on new images"
     if found["outcome"] == "helped":
-        return (
-            "Next: keep `repaired.model` with `repaired.save(folder)`, and audit it on new images."
-        )
+        is_trade = found["decision"] == "trade-off"
+        return f"Next: {'if the groups that gained are worth those that fell, ' * is_trade}{keep}."
     if found["is_gain_hidden"]:
         return (
-            "Next: let `discover(data, model=model)` propose attributes, and give those that "
-            f"should not matter as {option('bias')}."
+            "Next: keep your model for now. Let `discover(data, model=model)` propose attributes, "
+            f"and give those that should not matter as {option('bias')}."
         )
+    if found["decision"] == "undecided":
+        return f"Next: keep your model for now, and {rows_that_settle(found, share_scored)}."
     other = "refit the last layer alone" if method == "gmbm" else "train a new model with `fit`"
-    if found["outcome"] == "harmed" or outcome_words.is_alike(found):
-        return (
-            "Next: check with `discover(data, model=model)` that the model leans on this "
-            f"attribute, and that it is not the class itself. If it does, {other}."
-        )
-    return f"Next: {outcome_words.more_rows(found, share_scored)}."
+    return (
+        "Next: keep your model. Check with `discover(data, model=model)` that it leans on this "
+        f"attribute, and that the attribute is not the class itself. If it does, {other}."
+    )
 
 
 @finding

@@ -138,8 +138,8 @@ def tag(
     for note in data.notes:
         _log.info("%s", note)
     findings = report.findings(found, unfit, model.name)
-    blocks = [review.block(each, learnt, data.image_names, files) for each in found]
-    html = report.to_html(blocks, review.earlier(given), findings, data.notes)
+    blocks = [review.block(each, learnt, data) for each in found]
+    html = report.to_html(blocks, review.saving(given), findings, data.notes)
     frame = frame.reset_index(drop=True)
     if path and page:
         with atomic(path) as incoming:  # if the page cannot be written, nor is the table

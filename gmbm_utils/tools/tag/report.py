@@ -75,7 +75,10 @@ def findings(columns: Sequence[Column], unfit: Mapping[str, list[str]], model: s
 
 
 def to_html(
-    blocks: Sequence[dict[str, Any]], earlier: str, lines: Sequence[str], notes: Sequence[str]
+    blocks: Sequence[dict[str, Any]],
+    saving: Mapping[str, str],
+    lines: Sequence[str],
+    notes: Sequence[str],
 ) -> str:
     warnings = [x for x in (*lines, *notes) if level_of(x) is Level.WARNING]
     return web.render(
@@ -85,7 +88,7 @@ def to_html(
         warnings=warnings,
         notes=notes,
         blocks=blocks,
-        earlier=earlier,
+        saving=saving,
         next_step=next_step(None),
     )
 
