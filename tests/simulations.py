@@ -14,7 +14,6 @@ from gmbm_utils.metrics import Outcomes
 from gmbm_utils.tools.audit import uncertainty
 from gmbm_utils.tools.audit.comparison import Comparison
 from gmbm_utils.tools.audit.model_scores import ModelScores
-from gmbm_utils.tools.audit.outcome import judged
 from gmbm_utils.tools.audit.uncertainty import Groups
 
 
@@ -89,7 +88,7 @@ def coverage(world, trials, seed=0):
     truth = 100 * world.accuracy
     for _ in range(trials):
         old, new = world.models(rng, 2)
-        worst = new.described(new.judged.iloc[0], len(new.ranked))
+        worst = new.cell_facts(new.judged.iloc[0], len(new.ranked))
         mean = new.outcomes.attribute(0) | new._means(0)
         gains = new.correct.astype(int) - old.correct
         change, half = uncertainty.mean_of_groups(gains, new.grouping([0])[1])
@@ -143,7 +142,7 @@ def helped_given_gain(trials, before=0.5, after=0.8, usual=(0.97, 0.9)):
             is_wrong = ndtr(0.8 * shared + 0.6 * rng.normal(size=1000)) > truth
             outcomes = Outcomes(labels, labels ^ is_wrong, (labels ^ conflicts)[:, None], 2)
             models.append(ModelScores(schema, outcomes))
-        helped += judged(*models, is_skewed_alike=True)["outcome"] == "helped"
+        helped += Comparison(*models).evidence(is_skewed_alike=True)["outcome"] == "helped"
     return helped / trials
 
 

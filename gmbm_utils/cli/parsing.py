@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NoReturn
 
+from gmbm_utils.engine.core.notes import as_flag, quoted
 from gmbm_utils.engine.core.settings import PRECISIONS
-from gmbm_utils.engine.core.words import as_flag, quoted
 from gmbm_utils.errors import InputError, TrainingError, spelt
 
 # Adds a subcommand, by its name, its action and its summary. An action may return an exit status.

@@ -25,8 +25,8 @@ from gmbm_utils.cli.reading import (
     as_arguments,
 )
 from gmbm_utils.engine.core.console import PREFIX
+from gmbm_utils.engine.core.notes import counted, quoted, unused_option
 from gmbm_utils.engine.core.settings import DINOV2, SIGLIP
-from gmbm_utils.engine.core.words import counted, quoted, unused_option
 from gmbm_utils.engine.core.workspace import Workspace
 from gmbm_utils.errors import InputError
 
@@ -239,18 +239,18 @@ def _add_fit(parser: argparse.ArgumentParser) -> None:
 
 def _fit(**given: Any) -> None:
     from gmbm_utils.engine.framework.registry import options_from_text
-    from gmbm_utils.tools.data.request import listed
+    from gmbm_utils.tools.data.request import as_list
     from gmbm_utils.tools.fit.plan import chosen_method
-    from gmbm_utils.tools.output import cache_folder
+    from gmbm_utils.tools.output import ownership
 
     options = as_arguments(given)
     has_words = options["words"] or bool(options["describe"])
-    attributes = options["bias"] or listed(options["marks"])
+    attributes = options["bias"] or as_list(options["marks"])
     method = chosen_method(options["method"], attributes, has_words)
     options["options"] = options_from_text(method, options["options"] or {})
     fitted = gmbm_utils.fit(**options)
     if fitted.audit:
-        print(f"{PREFIX}{cache_folder.describe(Workspace.locate())}\n\n{fitted}")
+        print(f"{PREFIX}{ownership.describe(Workspace.locate())}\n\n{fitted}")
 
 
 def _add_predict(parser: argparse.ArgumentParser) -> None:
@@ -279,9 +279,9 @@ def _export(**options: Any) -> None:
 
 
 def _cache(clear: bool, runs: bool) -> None:
-    from gmbm_utils.tools.output import cache_folder
+    from gmbm_utils.tools.output import ownership
 
     if runs and not clear:
         raise InputError("--runs goes with --clear.")
     workspace = Workspace.locate()
-    print(cache_folder.clear(workspace, runs) if clear else cache_folder.describe(workspace))
+    print(ownership.clear(workspace, runs) if clear else ownership.describe(workspace))

@@ -12,7 +12,7 @@ from types import NoneType, UnionType
 from typing import Any, ParamSpec, TypeVar, Union, get_args, get_origin
 
 from gmbm_utils.engine.core.console import show_progress
-from gmbm_utils.engine.core.words import described, some
+from gmbm_utils.engine.core.notes import kind_of, some
 from gmbm_utils.errors import InputError, option
 from gmbm_utils.tools.data.request import Reading
 
@@ -80,7 +80,7 @@ def _check_type(name: str, value: object, annotation: Any) -> None:
     kinds = [_kind(get_origin(choice) or choice) for choice in choices]
     if not any(isinstance(value, kind) for kind, _ in kinds):
         wanted = " or ".join(words for _, words in kinds if words)
-        raise InputError(f"{option(name)} takes {wanted}, not {described(value)}.")
+        raise InputError(f"{option(name)} takes {wanted}, not {kind_of(value)}.")
 
 
 def _kind(annotation: Any) -> tuple[Any, str]:

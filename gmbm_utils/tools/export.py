@@ -1,15 +1,71 @@
-"""`gmbm export`."""
+"""`gmbm export`: a model as an ONNX file, which is checked before it is written."""
 
+import json
+import logging
+import warnings
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
+import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
-from gmbm_utils.engine.core.files import output_file
+from gmbm_utils.engine.core.files import atomic, output_file
+from gmbm_utils.errors import InputError, TrainingError
 from gmbm_utils.tools.arguments import command
 from gmbm_utils.tools.model.folder import load_model
-from gmbm_utils.tools.model.onnx import Answering, write_onnx
 from gmbm_utils.tools.repair.repaired import Repaired
+
+_AGREEMENT = 1e-4
+
+
+class Answering(nn.Module):
+    """From inputs to the probabilities and the number of the class."""
+
+    def __init__(self, model: nn.Module, decide: Callable[[Tensor], Tensor]) -> None:
+        super().__init__()
+        self.model = model
+        self._decide = decide
+
+    def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        logits = self.model(images)
+        return logits.softmax(1), self._decide(logits)
+
+
+def write_onnx(answers: Answering, sample: Tensor, facts: Mapping[str, object], path: Path) -> None:
+    """`sample` holds three inputs, on which ONNX Runtime must agree."""
+    try:
+        import onnxruntime
+        import onnxscript  # noqa: F401
+    except ImportError:
+        raise InputError(
+            'ONNX needs more packages. In your clone, run: pip install ".[onnx]"'
+        ) from None
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    with warnings.catch_warnings(action="ignore"):
+        program = torch.onnx.export(
+            answers.eval(),
+            (sample[:2],),
+            input_names=["images"],
+            output_names=["probabilities", "prediction"],
+            dynamic_shapes=({0: torch.export.Dim("n")},),
+            dynamo=True,
+            verbose=False,
+        )
+    assert program is not None
+    for node in program.model.graph.all_nodes():
+        node.metadata_props.clear()  # tracebacks, with the paths of this machine
+    program.model.metadata_props.update({name: json.dumps(x) for name, x in facts.items()})
+    with atomic(path) as partial, torch.no_grad():
+        program.save(partial, external_data=False)
+        session = onnxruntime.InferenceSession(partial, providers=["CPUExecutionProvider"])
+        theirs = session.run(None, {"images": sample.numpy()})[0]
+        error = np.abs(theirs - answers(sample)[0].numpy()).max()
+        if not error <= _AGREEMENT:
+            raise TrainingError(
+                f"In ONNX Runtime the probabilities differ by {error:.2g}, so nothing was "
+                "written. Keep to PyTorch, or upgrade torch and onnxruntime."
+            )
 
 
 @command

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from torch import nn
 
+from gmbm_utils.engine.core.notes import unused_option
 from gmbm_utils.engine.core.settings import (
     DINOV2,
     GIVEN_EMBEDDINGS,
@@ -12,7 +13,6 @@ from gmbm_utils.engine.core.settings import (
     check_whole,
     chosen_precision,
 )
-from gmbm_utils.engine.core.words import unused_option
 from gmbm_utils.engine.networks import backbones, resnet
 from gmbm_utils.errors import InputError, option
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from gmbm_utils.engine.core.words import quoted, some
+from gmbm_utils.engine.core.notes import quoted, some
 from gmbm_utils.errors import InputError, option
 from gmbm_utils.tools.data.categories import value_key
 from gmbm_utils.tools.data.cells import fold, tidy

@@ -11,15 +11,15 @@ import pandas as pd
 from torch import nn
 
 from gmbm_utils.engine.core.files import output_file, refuse_input, write_text
+from gmbm_utils.engine.core.notes import note, some, warning
 from gmbm_utils.engine.core.settings import chosen_precision
 from gmbm_utils.engine.core.table import to_csv
-from gmbm_utils.engine.core.words import note, some, warning
 from gmbm_utils.engine.core.workspace import Workspace
 from gmbm_utils.errors import InputError, option
 from gmbm_utils.tools.arguments import command
 from gmbm_utils.tools.data.data import Data
 from gmbm_utils.tools.data.read import read_images
-from gmbm_utils.tools.data.request import Reading, listed
+from gmbm_utils.tools.data.request import Reading, as_list
 from gmbm_utils.tools.data.survey import skipped
 from gmbm_utils.tools.data.vectors import given_embeddings
 from gmbm_utils.tools.discover.attributes import ATTRIBUTES
@@ -52,7 +52,7 @@ def predict(
     `discover` wrote gives each image's side of its shortcuts.
     """
     folder, precision = Path(model).expanduser(), chosen_precision(precision)
-    named = listed(images) if isinstance(images, str | Path | list | tuple) else []
+    named = as_list(images) if isinstance(images, str | Path | list | tuple) else []
     inputs = [*named, *(folder / name for name in (WEIGHTS, CONFIG, RULES, ATTRIBUTES))]
     path = None if out is None else output_file(out, overwrite, inputs, ".csv")
     cache = Workspace.locate().cache

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from gmbm_utils.engine.core.notes import Level, again, counted, quoted, worded
 from gmbm_utils.engine.core.table import to_csv
-from gmbm_utils.engine.core.words import Level, again, counted, quoted, worded
 from gmbm_utils.engine.framework import tagging
 from gmbm_utils.engine.framework.heads import Head
 from gmbm_utils.metrics import UNKNOWN, wilson

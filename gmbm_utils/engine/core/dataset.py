@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from gmbm_utils.engine.core.disk_array import DiskArray
 from gmbm_utils.engine.core.files import digest
 from gmbm_utils.engine.core.folds import stratified_folds
+from gmbm_utils.engine.core.stores import DiskArray
 from gmbm_utils.errors import InputError
 from gmbm_utils.metrics import UNKNOWN, group_ids
 

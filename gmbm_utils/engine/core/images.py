@@ -14,9 +14,8 @@ import numpy as np
 from PIL import ExifTags, Image, ImageSequence, PngImagePlugin, UnidentifiedImageError
 
 from gmbm_utils.engine.core.dataset import Files, Images
-from gmbm_utils.engine.core.disk_array import cached_array
 from gmbm_utils.engine.core.files import digest, file_digest, stamp
-from gmbm_utils.engine.core.memo import open_memo
+from gmbm_utils.engine.core.stores import cached_array, open_memo
 from gmbm_utils.engine.core.workspace import cores
 from gmbm_utils.errors import InputError, short
 
@@ -191,11 +190,11 @@ def unreadable(
     faults: Sequence[str], total: int, remedy: str = "Replace or remove them"
 ) -> InputError:
     return InputError(
-        f"{len(faults):,} of {total:,} images cannot be read. {remedy}:{listed(faults)}"
+        f"{len(faults):,} of {total:,} images cannot be read. {remedy}:{format_faults(faults)}"
     )
 
 
-def listed(faults: Sequence[str]) -> str:
+def format_faults(faults: Sequence[str]) -> str:
     lines = list(faults[:_FAULTS_SHOWN])
     if len(faults) > len(lines):
         lines.append(f"and {len(faults) - len(lines):,} more")

@@ -15,8 +15,8 @@ import pandas as pd
 from gmbm_utils.engine.core.dataset import Dataset, Schema
 from gmbm_utils.engine.core.files import digest, lock
 from gmbm_utils.engine.core.images import content_digests
-from gmbm_utils.engine.core.memo import open_memo
 from gmbm_utils.engine.core.settings import DataSpec, Network, Recipe
+from gmbm_utils.engine.core.stores import open_memo
 from gmbm_utils.engine.core.workspace import Workspace
 from gmbm_utils.engine.datasets import photos
 from gmbm_utils.engine.datasets.registry import register_dataset

@@ -8,8 +8,7 @@ from gmbm_utils.engine.core.dataset import Dataset, Split
 from gmbm_utils.engine.core.settings import DataSpec, Network, Recipe
 from gmbm_utils.engine.core.workspace import Workspace
 from gmbm_utils.engine.datasets.digits import painted_digits
-from gmbm_utils.engine.datasets.groups import block_accuracies
-from gmbm_utils.engine.datasets.registry import Published, register_dataset
+from gmbm_utils.engine.datasets.registry import Published, block_accuracies, register_dataset
 
 STRENGTHS = {"left": 0.99, "right": 0.95}
 # fmt: off

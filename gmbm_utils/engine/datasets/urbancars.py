@@ -8,8 +8,7 @@ from gmbm_utils.engine.core.dataset import Dataset, Schema, Split
 from gmbm_utils.engine.core.settings import DINOV2, DataSpec
 from gmbm_utils.engine.core.workspace import Workspace
 from gmbm_utils.engine.datasets import photos
-from gmbm_utils.engine.datasets.groups import NONE, block_accuracies
-from gmbm_utils.engine.datasets.registry import register_dataset
+from gmbm_utils.engine.datasets.registry import NONE, block_accuracies, register_dataset
 from gmbm_utils.errors import InputError, MissingDataError
 
 STRENGTH = 0.95

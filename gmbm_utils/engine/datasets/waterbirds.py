@@ -8,8 +8,7 @@ from gmbm_utils.engine.core.dataset import Dataset, Schema, Split
 from gmbm_utils.engine.core.settings import DINOV2, DataSpec
 from gmbm_utils.engine.core.workspace import Workspace
 from gmbm_utils.engine.datasets import photos
-from gmbm_utils.engine.datasets.groups import train_weighted
-from gmbm_utils.engine.datasets.registry import Published, register_dataset
+from gmbm_utils.engine.datasets.registry import Published, register_dataset, train_weighted
 from gmbm_utils.errors import MissingDataError
 
 FOLDER = "waterbird_complete95_forest2water2"

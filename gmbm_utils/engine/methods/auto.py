@@ -19,8 +19,7 @@ from gmbm_utils.engine.framework.registry import METHODS, register_method
 from gmbm_utils.engine.framework.selection import GroupScorer, margins
 from gmbm_utils.engine.framework.spec import RunSpec
 from gmbm_utils.engine.methods.dfr import DFR, reweighted_head
-from gmbm_utils.engine.methods.erm import ERM
-from gmbm_utils.engine.methods.groups import GroupWeights, LogitAdjustment
+from gmbm_utils.engine.methods.groups import ERM, GroupWeights, LogitAdjustment
 from gmbm_utils.engine.networks.classifier import Classifier
 from gmbm_utils.engine.networks.feed import Feed
 from gmbm_utils.errors import InputError

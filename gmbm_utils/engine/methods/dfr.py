@@ -11,7 +11,7 @@ from gmbm_utils.engine.core.dataset import Split
 from gmbm_utils.engine.framework.base import Method, Solved
 from gmbm_utils.engine.framework.heads import Head, standardised
 from gmbm_utils.engine.framework.registry import register_method
-from gmbm_utils.engine.methods.erm import ERM
+from gmbm_utils.engine.methods.groups import ERM
 from gmbm_utils.engine.networks.classifier import Classifier, Readout
 from gmbm_utils.engine.networks.feed import Feed
 

@@ -1,4 +1,4 @@
-"""The methods that allow for the groups' sizes or losses, and change no network."""
+"""Plain cross-entropy, and the methods that only allow for the groups' sizes or losses."""
 
 from dataclasses import dataclass
 
@@ -7,14 +7,32 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from gmbm_utils.engine.core.settings import Range
+from gmbm_utils.engine.core.settings import Option, Range
 from gmbm_utils.engine.framework.base import Context, Method
+from gmbm_utils.engine.framework.pipelines import Setup
 from gmbm_utils.engine.framework.priors import group_weights, log_prior
 from gmbm_utils.engine.framework.registry import register_method
+from gmbm_utils.engine.framework.spec import RunSpec
 from gmbm_utils.engine.networks import devices
 from gmbm_utils.engine.networks.feed import Batch
 from gmbm_utils.losses import adjusted_cross_entropy
 from gmbm_utils.nn import GroupDROLoss
+
+
+@register_method("erm", "ERM")
+class ERM(Method):
+    version = 1
+    relative_cost = 1.0
+
+
+@register_method("erm-sampler", "ERM with the sampler")
+class SampledERM(Method):
+    version = 1
+    relative_cost = 1.0
+
+    @classmethod
+    def stages(cls, setup: Setup, **options: Option) -> RunSpec:
+        return super().stages(setup.with_recipe(sampler=True), **options)
 
 
 @register_method("logit-adjustment", "Logit adjustment")

@@ -10,8 +10,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from gmbm_utils import losses
-from gmbm_utils.engine.core.disk_array import cached_array
 from gmbm_utils.engine.core.settings import Option, Range
+from gmbm_utils.engine.core.stores import cached_array
 from gmbm_utils.engine.framework.base import Context, Method
 from gmbm_utils.engine.framework.pipelines import Setup
 from gmbm_utils.engine.framework.registry import register_method

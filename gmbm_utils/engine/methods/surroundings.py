@@ -8,8 +8,7 @@ from gmbm_utils.engine.framework.registry import register_method
 from gmbm_utils.engine.methods.unlabelled_head import UnlabelledHead
 from gmbm_utils.engine.networks.classifier import Readout
 from gmbm_utils.engine.networks.feed import Feed
-from gmbm_utils.engine.networks.kinds import IMAGES, KINDS, Kinds
-from gmbm_utils.engine.networks.patches import has_patches
+from gmbm_utils.engine.networks.patches import IMAGES, KINDS, Kinds, has_patches
 
 _L2, _PRIOR_L2 = 0.05, 0.01
 _READOUT = Readout(linear=True, pools_subject=True, keeps_whole=True)

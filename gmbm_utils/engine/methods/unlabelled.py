@@ -17,13 +17,12 @@ from gmbm_utils.engine.framework.base import Method
 from gmbm_utils.engine.framework.heads import FOLDS
 from gmbm_utils.engine.framework.pipelines import Setup
 from gmbm_utils.engine.framework.priors import single_shortcut_prior
-from gmbm_utils.engine.framework.regions import swap_regions
 from gmbm_utils.engine.framework.registry import register_method
 from gmbm_utils.engine.framework.spec import RunSpec
-from gmbm_utils.engine.methods.capped import PRICE, Capped
-from gmbm_utils.engine.methods.erm import ERM
+from gmbm_utils.engine.methods.groups import ERM
+from gmbm_utils.engine.methods.plus import swap_regions
 from gmbm_utils.engine.methods.surroundings import Surroundings
-from gmbm_utils.engine.methods.unlabelled_head import UnlabelledHead
+from gmbm_utils.engine.methods.unlabelled_head import PRICE, Capped, UnlabelledHead
 from gmbm_utils.engine.networks.classifier import Classifier
 from gmbm_utils.engine.networks.feed import Batch, Feed
 from gmbm_utils.errors import InputError

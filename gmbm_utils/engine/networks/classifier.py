@@ -12,7 +12,7 @@ from gmbm_utils import models
 from gmbm_utils.engine.core.settings import ALL_STAGES, MLPS, Network
 from gmbm_utils.engine.networks import patches, resnet
 from gmbm_utils.engine.networks.backbones import IMAGENET, describe
-from gmbm_utils.engine.networks.kinds import Kinds
+from gmbm_utils.engine.networks.patches import Kinds
 from gmbm_utils.models import WIDTH
 
 

@@ -19,7 +19,6 @@ from torch.nn.utils import fuse_conv_bn_eval
 
 from gmbm_utils.engine.core.console import duration
 from gmbm_utils.engine.core.dataset import Dataset, Files, Images
-from gmbm_utils.engine.core.disk_array import DiskArray, cached_array
 from gmbm_utils.engine.core.files import digest, lock
 from gmbm_utils.engine.core.images import (
     Window,
@@ -29,10 +28,10 @@ from gmbm_utils.engine.core.images import (
     unchanged,
     without_faults,
 )
-from gmbm_utils.engine.core.memo import open_memo
+from gmbm_utils.engine.core.notes import counted
 from gmbm_utils.engine.core.progress import Progress
 from gmbm_utils.engine.core.settings import Network
-from gmbm_utils.engine.core.words import counted
+from gmbm_utils.engine.core.stores import DiskArray, cached_array, open_memo
 from gmbm_utils.engine.networks import backbones, devices
 from gmbm_utils.engine.networks import precision as precisions
 from gmbm_utils.engine.networks.backbones import Preprocessing
@@ -181,7 +180,7 @@ class Frozen:
         is_exact = network.is_exact(is_scored)
         return cls(network.name, backbones.identity(network), steps, build, is_exact)
 
-    def described(self, cache: Path, device: torch.device) -> tuple[str, str]:
+    def name_and_precision(self, cache: Path, device: torch.device) -> tuple[str, str]:
         """The name of its vectors in the cache, and their precision on this device.
 
         The name follows the weights themselves, so a backbone and its exported copy share it.
@@ -203,7 +202,7 @@ class Frozen:
         return digest(name, self.is_exact), precision
 
     def embedder(self, cache: Path, device: torch.device) -> Embedder:
-        _, precision = self.described(cache, device)
+        _, precision = self.name_and_precision(cache, device)
         return Embedder(self.build(), self.preprocessing, device, precision, self.is_exact)
 
     def vectors(
@@ -211,7 +210,10 @@ class Frozen:
     ) -> Iterator[list[np.ndarray | str]]:
         """Chunks of each file's vector or fault, in order. Only the uncached are computed."""
         digests = files.digests or content_digests(files.paths, cache)
-        path = cache / f"{self.prefix}-{digest(self.described(cache, device), files.window)}.sqlite"
+        path = (
+            cache
+            / f"{self.prefix}-{digest(self.name_and_precision(cache, device), files.window)}.sqlite"
+        )
         faults: dict[str | Path, str] = {}
         with lock(path), open_memo(path) as memo:
             # One file for each content. Files that cannot be opened have none, and all are tried.
@@ -297,6 +299,8 @@ def embeddings_of(
             rows = np.arange(start, min(start + _CHUNK, len(images.array)))
             yield embedder(torch.from_numpy(images.array[rows])).cpu().numpy()
 
-    name = digest(images.fingerprint, usual.described(cache, device), exact.is_exact, scored)
+    name = digest(
+        images.fingerprint, usual.name_and_precision(cache, device), exact.is_exact, scored
+    )
     path = cache / f"vectors-{name}.bin"
     return cached_array(path, partial(of_files, images.files) if images.files else of_arrays)

@@ -12,9 +12,9 @@ from torch import Tensor, nn
 
 from gmbm_utils.digits import resample, warp
 from gmbm_utils.engine.core.dataset import Dataset, Split
-from gmbm_utils.engine.core.disk_array import DiskArray, cached_array
 from gmbm_utils.engine.core.files import digest
 from gmbm_utils.engine.core.settings import Network
+from gmbm_utils.engine.core.stores import DiskArray, cached_array
 from gmbm_utils.engine.networks import devices
 from gmbm_utils.engine.networks.classifier import frozen_trunk, normalise
 from gmbm_utils.engine.networks.embeddings import embeddings_of

@@ -14,9 +14,9 @@ from torch import Tensor
 
 from gmbm_utils.engine.core.dataset import Files
 from gmbm_utils.engine.core.files import digest
-from gmbm_utils.engine.core.memo import open_memo
+from gmbm_utils.engine.core.notes import quoted
 from gmbm_utils.engine.core.settings import SIGLIP, Network
-from gmbm_utils.engine.core.words import quoted
+from gmbm_utils.engine.core.stores import open_memo
 from gmbm_utils.engine.networks import devices
 from gmbm_utils.engine.networks.embeddings import Frozen
 from gmbm_utils.engine.networks.siglip import Tower

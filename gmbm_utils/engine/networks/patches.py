@@ -1,5 +1,6 @@
-"""DINOv2's vector for each patch of an image, cached in the same pass as the image's own."""
+"""DINOv2's patches: their cache, their kinds, such as hair or rock, and pooling by kind."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,11 +8,12 @@ from typing import ClassVar
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from gmbm_utils.engine.core.dataset import Dataset, Files
-from gmbm_utils.engine.core.memo import open_memo
 from gmbm_utils.engine.core.settings import DINOV2, Network
+from gmbm_utils.engine.core.stores import open_memo
 from gmbm_utils.engine.networks.embeddings import Embedder, Frozen
 
 WIDTH = 384
@@ -41,7 +43,7 @@ class FrozenTokens(Frozen):
         return np.dtype([("scale", np.float32), ("levels", levels, WIDTH)])
 
     def embedder(self, cache: Path, device: torch.device) -> Embedder:
-        _, precision = self.described(cache, device)
+        _, precision = self.name_and_precision(cache, device)
         return Embedder(Tokens(self.build()), self.preprocessing, device, precision, self.is_exact)
 
     def packed(self, new: dict[str, np.ndarray], path: Path) -> dict[str, bytes]:
@@ -73,3 +75,86 @@ def tokens_of(
     """Chunks of them, read from disk, so that memory does not grow with the images."""
     frozen = FrozenTokens.of(network, files.size, is_scored)
     return map(torch.from_numpy, frozen.arrays(files, cache, device))
+
+
+CLUSTERINGS, KINDS = 3, 24  # one clustering is a matter of luck, so several are averaged
+IMAGES = 300  # that the kinds are learnt from
+_FEWEST_PATCHES, _PATCHES = 2000, 8000  # of a clustering
+_NEAREST = 4
+_MOST_FIXED = 1 / 3  # faces cropped alike have 0.4 or more, and scenes and lesions 0.26 or less
+_SHARPNESS = 20  # a soft choice of kind, so that rounding cannot move a patch at a stroke
+_AGREEMENT = 3  # the power of a patch's weight, which favours those that every clustering keeps
+
+
+class Kinds(nn.Module):
+    """From an image's tokens to the mean of the patches that show the subject.
+
+    A kind is the subject's if its patches lie nearer the middle, on average, than others do. Where
+    each place has kinds of its own, the subject fills the picture, and every kind is the subject's.
+    """
+
+    def __init__(self, keeps_whole: bool = False) -> None:
+        """With `keeps_whole`, the whole image's vector comes first."""
+        super().__init__()
+        self.keeps_whole = keeps_whole
+        self.mean = nn.Buffer(torch.zeros(WIDTH))
+        self.centres = nn.Buffer(torch.zeros(CLUSTERINGS * KINDS, WIDTH))
+        self.is_inner = nn.Buffer(torch.ones(CLUSTERINGS * KINDS))
+
+    @classmethod
+    def found_in(cls, patches: Tensor, seed: int) -> "Kinds | None":
+        """None if the patches are too few."""
+        from sklearn.cluster import KMeans
+
+        if patches[..., 0].numel() < _FEWEST_PATCHES or patches.shape[1] < 4 * _NEAREST:
+            return None
+        kinds, rng = cls(), np.random.default_rng(seed)
+        kinds.mean.copy_(patches.mean((0, 1)))
+        every = patches.flatten(0, 1)
+        for centres in kinds.centres.split(KINDS):
+            points = F.normalize(every[rng.permutation(len(every))[:_PATCHES]] - kinds.mean)
+            clusters = KMeans(KINDS, max_iter=20, random_state=rng.integers(2**32))
+            found = clusters.fit(points.numpy()).cluster_centers_
+            centres.copy_(F.normalize(torch.from_numpy(found)))
+        places, radii = kinds.places(patches), _radii(patches.shape[1])
+        if _fixedness(places) <= _MOST_FIXED:
+            kinds.is_inner.copy_(radii @ places <= radii.mean() * places.sum(0))
+        return kinds
+
+    def cosines(self, patches: Tensor) -> Tensor:
+        """[n, places, kinds]."""
+        return F.normalize(patches - self.mean, dim=2) @ self.centres.to(patches.dtype).T
+
+    def places(self, patches: Tensor) -> Tensor:
+        """[places, kinds]: how often each place shows each kind."""
+        nearest = self.cosines(patches).unflatten(2, (CLUSTERINGS, KINDS)).argmax(3)
+        return F.one_hot(nearest, KINDS).flatten(2).sum(0) / len(patches)
+
+    def amounts(self, patches: Tensor) -> Tensor:
+        """[n, kinds]: how well each image's nearest patches fit each kind."""
+        return self.cosines(patches).topk(_NEAREST, dim=1).values.mean(1)
+
+    def weights(self, patches: Tensor) -> Tensor:
+        """[n, places]: from 0 for surroundings to 1 for the subject."""
+        logits = _SHARPNESS * self.cosines(patches).unflatten(2, (CLUSTERINGS, KINDS))
+        return logits.softmax(3).flatten(2) @ self.is_inner.to(patches.dtype) / CLUSTERINGS
+
+    def subject(self, patches: Tensor) -> Tensor:
+        weights = self.weights(patches)[..., None] ** _AGREEMENT + 1e-4
+        return (weights * patches).sum(1) / weights.sum(1)
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        whole = [tokens[:, 0], tokens[:, 1:].mean(1)] if self.keeps_whole else []
+        return torch.cat([*whole, self.subject(tokens[:, 1:])], dim=1)
+
+
+def _fixedness(places: Tensor) -> float:
+    """From 0 to 1: how far a patch's place settles its kind."""
+    by_place, overall = (torch.special.entr(x).sum(-1).mean() for x in (places, places.mean(0)))
+    return float(1 - by_place / overall.clamp(min=1e-9))
+
+
+def _radii(places: int) -> Tensor:
+    side = math.isqrt(places)
+    along = (2 * torch.arange(side) + 1) / side - 1
+    return torch.hypot(along[:, None], along).flatten()

@@ -10,7 +10,7 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from gmbm_utils.engine.core.files import file_digest, stamp
-from gmbm_utils.engine.core.words import some
+from gmbm_utils.engine.core.notes import some
 from gmbm_utils.errors import InputError, option, short
 
 _PICKLES = (".pt", ".pth", ".bin", ".ckpt")

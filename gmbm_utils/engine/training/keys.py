@@ -12,8 +12,8 @@ from typing import Any
 from gmbm_utils import digits, losses, models, nn
 from gmbm_utils.engine.core.code import Code
 from gmbm_utils.engine.core.files import digest
+from gmbm_utils.engine.core.notes import some
 from gmbm_utils.engine.core.settings import GIVEN_EMBEDDINGS, Network
-from gmbm_utils.engine.core.words import some
 from gmbm_utils.engine.framework.registry import is_built_in
 from gmbm_utils.engine.framework.spec import RunSpec
 from gmbm_utils.engine.methods import METHODS

@@ -16,8 +16,8 @@ from torch.optim import lr_scheduler
 
 from gmbm_utils.engine.core.dataset import Dataset
 from gmbm_utils.engine.core.files import partial_files
+from gmbm_utils.engine.core.notes import kind_of
 from gmbm_utils.engine.core.settings import ALL_STAGES, Recipe
-from gmbm_utils.engine.core.words import described
 from gmbm_utils.engine.framework.base import Solved
 from gmbm_utils.engine.framework.completion import completed
 from gmbm_utils.engine.framework.spec import RunSpec
@@ -25,8 +25,7 @@ from gmbm_utils.engine.methods import METHODS, Context, Method
 from gmbm_utils.engine.networks import devices
 from gmbm_utils.engine.networks.embeddings import frozen_for
 from gmbm_utils.engine.networks.feed import Feed
-from gmbm_utils.engine.training import checkpoints
-from gmbm_utils.engine.training.runs import Run, commit
+from gmbm_utils.engine.training.runs import Run, commit, load_checkpoint, save_checkpoint
 from gmbm_utils.errors import DivergedError, InputError
 from gmbm_utils.nn import summed
 
@@ -153,7 +152,7 @@ class Trainer:
             record = self._forward(batch)
         if not (isinstance(record, dict) and isinstance(record.get("loss"), Tensor)):
             raise InputError(
-                f"The forward of {self.spec.method} gave {described(record)}. It must return a "
+                f"The forward of {self.spec.method} gave {kind_of(record)}. It must return a "
                 'dictionary of scalar tensors, such as {"loss": loss}.'
             )
         self.optimiser.zero_grad()
@@ -199,7 +198,7 @@ class Trainer:
             "scheduler": self.scheduler,
         }
         history = []
-        if state := checkpoints.load(checkpoint):
+        if state := load_checkpoint(checkpoint):
             history = state["history"]
             for name, part in parts.items():
                 part.load_state_dict(state[name])
@@ -210,7 +209,7 @@ class Trainer:
             history.append(self.epoch(number))
             if leads and not isinstance(self.method, Solved):
                 state = {name: part.state_dict() for name, part in parts.items()}
-                checkpoints.save(checkpoint, state | {"history": history})
+                save_checkpoint(checkpoint, state | {"history": history})
                 if on_epoch:
                     on_epoch(self.spec, history[-1])
         if leads:
@@ -269,4 +268,4 @@ class Trainer:
         images, network = self.dataset.images, self.spec.network
         if not network.embeds or images.embeddings is not None:
             return None
-        return frozen_for(images, network).described(self.feed.cache, self.device)[1]
+        return frozen_for(images, network).name_and_precision(self.feed.cache, self.device)[1]

@@ -1,6 +1,9 @@
-"""Finished runs on disk, and their predictions, ready to score."""
+"""Runs on disk: finished ones, ready to score, and the checkpoints of the rest."""
 
+import hashlib
+import io
 import json
+import logging
 import subprocess
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -8,6 +11,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
 from safetensors.torch import load_file, save
 from torch import Tensor
 
@@ -166,3 +170,23 @@ def outcomes(run: Run, rows: np.ndarray | None = None, max_order: int | None = N
     )
     training = run["train_labels"], run["train_biases"]
     return Outcomes(labels, predictions, biases, len(run.schema.classes), *training, max_order)
+
+
+_log = logging.getLogger(__name__)
+
+
+def save_checkpoint(path: Path, state: dict[str, Any]) -> None:
+    buffer = io.BytesIO()
+    torch.save(state, buffer)
+    write_bytes(path, hashlib.sha256(buffer.getbuffer()).digest() + buffer.getvalue())
+
+
+def load_checkpoint(path: Path) -> dict[str, Any] | None:
+    """The saved state, or None if there is none or it is damaged."""
+    if not path.exists():
+        return None
+    content = path.read_bytes()
+    if hashlib.sha256(content[32:]).digest() != content[:32]:
+        _log.warning("%s is damaged, so its run starts again.", path)
+        return None
+    return torch.load(io.BytesIO(content[32:]), map_location="cpu", weights_only=True)

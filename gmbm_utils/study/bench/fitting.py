@@ -17,8 +17,7 @@ from gmbm_utils.engine.core.settings import DINOV2, GIVEN_EMBEDDINGS, Network
 from gmbm_utils.engine.core.workspace import Workspace
 from gmbm_utils.engine.networks import backbones, devices
 from gmbm_utils.engine.networks.embeddings import Frozen, preprocessing_at
-from gmbm_utils.engine.networks.kinds import Kinds
-from gmbm_utils.engine.networks.patches import FrozenTokens
+from gmbm_utils.engine.networks.patches import FrozenTokens, Kinds
 from gmbm_utils.engine.training.cache import train
 from gmbm_utils.study.bench.embedding import photographs
 from gmbm_utils.tools.fit.plan import Plan
@@ -35,7 +34,7 @@ def patches_over_plain(paths: Sequence[Path], size: int = 168) -> float:
     for kind in (Frozen, FrozenTokens):
         frozen = kind(DINOV2, "", steps, lambda: module, False)
         with tempfile.TemporaryDirectory() as scratch:
-            frozen.described(Path(scratch), device)  # the probe is not timed
+            frozen.name_and_precision(Path(scratch), device)  # the probe is not timed
             started = time.perf_counter()
             for chunk in frozen.arrays(Files(paths, size), Path(scratch), device):
                 if kind is FrozenTokens:

@@ -8,8 +8,7 @@ from gmbm_utils.study import plan, variants
 from gmbm_utils.study.report import trial
 from gmbm_utils.study.report.compare import Place, stored_comparison
 from gmbm_utils.study.report.grid import Line, grid
-from gmbm_utils.study.report.leads import Pair, conclusion
-from gmbm_utils.study.report.lines import method_rows
+from gmbm_utils.study.report.lines import Pair, conclusion, method_rows
 from gmbm_utils.study.results import Results
 
 MULTI_COLOR = "multi-color-mnist"

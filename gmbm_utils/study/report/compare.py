@@ -1,28 +1,61 @@
 """Chosen methods by chosen benchmarks, in one table that says how its numbers came about."""
 
+import logging
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields, replace
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from gmbm_utils.engine.core.settings import DataSpec, Network, check_whole
+from gmbm_utils.engine.core.files import digest
+from gmbm_utils.engine.core.notes import counted
+from gmbm_utils.engine.core.settings import DINOV2, RESNETS, DataSpec, Network, Recipe, check_whole
 from gmbm_utils.engine.core.table import Table
-from gmbm_utils.engine.core.words import counted
-from gmbm_utils.engine.datasets import benchmark
+from gmbm_utils.engine.datasets import benchmark, register_dataset
 from gmbm_utils.engine.framework.base import Solved
 from gmbm_utils.engine.framework.spec import RunSpec
 from gmbm_utils.engine.methods import METHODS
 from gmbm_utils.engine.training.keys import one_request
 from gmbm_utils.errors import InputError, check_choice, option
 from gmbm_utils.study import plan, tuning, variants
-from gmbm_utils.study.own_table import registered_table
 from gmbm_utils.study.report.grid import NOT_RUN, Line, grid, shared_seeds, title_on
 from gmbm_utils.study.report.lines import stale_mark
 from gmbm_utils.study.report.verdicts import FEWEST_SEEDS, difference, has_failed
 from gmbm_utils.study.results import FAILED, Key, Results
 from gmbm_utils.study.study import Study, each_once
+from gmbm_utils.tools.data import training_rows
 from gmbm_utils.tools.data.request import Reading, Roles
+from gmbm_utils.tools.fit.plan import own_recipe
+from gmbm_utils.tools.networks import image_size, named_network
+
+_log = logging.getLogger(__name__)
+
+
+def registered_table(
+    table: Any, roles: Roles, reading: Reading, backbone: Any, size: int | None, tuned_stages: int
+) -> str:
+    """Its name as a dataset, which changes with its rows and its network."""
+    usual = RESNETS[0] if tuned_stages else DINOV2
+    network = named_network(usual if backbone is None else backbone, tuned_stages=tuned_stages)
+    size = image_size(network, size)
+    data = training_rows.usable_rows(table, roles, reading)
+    data = training_rows.split_up(data, seed=0, is_blind=False)
+    dataset = training_rows.as_dataset(data, size)
+    for line in [*data.notes, *training_rows.notes_on(dataset)]:
+        _log.info("%s", line)
+
+    def recipe(usual: Recipe, network: Network) -> Recipe:
+        return replace(own_recipe(network, len(dataset.train)), threads=1)
+
+    name = f"table-{digest(dataset.fingerprint, network.name, size, tuned_stages)[:8]}"
+    title = Path(data.cells.name).name
+    register = register_dataset(
+        name, title, backbone=network.name, size=size, tuned_stages=tuned_stages, recipe=recipe
+    )
+    register(lambda spec, workspace: dataset)
+    return name
+
 
 _REGISTER_FIRST = "Register your own first; the command takes its file with --include."
 _SCORES = {"blocks": "mean of four blocks", "unbiased": "unbiased accuracy", "auroc": "AUROC"}

@@ -1,7 +1,7 @@
 """The findings of the README, the gallery and the site, with every number from the results."""
 
 from gmbm_utils.study.plan import HARDEST_Q, OUR_PHOTOS, stored_q
-from gmbm_utils.study.report.leads import Pair
+from gmbm_utils.study.report.lines import Pair
 from gmbm_utils.study.report.verdicts import FEWEST_SEEDS
 from gmbm_utils.study.results import Results
 

@@ -10,10 +10,11 @@ from gmbm_utils.engine.framework.pipelines import PLUS_EPOCH_FACTOR
 from gmbm_utils.study import plan, variants
 from gmbm_utils.study.plan import HARDEST_Q, HEADLINE
 from gmbm_utils.study.report.grid import DATASET_TITLES, Line, cell, grid, provenance, title_on
-from gmbm_utils.study.report.leads import Pair, conclusion
 from gmbm_utils.study.report.lines import (
     ATTRIBUTES,
+    Pair,
     attribute_columns,
+    conclusion,
     method_rows,
     q_lines,
     stored_rows,

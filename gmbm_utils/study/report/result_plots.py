@@ -20,7 +20,7 @@ from gmbm_utils.study.plan import (
 from gmbm_utils.study.report import published
 from gmbm_utils.study.report.compare import Place
 from gmbm_utils.study.report.grid import provenance, shared_seeds, title_on
-from gmbm_utils.study.report.leads import Pair
+from gmbm_utils.study.report.lines import Pair
 from gmbm_utils.study.report.our_tables import TIMED, clock
 from gmbm_utils.study.report.style import (
     BLUE,

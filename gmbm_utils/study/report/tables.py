@@ -13,8 +13,14 @@ from gmbm_utils.study.plan import BASELINES, HARDEST_Q
 from gmbm_utils.study.report import published
 from gmbm_utils.study.report.benchmark_tables import BENCHMARK_TABLES
 from gmbm_utils.study.report.grid import DATASET_TITLES, NOT_RUN, Line, grid
-from gmbm_utils.study.report.leads import Pair, conclusion
-from gmbm_utils.study.report.lines import attribute_columns, method_rows, q_lines, users_rows
+from gmbm_utils.study.report.lines import (
+    Pair,
+    attribute_columns,
+    conclusion,
+    method_rows,
+    q_lines,
+    users_rows,
+)
 from gmbm_utils.study.report.our_tables import LONGER, OURS
 from gmbm_utils.study.report.published import QS
 from gmbm_utils.study.results import DATA_ONLY, Key, Results

@@ -12,8 +12,7 @@ from gmbm_utils.study.plan import CONTROL, TUNED_CELEBA
 from gmbm_utils.study.report import published
 from gmbm_utils.study.report.compare import Place, stored_comparison
 from gmbm_utils.study.report.grid import grid
-from gmbm_utils.study.report.leads import Pair
-from gmbm_utils.study.report.lines import ATTRIBUTES, attribute_columns, method_rows
+from gmbm_utils.study.report.lines import ATTRIBUTES, Pair, attribute_columns, method_rows
 from gmbm_utils.study.report.verdicts import (
     HOLDS,
     INCONCLUSIVE,

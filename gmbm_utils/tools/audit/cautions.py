@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from gmbm_utils.engine.core.words import Level, Note, counted, quoted, some, worded
+from gmbm_utils.engine.core.notes import Level, Note, counted, quoted, some, worded
 from gmbm_utils.errors import option
 from gmbm_utils.metrics import TINY_GROUP
-from gmbm_utils.tools.audit.calibration import worst_place
 from gmbm_utils.tools.audit.figures import metric, shown
 from gmbm_utils.tools.audit.model_scores import STRAY_ROWS, ModelScores
+from gmbm_utils.tools.audit.rates import worst_place
 from gmbm_utils.tools.audit.uncertainty import MANY_UNITS
 
 note = worded(Level.NOTE)

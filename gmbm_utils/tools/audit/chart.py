@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gmbm_utils.tools.audit.calibration import MOST_CURVES
 from gmbm_utils.tools.audit.figures import group_name
 from gmbm_utils.tools.audit.model_scores import ModelScores
-from gmbm_utils.tools.audit.rates import roc_curve
+from gmbm_utils.tools.audit.rates import MOST_CURVES, roc_curve
 
 _LOWEST = 8
 _MOVES = 3

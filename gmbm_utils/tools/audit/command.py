@@ -10,24 +10,18 @@ from typing import Any, ParamSpec
 import pandas as pd
 
 from gmbm_utils.engine.core.files import output_file, write_text
+from gmbm_utils.engine.core.notes import quoted, some, unused_option
 from gmbm_utils.engine.core.settings import check_whole
-from gmbm_utils.engine.core.words import quoted, some, unused_option
 from gmbm_utils.errors import InputError, option
 from gmbm_utils.metrics import Outcomes, attribute_subsets
 from gmbm_utils.tools.arguments import command
 from gmbm_utils.tools.audit import scores
 from gmbm_utils.tools.audit.gate import Gate
 from gmbm_utils.tools.audit.report import Audit
-from gmbm_utils.tools.audit.thresholds import Target
+from gmbm_utils.tools.audit.scores import Target
 from gmbm_utils.tools.data.classes import positive_class
 from gmbm_utils.tools.data.read import Answers, read_data
-from gmbm_utils.tools.data.request import (
-    Names,
-    Reading,
-    Roles,
-    column_names,
-    listed,
-)
+from gmbm_utils.tools.data.request import Names, Reading, Roles, as_list, column_names
 from gmbm_utils.tools.data.tables import NoSuchColumn
 
 _Arguments = ParamSpec("_Arguments")
@@ -39,7 +33,7 @@ def _in_typed_order(function: Callable[_Arguments, Audit]) -> Callable[_Argument
     @wraps(function)
     def ordered(*arguments: Any, **named: Any) -> Audit:
         if [name for name in named if name in ("score", "prediction")] == ["score", "prediction"]:
-            named.setdefault("_order", [*listed(named["score"]), *listed(named["prediction"])])
+            named.setdefault("_order", [*as_list(named["score"]), *as_list(named["prediction"])])
         return function(*arguments, **named)
 
     return ordered

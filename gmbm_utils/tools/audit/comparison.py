@@ -13,8 +13,7 @@ import numpy as np
 import pandas as pd
 
 from gmbm_utils.tools.audit import evidence, uncertainty
-from gmbm_utils.tools.audit.doubts import SETTLES, Doubt, hidden_fall
-from gmbm_utils.tools.audit.findings import Finding, falls
+from gmbm_utils.tools.audit.findings import SETTLES, Doubt, Finding, falls, hidden_fall
 from gmbm_utils.tools.audit.groupings import Groupings, Kind
 from gmbm_utils.tools.audit.model_scores import ModelScores
 from gmbm_utils.tools.audit.uncertainty import Groups
@@ -217,8 +216,8 @@ class Comparison:
     def summary(self) -> dict[str, Any]:
         """One entry of the JSON report's `comparisons`."""
 
-        def listed(findings: list[Finding], *kinds: Kind) -> list[dict[str, Any]]:
-            found = self.new.listed(findings, "before", *kinds)
+        def moves(findings: list[Finding], *kinds: Kind) -> list[dict[str, Any]]:
+            found = self.new.entries(findings, "before", *kinds)
             return [each | {"change": each["accuracy"] - each["before"]} for each in found]
 
         return self._paired() | {
@@ -227,9 +226,9 @@ class Comparison:
             "overall": self.overall,
             "worst_group": self._worst,
             "direction": self.direction(),
-            "surely_worse": listed(self.falls, Kind.CELL, Kind.VALUE, Kind.CLASS),
-            "conflicts": listed(self.falls, Kind.CONFLICTS),
-            "surely_better": listed(self.gains, *Kind),
+            "surely_worse": moves(self.falls, Kind.CELL, Kind.VALUE, Kind.CLASS),
+            "conflicts": moves(self.falls, Kind.CONFLICTS),
+            "surely_better": moves(self.gains, *Kind),
             "leading": self.new.leading(self.falls, self.interval),
             "leading_gains": self.new.leading(self.gains, self.interval),
             "hidden": self.new.doubted(self.doubt),

@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from gmbm_utils.engine.core.dataset import Schema
-from gmbm_utils.engine.core.words import quoted
+from gmbm_utils.engine.core.notes import quoted
 from gmbm_utils.errors import short
 
 TITLES = {

@@ -3,11 +3,14 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from gmbm_utils.metrics import UNKNOWN, refine_groups
-from gmbm_utils.tools.audit import evidence
+from gmbm_utils.metrics import UNKNOWN, group_ids, refine_groups
+from gmbm_utils.tools.audit import evidence, uncertainty
+from gmbm_utils.tools.audit.figures import rounded_up
 from gmbm_utils.tools.audit.groupings import Group, Grouping, Groupings, Kind
 
 MOST_FINDINGS = 300  # of classes, and as many of other groups
@@ -96,7 +99,7 @@ def differences(
     suspects = sum(len(np.unique(x.ids[is_suspect])) for x in groups.every if x.kind is Kind.CELL)
     credit = max(needed - evidence.needed(evidence.IN_WEAK_CLASSES, suspects), 0)
 
-    def judged(group: Group, is_tested: bool) -> Finding:
+    def assess(group: Group, is_tested: bool) -> Finding:
         table = tables[id(group.grouping)]
         found = table.finding(group.number)
         if group.grouping.kind is Kind.CELL and is_suspect[group.patterns].all():
@@ -119,14 +122,14 @@ def differences(
         rates = np.bincount(peers, wrong) / np.bincount(peers, groups.sizes).clip(min=1)
         return wrong - groups.sizes * rates[peers]
 
-    found = _strongest(groups, [x.rough_evidence() for x in tables.values()], judged, needed)
+    found = _strongest(groups, [x.rough_evidence() for x in tables.values()], assess, needed)
     classes = [x for x in found if x.group.grouping.kind is Kind.CLASS]
     others = [x for x in found if x.group.grouping.kind is not Kind.CLASS]
     cells = [x for x in others if x.group.grouping.kind is Kind.CELL]
     # A class has another yardstick than the other groups have, so the two are sifted apart.
     return [
-        *_sifted(groups, others, others, excess(groups.labels), judged, needed),
-        *_sifted(groups, classes, cells, excess(groups.families[groups.labels]), judged, needed),
+        *_sifted(groups, others, others, excess(groups.labels), assess, needed),
+        *_sifted(groups, classes, cells, excess(groups.families[groups.labels]), assess, needed),
     ]
 
 
@@ -147,7 +150,7 @@ def falls(
     tests = evidence.decisive_tests(-math.log(2) * np.concatenate([[], *changed]), alarms)
     needed = evidence.needed(alarms, tests)
 
-    def judged(group: Group, is_tested: bool) -> Finding:
+    def assess(group: Group, is_tested: bool) -> Finding:
         n, down, up, now = (
             int(x[group.patterns].sum()) for x in (groups.sizes, lost, gained, right)
         )
@@ -162,12 +165,12 @@ def falls(
         by_group(grouping, lost - gained) / np.sqrt(total.clip(min=1))
         for grouping, total in zip(groups.every, changed, strict=True)
     ]
-    found = _strongest(groups, rough, judged, needed)
-    return _sifted(groups, found, found, lost - gained, judged, needed)
+    found = _strongest(groups, rough, assess, needed)
+    return _sifted(groups, found, found, lost - gained, assess, needed)
 
 
 def _strongest(
-    groups: Groupings, rough: Sequence[np.ndarray], judged: _Judge, needed: float
+    groups: Groupings, rough: Sequence[np.ndarray], assess: _Judge, needed: float
 ) -> list[Finding]:
     """`rough` screens each grouping's groups."""
     candidates: dict[bool, list[tuple[float, Group]]] = {False: [], True: []}
@@ -178,7 +181,7 @@ def _strongest(
             for number, score in zip(grouping.tested[passes], scores[passes], strict=True)
         ]
     best = (sorted(each, key=lambda pair: -pair[0])[:MOST_FINDINGS] for each in candidates.values())
-    found = [judged(group, True) for each in best for _, group in each]
+    found = [assess(group, True) for each in best for _, group in each]
     found = [each for each in found if each.evidence >= needed]
     # Of two groups with the same rows, the one with the fewer conditions goes first.
     return sorted(found, key=lambda x: (-round(x.evidence, 6), len(x.group.grouping.attributes)))
@@ -189,7 +192,7 @@ def _sifted(
     found: list[Finding],
     causes: list[Finding],
     excess: np.ndarray,
-    judged: _Judge,
+    assess: _Judge,
     needed: float,
 ) -> list[Finding]:
     """The new ones first, by gravity. `excess` is each pattern's errors over its yardstick's.
@@ -208,7 +211,7 @@ def _sifted(
         if each.group.grouping.kind is Kind.CONFLICTS:
             if is_echo:
                 continue
-            each = replace(each, members=_members(groups, each, judged))
+            each = replace(each, members=_members(groups, each, assess))
         share = left[own].sum() / max(excess[own].sum(), 1e-9)
         is_new = not is_echo and share > 0.5 and (share + 1e-9) * each.evidence >= needed
         if is_new:
@@ -224,14 +227,71 @@ def _is_echo(sizes: np.ndarray, excess: np.ndarray, is_rest: np.ndarray) -> bool
     return bool(share >= _LEAST_REST and excess[is_rest].sum() < share * excess.sum() / 3)
 
 
-def _members(groups: Groupings, pool: Finding, judged: _Judge) -> tuple[Finding, ...]:
+def _members(groups: Groupings, pool: Finding, assess: _Judge) -> tuple[Finding, ...]:
     """The low cells of a pool."""
     inside = pool.group.patterns
     attributes = pool.group.grouping.attributes
     holding = (x for x in groups.every if x.kind is Kind.CELL and {*attributes} <= {*x.attributes})
     cells = next(holding)
     numbers = np.setdiff1d(cells.ids[inside], UNKNOWN)[:MOST_FINDINGS]
-    members = [judged(Group(cells, int(number)), False) for number in numbers]
+    members = [assess(Group(cells, int(number)), False) for number in numbers]
     middle = (pool.accuracy + pool.yardstick) / 2
     low = [each for each in members if each.accuracy <= middle]
     return tuple(sorted(low, key=lambda each: -each.evidence))
+
+
+SETTLES = 10  # points; a gap that is surely smaller leaves no doubt
+_UNSETTLED = 0.1  # the share of audits that the rows asked for may leave in doubt
+
+
+@dataclass(frozen=True)
+class Doubt:
+    """`cell` could lie `gap` points below its yardstick, and no other cell further.
+
+    With `rows_each` in every group, a gap of `SETTLES` points would be found or ruled out.
+    """
+
+    cell: dict[Any, Any]
+    gap: float
+    rows_each: int
+
+    def facts(self) -> dict[str, Any]:
+        more = rounded_up(max(self.rows_each - self.cell["n"], 1))
+        asked = {"settles": SETTLES, "more_rows": more, "rows_each": self.rows_each}
+        return {"gap": self.gap} | (asked if self.gap > SETTLES else dict.fromkeys(asked))
+
+
+def hidden_gap(cells: pd.DataFrame) -> Doubt | None:
+    """Between a cell and the rest of its class in its `view`, by Newcombe's interval."""
+    classes = group_ids(cells[["view", "label"]].to_numpy(int))
+    own = [cells[name].to_numpy() for name in ("n", "correct", "effective")]
+    totals = np.stack([np.bincount(classes, column)[classes] for column in own])
+    has_rest = totals[0] > own[0]
+    if not has_rest.any():
+        return None
+    n, correct, _ = totals[:, has_rest]
+    # Few rows may understate the errors, and so the rows that are needed.
+    errors = ((n - correct + 1) / (n + 2) + SETTLES / 200).clip(0, 0.5)
+    peers = np.bincount(classes)[classes][has_rest]
+    variance = (errors * (1 - errors) * peers / (peers - 1)).max()
+    cells, (rest, right, effective) = cells[has_rest], (totals - own)[:, has_rest]
+    share, accuracy = right / rest, cells["accuracy"].to_numpy()
+    above = uncertainty.bounds(share, effective)[1] - 100 * share
+    gaps = 100 * share - accuracy + np.hypot(above, accuracy - cells["low"].to_numpy())
+    cell = {name: cells[name].iat[gaps.argmax()].item() for name in cells}
+    return Doubt(cell, gaps.max(), rows_to_settle(variance, SETTLES, cells))
+
+
+def hidden_fall(cells: pd.DataFrame, changed: float) -> Doubt:
+    """`changed` is the share of all rows on which the two models differ in being right."""
+    cell = cells.nsmallest(1, "low").to_dict("records")[0]
+    rows = rows_to_settle(changed + SETTLES / 100, SETTLES, cells)
+    return Doubt(cell, max(0.0, -cell["low"]), rows)
+
+
+def rows_to_settle(variance: float, points: float, cells: pd.DataFrame) -> int:
+    """For each of `cells`, so that all their intervals end within `points` of the truth."""
+    deviations = evidence.needed(0.025) + evidence.needed(_UNSETTLED, len(cells))
+    repeats = cells["n"].sum() / cells["effective"].sum()  # a subject's rows tell less each
+    rows = variance * (100 * deviations / points) ** 2 * repeats
+    return rounded_up(max(rows, 2 * cells["n"].min()))

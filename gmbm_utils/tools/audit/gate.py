@@ -11,7 +11,7 @@ from gmbm_utils.errors import InputError, option
 from gmbm_utils.tools.arguments import check_share
 from gmbm_utils.tools.audit import uncertainty
 from gmbm_utils.tools.audit.comparison import Comparison
-from gmbm_utils.tools.audit.doubts import rows_to_settle
+from gmbm_utils.tools.audit.findings import rows_to_settle
 from gmbm_utils.tools.audit.groupings import Group
 from gmbm_utils.tools.audit.model_scores import ModelScores
 from gmbm_utils.tools.audit.uncertainty import Groups

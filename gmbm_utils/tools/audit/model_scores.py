@@ -12,9 +12,8 @@ import pandas as pd
 
 from gmbm_utils.engine.core.dataset import Schema
 from gmbm_utils.metrics import UNKNOWN, Outcomes, mean_with_interval
-from gmbm_utils.tools.audit import calibration, rates, uncertainty
-from gmbm_utils.tools.audit.doubts import Doubt, hidden_gap
-from gmbm_utils.tools.audit.findings import Finding, differences
+from gmbm_utils.tools.audit import rates, uncertainty
+from gmbm_utils.tools.audit.findings import Doubt, Finding, differences, hidden_gap
 from gmbm_utils.tools.audit.groupings import Group, Grouping, Groupings, Kind
 from gmbm_utils.tools.audit.uncertainty import Groups
 
@@ -129,7 +128,7 @@ class ModelScores:
         )
         return {"label": label, "values": dict(zip(names, values, strict=True)), "n": n}
 
-    def listed(
+    def entries(
         self, findings: Sequence[Finding], yardstick: str, *kinds: Kind
     ) -> list[dict[str, Any]]:
         """The findings of some kinds, for the JSON report. A pool's members count as cells."""
@@ -230,7 +229,7 @@ class ModelScores:
         label = self.schema.classes[int(cell["label"])]
         return {"label": label, "values": values, "n": int(cell["n"])}
 
-    def described(self, cell: Any, among: int = 1) -> dict[str, Any]:
+    def cell_facts(self, cell: Any, among: int = 1) -> dict[str, Any]:
         """Its interval allows for its having been picked from `among` groups."""
         low, high = map(float, _bounds(cell, among))
         scores = {"accuracy": float(cell["accuracy"]), "low": low, "high": high}
@@ -295,8 +294,8 @@ class ModelScores:
             i = low.idxmax()
             least = low[i] if (j,) in found else min(low[i], 0.0)
             ends = {
-                "worst": self.described(worst.loc[i], among),
-                "best": self.described(best.loc[i], among),
+                "worst": self.cell_facts(worst.loc[i], among),
+                "best": self.cell_facts(best.loc[i], among),
             }
             gaps.append({"attribute": attribute, "gap": gap[i], "low": least, **ends})
         return max(gaps, key=lambda each: each["low"], default=None)
@@ -367,11 +366,11 @@ class ModelScores:
         scores |= self._coverage(self.joint)
         among = len(self.ranked)
         scores |= {
-            "worst": self.described(self.judged.iloc[0], among) | {"lowest": self.lowest()},
-            "best": self.described(self.judged.iloc[-1], among),
-            "differences": self.listed(self.findings, "rest", Kind.CELL, Kind.VALUE),
-            "conflicts": self.listed(self.findings, "rest", Kind.CONFLICTS),
-            "weak_classes": self.listed(self.findings, "rest", Kind.CLASS),
+            "worst": self.cell_facts(self.judged.iloc[0], among) | {"lowest": self.lowest()},
+            "best": self.cell_facts(self.judged.iloc[-1], among),
+            "differences": self.entries(self.findings, "rest", Kind.CELL, Kind.VALUE),
+            "conflicts": self.entries(self.findings, "rest", Kind.CONFLICTS),
+            "weak_classes": self.entries(self.findings, "rest", Kind.CLASS),
             "leading": self.leading(self.findings, self.interval),
             "hidden": self.doubted(self.doubt),
             "skill": self.skill.value,
@@ -381,7 +380,7 @@ class ModelScores:
         if self.scores is not None and 0 <= self.scores.min() <= self.scores.max() <= 1:
             truth = self.outcomes.labels == self.positive
             values = {name: self.by_value(j) for j, name in enumerate(self.schema.attributes)}
-            scores["calibration"] = calibration.report(
+            scores["calibration"] = rates.report(
                 self.schema, truth, self.scores, self.everyone, values
             )
         if self.outcomes.train_labels is not None and self.joint:

@@ -3,10 +3,10 @@
 import math
 
 from gmbm_utils.engine.core.dataset import Schema
-from gmbm_utils.engine.core.words import Note, Text, counted
+from gmbm_utils.engine.core.notes import Note, Text, counted
 from gmbm_utils.errors import option
-from gmbm_utils.tools.audit.doubts import SETTLES
 from gmbm_utils.tools.audit.figures import change, group_name, rounded_up, with_interval
+from gmbm_utils.tools.audit.findings import SETTLES
 from gmbm_utils.tools.audit.gate import NEAR
 from gmbm_utils.tools.audit.groupings import Kind
 from gmbm_utils.tools.audit.words import Facts, counted_rest, finding, more_rows

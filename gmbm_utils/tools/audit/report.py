@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from gmbm_utils.engine.core.dataset import Schema
+from gmbm_utils.engine.core.notes import Level, Note, level_of, note, quoted, some
 from gmbm_utils.engine.core.table import Table
-from gmbm_utils.engine.core.words import Level, Note, level_of, note, quoted, some
 from gmbm_utils.errors import short
 from gmbm_utils.metrics import Outcomes
 from gmbm_utils.tools.audit import cautions, release_words, tables, words
@@ -19,8 +19,8 @@ from gmbm_utils.tools.audit.comparison import Comparison
 from gmbm_utils.tools.audit.figures import shown
 from gmbm_utils.tools.audit.gate import Gate
 from gmbm_utils.tools.audit.model_scores import ModelScores
+from gmbm_utils.tools.audit.scores import Target
 from gmbm_utils.tools.audit.tables import ATTRIBUTE_METRICS, MOST_ROWS
-from gmbm_utils.tools.audit.thresholds import Target
 from gmbm_utils.tools.data.data import Data
 from gmbm_utils.tools.output import web
 

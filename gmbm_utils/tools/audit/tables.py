@@ -6,8 +6,8 @@ from typing import Any
 import pandas as pd
 
 from gmbm_utils.engine.core.dataset import Schema
+from gmbm_utils.engine.core.notes import counted, quoted
 from gmbm_utils.engine.core.table import Table
-from gmbm_utils.engine.core.words import counted, quoted
 from gmbm_utils.errors import short
 from gmbm_utils.tools.audit.figures import TITLES, change, group_name, metric, shown, with_interval
 from gmbm_utils.tools.audit.model_scores import ModelScores

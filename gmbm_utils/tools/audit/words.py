@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from gmbm_utils.engine.core.dataset import Schema
-from gmbm_utils.engine.core.words import Level, Note, Text, counted, quoted, worded
+from gmbm_utils.engine.core.notes import Level, Note, Text, counted, quoted, worded
 from gmbm_utils.errors import option
-from gmbm_utils.tools.audit.doubts import SETTLES
 from gmbm_utils.tools.audit.figures import TITLES, group_name, metric
+from gmbm_utils.tools.audit.findings import SETTLES
 from gmbm_utils.tools.audit.groupings import Kind
 from gmbm_utils.tools.audit.model_scores import ModelScores, Skill
 from gmbm_utils.tools.audit.rates import RATES
-from gmbm_utils.tools.audit.thresholds import Target
+from gmbm_utils.tools.audit.scores import Target
 
 finding = worded(Level.FINDING)
 Facts = dict[str, Any]

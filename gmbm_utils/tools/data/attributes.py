@@ -8,12 +8,12 @@ from itertools import pairwise
 import numpy as np
 import pandas as pd
 
-from gmbm_utils.engine.core.words import quoted, unused_option
+from gmbm_utils.engine.core.notes import quoted, unused_option
 from gmbm_utils.errors import InputError, option
 from gmbm_utils.metrics import UNKNOWN
 from gmbm_utils.tools.data.categories import Coded, check_values, encode, number
 from gmbm_utils.tools.data.cells import Cells, counts, fold
-from gmbm_utils.tools.data.request import Reading, listed
+from gmbm_utils.tools.data.request import Reading, as_list
 
 MOST_NUMERIC_CATEGORIES = 20
 
@@ -25,7 +25,7 @@ def encode_attribute(
     tables: Sequence[Cells], name: str, reading: Reading, binned_on: np.ndarray | None = None
 ) -> Coded:
     """In each table. Equal bins are those of the first, or of its rows `binned_on`."""
-    first, is_categorical = tables[0], name in listed(reading.categorical)
+    first, is_categorical = tables[0], name in as_list(reading.categorical)
     if reading.bins and name in reading.bins:
         if is_categorical:
             first.notes.append(unused_option("categorical", f"on {quoted(name)}, which is binned"))

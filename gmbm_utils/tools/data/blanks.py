@@ -4,11 +4,11 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from gmbm_utils.engine.core.words import counted, note, quoted, some, warning
+from gmbm_utils.engine.core.notes import counted, note, quoted, some, warning
 from gmbm_utils.errors import InputError, option
 from gmbm_utils.tools.data.categories import number, value_key
 from gmbm_utils.tools.data.cells import Cells, counts, fold
-from gmbm_utils.tools.data.request import NONE, Reading, Roles, listed
+from gmbm_utils.tools.data.request import NONE, Reading, Roles, as_list
 
 _WRITTEN_BY_PROGRAMS = {"nan", "NaN", "NAN", "#N/A", "<NA>", "NaT"}
 _NO_SCORE = {"NA", "N/A"}  # a class may be called so, but no score is
@@ -96,7 +96,7 @@ def without_blanks(cells: Cells, columns: Sequence[str], drop: bool, offer: str 
 def idle_entries(tables: Sequence[Cells], roles: Roles, reading: Reading) -> list[str]:
     """Warn of `missing` entries that find nothing, or pass over a column with that value."""
     notes: list[str] = []
-    for entry in listed(reading.missing):
+    for entry in as_list(reading.missing):
         holders = [
             column
             for cells in tables
@@ -120,7 +120,7 @@ def idle_entries(tables: Sequence[Cells], roles: Roles, reading: Reading) -> lis
 
 def _named(cells: Cells, column: str, missing: object, takes_bare: bool) -> list[str]:
     """The column's texts that were named as missing, by VALUE or by COLUMN=VALUE."""
-    entries = [x for x in map(str, listed(missing)) if takes_bare or x.startswith(f"{column}=")]
+    entries = [x for x in map(str, as_list(missing)) if takes_bare or x.startswith(f"{column}=")]
     keys = {value_key(entry.removeprefix(f"{column}=")) for entry in entries}
     return [text for text in counts(cells.frame[column]) if value_key(text) in keys] if keys else []
 

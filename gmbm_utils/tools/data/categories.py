@@ -9,7 +9,7 @@ from decimal import Decimal
 import numpy as np
 import pandas as pd
 
-from gmbm_utils.engine.core.words import note, quoted, some, warning
+from gmbm_utils.engine.core.notes import note, quoted, some, warning
 from gmbm_utils.errors import InputError, option
 from gmbm_utils.metrics import UNKNOWN
 from gmbm_utils.tools.data.cells import Cells, counts, fold, tidy

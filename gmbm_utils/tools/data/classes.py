@@ -8,13 +8,20 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from gmbm_utils.engine.core.words import note, quoted, some, warning
+from gmbm_utils.engine.core.notes import note, quoted, some, warning
 from gmbm_utils.errors import InputError, option
 from gmbm_utils.tools.data.blanks import NO_ANSWER
 from gmbm_utils.tools.data.categories import Coded, check_values, encode, number, value_key
-from gmbm_utils.tools.data.cells import Cells, as_text, counts, fold, from_codes
+from gmbm_utils.tools.data.cells import (
+    MOST_ROWS,
+    Cells,
+    as_text,
+    check_limit,
+    counts,
+    fold,
+    from_codes,
+)
 from gmbm_utils.tools.data.request import Reading, Roles
-from gmbm_utils.tools.data.sheet import MOST_ROWS, check_limit
 
 _PLAINLY_POSITIVE = [("0", "1"), ("-1", "1"), ("false", "true"), ("no", "yes")]
 _SEPARATORS = "|;,+/"

@@ -12,10 +12,10 @@ import pandas as pd
 from gmbm_utils.engine.core.dataset import Files, Schema, Split
 from gmbm_utils.engine.core.files import digest
 from gmbm_utils.engine.core.images import Window
-from gmbm_utils.engine.core.words import quoted
+from gmbm_utils.engine.core.notes import quoted
 from gmbm_utils.engine.core.workspace import Workspace
 from gmbm_utils.tools.data import image_paths, survey
-from gmbm_utils.tools.data.cells import Cells
+from gmbm_utils.tools.data.cells import Cells, fold
 from gmbm_utils.tools.data.coverage import Coverage
 from gmbm_utils.tools.data.request import Reading, Roles
 from gmbm_utils.tools.data.splitting import TRAIN
@@ -132,3 +132,18 @@ class Data:
             names = " or ".join(map(quoted, self.roles.subjects or ()))
             found[f"the same {names}"] = self.subjects
         return found
+
+
+def free_name(frame: pd.DataFrame, name: str) -> str:
+    taken = set(map(fold, frame))
+    names = (name, *(f"{name}_{i}" for i in range(2, len(taken) + 3)))
+    return next(x for x in names if fold(x) not in taken)
+
+
+def as_table(data: Data, with_whole_paths: bool) -> pd.DataFrame:
+    """Whole paths let it work wherever it is written. The paths as they were given are kept."""
+    frame, image = data.cells.frame.astype(object), str(data.roles.image)
+    whole = [str(path.absolute()) for path in data.paths] if with_whole_paths else None
+    if whole in (None, list(frame[image])):
+        return frame
+    return frame.assign(**{free_name(frame, f"{image}_as_given"): frame[image], image: whole})

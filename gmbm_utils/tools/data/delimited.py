@@ -13,8 +13,7 @@ import numpy as np
 import pandas as pd
 
 from gmbm_utils.errors import InputError
-from gmbm_utils.tools.data.cells import from_codes
-from gmbm_utils.tools.data.sheet import HEAD, MOST_COLUMNS, Malformed
+from gmbm_utils.tools.data.cells import HEAD, MOST_COLUMNS, Malformed, from_codes
 
 DELIMITERS = ",;\t|"
 _SPARE = 3  # columns past the header's, which must be empty

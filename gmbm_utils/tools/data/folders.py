@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from gmbm_utils.engine.core.images import listed
-from gmbm_utils.engine.core.words import counted, quoted, some, warning
+from gmbm_utils.engine.core.images import format_faults
+from gmbm_utils.engine.core.notes import counted, quoted, some, warning
 from gmbm_utils.errors import InputError, option
 from gmbm_utils.tools.data import splitting
 from gmbm_utils.tools.data.cells import fold
@@ -101,7 +101,7 @@ def _refuse_two_readings(folder: Path, frame: pd.DataFrame, levels: list[str]) -
 
 def _refuse_loose(folder: Path, names: list[str]) -> None:
     if loose := [str(folder / name) for name in names]:
-        raise InputError(f"Put each image in a folder named by its class:{listed(loose)}")
+        raise InputError(f"Put each image in a folder named by its class:{format_faults(loose)}")
 
 
 def _refuse_namesakes(folder: Path, frame: pd.DataFrame, label: str) -> None:

@@ -14,8 +14,8 @@ from PIL import Image
 from torch.utils.data import DataLoader, Subset
 
 from gmbm_utils.engine.core.files import digest
+from gmbm_utils.engine.core.notes import kind_of, note, quoted, some
 from gmbm_utils.engine.core.progress import Progress
-from gmbm_utils.engine.core.words import described, note, quoted, some
 from gmbm_utils.engine.core.workspace import cores
 from gmbm_utils.errors import InputError, option
 from gmbm_utils.tools.data import pixels, torch_data
@@ -48,7 +48,7 @@ class Held:
         is_dataset = isinstance(data, Iterable) or hasattr(data, "__getitem__")
         if not is_dataset or not all(hasattr(x, "features") for k, x in self._parts.items() if k):
             raise InputError(
-                f"A command takes a table, a folder or a dataset, not {described(data)}."
+                f"A command takes a table, a folder or a dataset, not {kind_of(data)}."
             )
         self._data = data
         self._is_indexed = all(map(torch_data.is_indexed, self._parts.values()))
@@ -80,7 +80,7 @@ class Held:
                 )
         if roles.label and roles.label not in self._given and _is_several(first[roles.label]):
             raise InputError(
-                f"An item's label is {described(first[roles.label])}. It needs one class: a "
+                f"An item's label is {kind_of(first[roles.label])}. It needs one class: a "
                 "number, a name or a one-hot vector."
             )
 
@@ -128,7 +128,7 @@ class Held:
         else:
             cells = {}
         if not cells or (self._image and not _is_picture(cells.get(image))):
-            raise InputError(f"An item of the data is {described(item)}. It must be {_ITEM}.")
+            raise InputError(f"An item of the data is {kind_of(item)}. It must be {_ITEM}.")
         label = cells.get(self._label)
         if _is_several(label) and (hot := one_hot_class(as_array(label))) is not None:
             cells[self._label] = hot

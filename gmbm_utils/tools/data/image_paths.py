@@ -10,8 +10,8 @@ from urllib.parse import unquote
 import pandas as pd
 from PIL import Image
 
-from gmbm_utils.engine.core.images import listed
-from gmbm_utils.engine.core.words import counted, note, quoted
+from gmbm_utils.engine.core.images import format_faults
+from gmbm_utils.engine.core.notes import counted, note, quoted
 from gmbm_utils.errors import InputError, option
 
 _NOT_PICTURES = {".h5", ".hdf", ".mpg", ".mpeg", ".pdf", ".ps", ".eps", ".grib", ".bufr"}
@@ -87,7 +87,7 @@ def images_among(given: Iterable[str | Path]) -> tuple[list[Path], list[str]]:
         else f"{file}: not an image"
         for file in left_out
     ]
-    text = f"Left out {counted(len(reasons), 'file')}:{listed(reasons)}"
+    text = f"Left out {counted(len(reasons), 'file')}:{format_faults(reasons)}"
     return paths, [note("files_left_out", text, reasons=reasons)] if reasons else []
 
 
@@ -162,6 +162,6 @@ def locate(texts: pd.Series, folder: Path, search: Sequence[Path] = ()) -> list[
     if clashes:
         raise InputError(
             f"More than one file fits {counted(len(clashes), 'row')}. Give their folders in the "
-            f"table, or narrow {option('images')}:{listed(clashes)}"
+            f"table, or narrow {option('images')}:{format_faults(clashes)}"
         )
     return [next(iter(found[text])) for text in texts]

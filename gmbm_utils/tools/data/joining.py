@@ -7,7 +7,7 @@ from urllib.parse import unquote
 
 import pandas as pd
 
-from gmbm_utils.engine.core.words import counted, note, quoted, some, warning
+from gmbm_utils.engine.core.notes import counted, note, quoted, some, warning
 from gmbm_utils.errors import InputError, option
 from gmbm_utils.tools.data import image_paths
 from gmbm_utils.tools.data.blanks import without_blanks

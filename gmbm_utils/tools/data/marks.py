@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from gmbm_utils.engine.core.words import counted, note, quoted, some
+from gmbm_utils.engine.core.notes import counted, note, quoted, some
 from gmbm_utils.errors import InputError
 from gmbm_utils.metrics import UNKNOWN
 from gmbm_utils.tools.data import image_paths

@@ -10,7 +10,7 @@ import numpy as np
 from PIL import ExifTags, Image
 
 from gmbm_utils.engine.core.files import file_digest, write_bytes
-from gmbm_utils.engine.core.words import described
+from gmbm_utils.engine.core.notes import kind_of
 from gmbm_utils.engine.core.workspace import Workspace
 from gmbm_utils.errors import InputError, option
 from gmbm_utils.tools.data.request import as_array
@@ -103,7 +103,7 @@ class Scale:
         ):
             raise InputError(
                 f"{option('normalised')} takes (mean, std), each one number or three, not "
-                f"{described(normalised)}."
+                f"{kind_of(normalised)}."
             )
         return cls(name, mean, std)
 

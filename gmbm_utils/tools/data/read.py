@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from gmbm_utils.engine.core.dataset import Schema, Split
-from gmbm_utils.engine.core.words import note, quoted
+from gmbm_utils.engine.core.notes import note, quoted
 from gmbm_utils.errors import InputError, option
 from gmbm_utils.tools.data import blanks, classes, sources, splitting, subjects
 from gmbm_utils.tools.data.attributes import encode_attribute

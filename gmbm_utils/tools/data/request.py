@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gmbm_utils.engine.core.words import described, quoted, some
+from gmbm_utils.engine.core.notes import kind_of, quoted, some
 from gmbm_utils.errors import InputError, option
 
 NONE = "none"  # as the split or the subject: there is none, whatever the columns are called
@@ -24,7 +24,7 @@ def is_table(source: object) -> bool:
     return isinstance(source, str | os.PathLike | pd.DataFrame)
 
 
-def listed(given: object) -> list[Any]:
+def as_list(given: object) -> list[Any]:
     """None, one thing or several, as a list."""
     if given is None:
         return []
@@ -32,7 +32,7 @@ def listed(given: object) -> list[Any]:
 
 
 def column_names(given: object, role: str) -> list[str]:
-    names = list(map(str, listed(given)))
+    names = list(map(str, as_list(given)))
     if len(set(names)) < len(names):
         raise InputError(f"Name each {role} column only once.")
     return names
@@ -86,7 +86,7 @@ class Roles:
             if is_table(source):
                 hint = " Join one-hot columns into one of class names." * (role == "label")
                 raise InputError(
-                    f"{option(role)} takes one column's name, not {described(value)}.{hint}"
+                    f"{option(role)} takes one column's name, not {kind_of(value)}.{hint}"
                 )
             name = getattr(value, "name", None) if role != "label" else None
             if not isinstance(name, str) or name in (*given, image, "label"):
@@ -156,7 +156,7 @@ def _one_value_a_row(given: Any, role: str) -> np.ndarray:
         classes = list(map(one_hot_class, values))
         values = values if None in classes else np.array(classes)
     if values.ndim == 0 or values.size != len(values):
-        raise InputError(f"{option(role)} is {described(given)}. It needs one value a row.")
+        raise InputError(f"{option(role)} is {kind_of(given)}. It needs one value a row.")
     return values.ravel()
 
 
@@ -186,15 +186,15 @@ class Reading:
             "bins": roles.biases,
             "categorical": roles.biases,
         }.items():
-            if strays := [x for x in map(str, listed(getattr(self, name))) if x not in allowed]:
+            if strays := [x for x in map(str, as_list(getattr(self, name))) if x not in allowed]:
                 raise InputError(
                     f"{option(name)} names {quoted(strays[0])}. Choose from: "
                     f"{some(allowed, 20) or 'the columns of ' + option('bias')}."
                 )
-        if listed(self.test) and roles.split == NONE:
+        if as_list(self.test) and roles.split == NONE:
             raise InputError(
                 f"{option('test')} names values of a split, so {option('split')} cannot be none."
             )
 
     def is_as_written(self, *columns: str) -> bool:
-        return any(str(name) in columns for name in listed(self.as_written))
+        return any(str(name) in columns for name in as_list(self.as_written))

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from gmbm_utils.engine.core.words import some, unused_option
+from gmbm_utils.engine.core.notes import some, unused_option
 from gmbm_utils.errors import InputError, option
 from gmbm_utils.tools.data import image_paths, pixels, subjects
 from gmbm_utils.tools.data.cells import Cells, as_text, fold

@@ -5,11 +5,11 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from gmbm_utils.engine.core.words import note, quoted, some
+from gmbm_utils.engine.core.notes import note, quoted, some
 from gmbm_utils.errors import InputError, option
 from gmbm_utils.tools.data.categories import number, value_key
 from gmbm_utils.tools.data.cells import Cells, counts, fold
-from gmbm_utils.tools.data.request import NONE, listed
+from gmbm_utils.tools.data.request import NONE, as_list
 
 TRAIN, VALIDATION, TEST = 0, 1, 2
 
@@ -74,7 +74,7 @@ def parts_of(cells: Cells, column: str, test: object = ()) -> np.ndarray:
     sizes = counts(cells.frame[column])
     keys = {text: value_key(text) for text in sizes}
     found = {text: _part(text) for text in sizes}
-    if named := {value_key(str(value)) for value in listed(test)}:
+    if named := {value_key(str(value)) for value in as_list(test)}:
         if strays := named - set(keys.values()):
             raise InputError(
                 f"{option('test')} cannot be {quoted(strays.pop())}. Choose from: {some(sizes)}."

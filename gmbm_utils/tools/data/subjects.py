@@ -8,7 +8,7 @@ import pandas as pd
 from scipy.special import bdtrc
 
 from gmbm_utils.engine.core.dataset import leaders
-from gmbm_utils.engine.core.words import note, quoted, some
+from gmbm_utils.engine.core.notes import note, quoted, some
 from gmbm_utils.errors import InputError, option
 from gmbm_utils.metrics import UNKNOWN, refine_groups
 from gmbm_utils.tools.data.blanks import PLACEHOLDERS

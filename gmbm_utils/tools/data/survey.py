@@ -12,17 +12,17 @@ from gmbm_utils.engine.core.images import (
     Window,
     attempt_in_chunks,
     content_digests,
+    format_faults,
     is_deep,
-    listed,
     open_upright,
     to_rgb,
     unchanged,
     unreadable,
     window_between,
 )
-from gmbm_utils.engine.core.memo import open_memo
+from gmbm_utils.engine.core.notes import counted, note, some, warning
 from gmbm_utils.engine.core.progress import Progress
-from gmbm_utils.engine.core.words import counted, note, some, warning
+from gmbm_utils.engine.core.stores import open_memo
 from gmbm_utils.errors import option
 from gmbm_utils.tools.data.subjects import connected
 
@@ -140,7 +140,7 @@ def skipped(faults: Sequence[str], total: int, skip_unreadable: bool) -> list[st
                 f"If they lie elsewhere, name that folder with {option('images')}; to go without,"
             )
         raise unreadable(faults, total, f"{remedy} pass {option('skip_unreadable', True)}")
-    text = f"Skipped {counted(len(faults), 'unreadable image')}:{listed(faults)}"
+    text = f"Skipped {counted(len(faults), 'unreadable image')}:{format_faults(faults)}"
     return [note("unreadable_skipped", text, faults=faults)] if faults else []
 
 

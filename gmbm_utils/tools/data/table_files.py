@@ -15,19 +15,20 @@ import pandas as pd
 from charset_normalizer import from_bytes
 from pandas.io.common import get_handle
 
-from gmbm_utils.engine.core.words import note, quoted, unused_option
+from gmbm_utils.engine.core.notes import note, quoted, unused_option
 from gmbm_utils.errors import InputError, option, short
 from gmbm_utils.tools.data import pixels
-from gmbm_utils.tools.data.cells import as_text, fold
-from gmbm_utils.tools.data.delimited import DELIMITERS, Delimited
-from gmbm_utils.tools.data.sheet import (
+from gmbm_utils.tools.data.cells import (
     HEAD,
     MOST_BYTES,
     MOST_COLUMNS,
     MOST_ROWS,
     Sheet,
+    as_text,
     check_limit,
+    fold,
 )
+from gmbm_utils.tools.data.delimited import DELIMITERS, Delimited
 
 _ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
 _BLOCK = 1 << 20  # bytes

@@ -6,18 +6,22 @@ from pathlib import Path
 
 import pandas as pd
 
+from gmbm_utils.engine.core.notes import note, quoted, some, warning
 from gmbm_utils.engine.core.table import from_spreadsheet
-from gmbm_utils.engine.core.words import note, quoted, some, warning
 from gmbm_utils.errors import InputError
 from gmbm_utils.tools.data import table_files
-from gmbm_utils.tools.data.cells import Cells, counts, fold, from_codes, tidy
-from gmbm_utils.tools.data.sheet import (
+from gmbm_utils.tools.data.cells import (
     HEADER_WITHIN,
     MOST_CELL_LENGTH,
     MOST_COLUMNS,
+    Cells,
     Malformed,
     Sheet,
     check_limit,
+    counts,
+    fold,
+    from_codes,
+    tidy,
 )
 
 FOUND = re.compile(r"shortcut_\d")  # the columns of `discover`

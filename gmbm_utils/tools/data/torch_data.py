@@ -8,7 +8,7 @@ import torch
 from torch.utils.data import ConcatDataset, DataLoader, IterableDataset, Subset
 from torch.utils.data._utils.collate import default_collate, default_convert
 
-from gmbm_utils.engine.core.words import some
+from gmbm_utils.engine.core.notes import some
 from gmbm_utils.errors import InputError
 
 

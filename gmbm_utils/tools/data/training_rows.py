@@ -10,7 +10,7 @@ import pandas as pd
 from gmbm_utils.engine.core.dataset import Dataset, Images, Split
 from gmbm_utils.engine.core.files import digest
 from gmbm_utils.engine.core.images import cached_images
-from gmbm_utils.engine.core.words import counted, note, quoted, some, unused_option, warning
+from gmbm_utils.engine.core.notes import counted, note, quoted, some, unused_option, warning
 from gmbm_utils.engine.core.workspace import Workspace
 from gmbm_utils.errors import InputError, option, short
 from gmbm_utils.metrics import TINY_GROUP, UNKNOWN, conditional_entropy, cross_counts

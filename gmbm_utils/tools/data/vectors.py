@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gmbm_utils.engine.core.words import counted, some
+from gmbm_utils.engine.core.notes import counted, some
 from gmbm_utils.errors import InputError
 from gmbm_utils.tools.data.request import as_array
 

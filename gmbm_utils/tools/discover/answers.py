@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import torch
 
-from gmbm_utils.engine.core.words import quoted, some
+from gmbm_utils.engine.core.notes import quoted, some
 from gmbm_utils.engine.framework.heads import Objective, held_out_logits
 from gmbm_utils.engine.framework.selection import margins
 from gmbm_utils.errors import InputError, option

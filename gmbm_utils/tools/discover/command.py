@@ -12,9 +12,9 @@ from torch import nn
 
 from gmbm_utils.engine.core.dataset import Schema
 from gmbm_utils.engine.core.files import write_text
+from gmbm_utils.engine.core.notes import note, quoted
 from gmbm_utils.engine.core.settings import DINOV2, check_whole
 from gmbm_utils.engine.core.table import to_csv
-from gmbm_utils.engine.core.words import note, quoted
 from gmbm_utils.engine.core.workspace import Workspace
 from gmbm_utils.engine.networks.image_text import ImageText
 from gmbm_utils.errors import InputError, option, short
@@ -22,7 +22,7 @@ from gmbm_utils.tools import review
 from gmbm_utils.tools.arguments import command
 from gmbm_utils.tools.data import categories, training_rows
 from gmbm_utils.tools.data.cells import fold
-from gmbm_utils.tools.data.data import Data
+from gmbm_utils.tools.data.data import Data, as_table
 from gmbm_utils.tools.data.marks import Marks
 from gmbm_utils.tools.data.pixels import is_array
 from gmbm_utils.tools.data.read import read_data
@@ -32,8 +32,7 @@ from gmbm_utils.tools.data.request import (
     column_names,
 )
 from gmbm_utils.tools.data.vectors import given_embeddings
-from gmbm_utils.tools.data.written import as_table
-from gmbm_utils.tools.discover import answers, attributes, columns, naming, rows
+from gmbm_utils.tools.discover import answers, attributes, naming, rows
 from gmbm_utils.tools.discover.attributes import ATTRIBUTES
 from gmbm_utils.tools.discover.report import DiscoveryReport
 from gmbm_utils.tools.discover.shortcut import Shortcut
@@ -210,15 +209,15 @@ def discover(
     for each in report.shortcuts:
         positions[each.name][learnt.rows] = each.candidate.position
     for each in report.shortcuts:
-        codes = columns.marks_of(each.name, marked, data, positions)
-        column, rules[each.name] = columns.of_candidate(
+        codes = attributes.marks_of(each.name, marked, data, positions)
+        column, rules[each.name] = attributes.of_candidate(
             each.name, rules[each.name], positions[each.name], views, codes, is_learnt
         )
         found.append(column)
         moved = column.positions[learnt.rows]
         shortcuts.append(report.corrected(each, moved) if column.is_marked.any() else each)
     if marked:
-        found += columns.of_marks_alone(marked, list(rules), views, data, is_learnt)
+        found += attributes.of_marks_alone(marked, list(rules), views, data, is_learnt)
     added |= {each.name: pd.Series(each.texts, data.cells.frame.index) for each in found}
     on_marks = [review.marked(each) for each in found if each.is_marked.any()]
     written, renamed = attributes.table(as_table(every, bool(paths)), added, data.notes)

@@ -19,7 +19,7 @@ from gmbm_utils.engine.core.images import (
     unchanged,
     unreadable,
 )
-from gmbm_utils.engine.core.memo import open_memo
+from gmbm_utils.engine.core.stores import open_memo
 
 # What a low and a high value of each are called.
 ENDS = (

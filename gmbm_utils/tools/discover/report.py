@@ -11,7 +11,7 @@ import pandas as pd
 import torch
 
 from gmbm_utils.engine.core.dataset import Files, Schema, Split
-from gmbm_utils.engine.core.words import Level, Note, level_of
+from gmbm_utils.engine.core.notes import Level, Note, level_of
 from gmbm_utils.engine.framework.heads import Objective, solve_heads
 from gmbm_utils.engine.framework.priors import group_weights
 from gmbm_utils.metrics import refine_groups

@@ -7,7 +7,7 @@ import pandas as pd
 
 from gmbm_utils.engine.core.dataset import Split
 from gmbm_utils.engine.core.files import digest
-from gmbm_utils.engine.core.words import note
+from gmbm_utils.engine.core.notes import note
 from gmbm_utils.errors import InputError, option
 from gmbm_utils.tools.data import training_rows
 from gmbm_utils.tools.data.data import Data

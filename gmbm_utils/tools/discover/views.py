@@ -19,8 +19,7 @@ from gmbm_utils.engine.core.workspace import Workspace
 from gmbm_utils.engine.networks import devices
 from gmbm_utils.engine.networks.feed import Feed
 from gmbm_utils.engine.networks.image_text import ImageText
-from gmbm_utils.engine.networks.kinds import IMAGES, Kinds
-from gmbm_utils.engine.networks.patches import tokens_of
+from gmbm_utils.engine.networks.patches import IMAGES, Kinds, tokens_of
 from gmbm_utils.errors import InputError
 from gmbm_utils.tools.data.survey import survey
 from gmbm_utils.tools.discover import properties

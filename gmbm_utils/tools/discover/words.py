@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gmbm_utils.engine.core.words import Level, Text, counted, quoted, some, worded
+from gmbm_utils.engine.core.notes import Level, Text, counted, quoted, some, worded
 from gmbm_utils.tools.audit.figures import with_interval
 from gmbm_utils.tools.discover.naming import Name
 from gmbm_utils.tools.discover.views import SIDES

@@ -7,7 +7,7 @@ import torch
 from scipy.optimize import minimize
 from scipy.special import log_softmax
 
-from gmbm_utils.tools.audit.thresholds import Target
+from gmbm_utils.tools.audit.scores import Target
 from gmbm_utils.tools.model.decision import Calibration, Decision, Threshold, log_odds
 
 _LOG_SCALES = (-7.0, 3.0)

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from gmbm_utils import __version__
 from gmbm_utils.engine.core.dataset import Schema
+from gmbm_utils.engine.core.notes import Note, quoted, some
 from gmbm_utils.engine.core.settings import GIVEN_EMBEDDINGS
 from gmbm_utils.engine.core.table import markdown
-from gmbm_utils.engine.core.words import Note, quoted, some
 from gmbm_utils.engine.methods import METHODS
 from gmbm_utils.engine.training.runs import Run
 from gmbm_utils.tools.fit.report import FitReport

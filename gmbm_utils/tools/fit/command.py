@@ -14,6 +14,7 @@ from torch import nn
 from gmbm_utils.engine.core.console import duration
 from gmbm_utils.engine.core.dataset import Dataset
 from gmbm_utils.engine.core.files import write_json, write_text
+from gmbm_utils.engine.core.notes import Level, level_of, note, unused_option
 from gmbm_utils.engine.core.settings import (
     GIVEN_EMBEDDINGS,
     RESNETS,
@@ -23,7 +24,6 @@ from gmbm_utils.engine.core.settings import (
     chosen_precision,
 )
 from gmbm_utils.engine.core.table import to_csv
-from gmbm_utils.engine.core.words import Level, level_of, note, unused_option
 from gmbm_utils.engine.core.workspace import Workspace
 from gmbm_utils.engine.methods import METHODS
 from gmbm_utils.engine.networks import devices
@@ -34,7 +34,7 @@ from gmbm_utils.errors import InputError, option
 from gmbm_utils.tools.arguments import check_share, command
 from gmbm_utils.tools.audit.comparison import Outcome
 from gmbm_utils.tools.audit.report import Audit
-from gmbm_utils.tools.audit.thresholds import Target
+from gmbm_utils.tools.audit.scores import Target
 from gmbm_utils.tools.data import training_rows
 from gmbm_utils.tools.data.classes import positive_class
 from gmbm_utils.tools.data.data import Data
@@ -43,13 +43,17 @@ from gmbm_utils.tools.data.request import (
     Reading,
     Roles,
 )
-from gmbm_utils.tools.fit import surroundings
 from gmbm_utils.tools.fit.calibration import Goal
 from gmbm_utils.tools.fit.card import card, predict_command
 from gmbm_utils.tools.fit.hold_out import HoldOut
 from gmbm_utils.tools.fit.plan import Plan, chosen_method
 from gmbm_utils.tools.fit.report import FitReport
-from gmbm_utils.tools.fit.trained import Trained, calibration_runs, trained
+from gmbm_utils.tools.fit.trained import (
+    Trained,
+    calibration_runs,
+    surroundings_shown,
+    train_and_score,
+)
 from gmbm_utils.tools.model.folder import CARD, CONFIG, WEIGHTS, write_model
 from gmbm_utils.tools.networks import check_weights, image_size, named_network
 from gmbm_utils.tools.output import folder as output_folder
@@ -189,7 +193,7 @@ def fit(
     if check_only:
         return Fitted(folder, data.notes, None)
 
-    report = _trained(plan, data, dataset, goal, range(seed, seed + seeds), sites)
+    report = _train_all(plan, data, dataset, goal, range(seed, seed + seeds), sites)
     _write(folder, overwrite, report)
     tested = report.tested.take(report.tested.places.argsort())
     held_out = tested.paths if embeddings is None else ()
@@ -223,7 +227,7 @@ def _forecast(plan: Plan, dataset: Dataset, times: int) -> str:
     )
 
 
-def _trained(
+def _train_all(
     plan: Plan, data: Data, dataset: Dataset, goal: Goal, seeds: range, sites: HoldOut | None
 ) -> FitReport:
     def each_model(rows: Dataset, seed: int, exports: bool = False) -> dict[str, Trained]:
@@ -231,7 +235,7 @@ def _trained(
         # The method goes first, since its pass over the images may serve ERM too.
         for name, spec in reversed(plan.specs(len(rows.train), seed).items()):
             _log.info("Training %s, seed %d.", name, seed)
-            models[name] = trained(spec, rows, goal, exports and name == plan.method)
+            models[name] = train_and_score(spec, rows, goal, exports and name == plan.method)
         return dict(reversed(models.items()))
 
     models = {seed: each_model(dataset, seed, exports=seed == seeds[0]) for seed in seeds}
@@ -252,7 +256,7 @@ def _write(folder: Path, overwrite: bool, report: FitReport) -> None:
         report.audit,
         remarks=(*report.audit.remarks, *report.decision),
         command=predict_command(report, shlex.quote(str(folder))),
-        surroundings=surroundings.pictures(report.exported.run, report.dataset),
+        surroundings=surroundings_shown(report.exported.run, report.dataset),
     )
     assert report.exported.model
     with output_folder.writing(folder, overwrite) as incoming:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from gmbm_utils.engine.core.dataset import Dataset, Schema, Split
-from gmbm_utils.engine.core.words import counted, quoted, some, warning
+from gmbm_utils.engine.core.notes import counted, quoted, some, warning
 from gmbm_utils.errors import InputError, option
 from gmbm_utils.metrics import UNKNOWN, Outcomes
 from gmbm_utils.tools.data.attributes import encode_attribute

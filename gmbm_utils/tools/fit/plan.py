@@ -5,8 +5,8 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from gmbm_utils.engine.core.notes import unused_option
 from gmbm_utils.engine.core.settings import ALL_STAGES, DataSpec, Network, Option, Recipe
-from gmbm_utils.engine.core.words import unused_option
 from gmbm_utils.engine.core.workspace import Workspace
 from gmbm_utils.engine.framework import registry
 from gmbm_utils.engine.framework.base import Solved

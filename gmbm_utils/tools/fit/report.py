@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from gmbm_utils.engine.core.dataset import Dataset
+from gmbm_utils.engine.core.notes import Note, counted, quoted
 from gmbm_utils.engine.core.table import Table
-from gmbm_utils.engine.core.words import Note, counted, quoted
 from gmbm_utils.engine.methods import METHODS
 from gmbm_utils.engine.methods.auto import DROPPED
 from gmbm_utils.metrics import Outcomes, affordable_order, mean_with_interval
@@ -18,7 +18,7 @@ from gmbm_utils.tools.audit.figures import change, metric
 from gmbm_utils.tools.audit.model_scores import ModelScores
 from gmbm_utils.tools.audit.release_words import debiased
 from gmbm_utils.tools.audit.report import Audit, plain
-from gmbm_utils.tools.audit.thresholds import Target
+from gmbm_utils.tools.audit.scores import Target
 from gmbm_utils.tools.data.data import Data
 from gmbm_utils.tools.data.request import NONE
 from gmbm_utils.tools.data.tables import MODELS_TAG

@@ -15,6 +15,7 @@ from gmbm_utils.engine.framework.spec import RunSpec
 from gmbm_utils.engine.methods import METHODS
 from gmbm_utils.engine.networks import devices
 from gmbm_utils.engine.networks.feed import Feed
+from gmbm_utils.engine.networks.patches import Kinds
 from gmbm_utils.engine.training.cache import train
 from gmbm_utils.engine.training.runs import Run
 from gmbm_utils.errors import InputError
@@ -22,6 +23,7 @@ from gmbm_utils.metrics import UNKNOWN
 from gmbm_utils.tools.fit.calibration import Goal
 from gmbm_utils.tools.model.decision import Decision
 from gmbm_utils.tools.model.model import Model
+from gmbm_utils.tools.output import web
 
 _log = logging.getLogger(__name__)
 _FEWEST_VALIDATION_ROWS = 20  # of each class, for them to calibrate on their own
@@ -35,7 +37,9 @@ class Trained:
     model: Model | None  # kept only if it is exported
 
 
-def trained(spec: RunSpec, dataset: Dataset, goal: Goal, is_exported: bool = False) -> Trained:
+def train_and_score(
+    spec: RunSpec, dataset: Dataset, goal: Goal, is_exported: bool = False
+) -> Trained:
     """It is calibrated if it is exported, if its answers need a threshold, or if that is free."""
     run = run_of(spec, dataset)
     decision = Decision()
@@ -138,3 +142,26 @@ def _log_epoch(spec: RunSpec, epoch: dict[str, float]) -> None:
     epochs = spec.recipe.epochs
     if (epochs - epoch["epoch"]) % math.ceil(epochs / 3) == 0:
         _log.info("%s: epoch %d/%d, loss %.3f", spec.method, epoch["epoch"], epochs, epoch["loss"])
+
+
+_PICTURES = 16
+
+
+def surroundings_shown(run: Run, dataset: Dataset) -> tuple[dict[str, str], ...]:
+    """Training images drawn at random. None, if the model reads the whole picture."""
+    kinds = next((x for x in run.classifier().backbone if isinstance(x, Kinds)), None)
+    if kinds is None or (files := dataset.images.files) is None:
+        return ()
+    shown = dataset.train.sample(_PICTURES)
+    shown = shown.take(np.argsort(shown.labels, kind="stable"))
+    feed = Feed(dataset, run.spec.network, Workspace.locate().cache, devices.pick_device())
+    weights = kinds.weights(torch.cat(list(feed.patches(shown)))).numpy()
+    side = math.isqrt(weights.shape[1])
+    return tuple(
+        {
+            "name": files.paths[row].name,
+            "label": dataset.schema.classes[label],
+            "source": web.overlaid(files.paths[row], files.window, heat.reshape(side, side)),
+        }
+        for row, label, heat in zip(shown.rows, shown.labels, (1 - weights).clip(0, 1), strict=True)
+    )

@@ -6,7 +6,7 @@ from typing import Any
 
 from scipy.special import expit
 
-from gmbm_utils.engine.core.words import Level, Note, Text, again, quoted, some, worded
+from gmbm_utils.engine.core.notes import Level, Note, Text, again, quoted, some, worded
 from gmbm_utils.errors import option
 from gmbm_utils.tools.audit.figures import percent
 from gmbm_utils.tools.audit.release_words import rows_that_settle

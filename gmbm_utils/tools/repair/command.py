@@ -11,8 +11,8 @@ import torch
 from torch import nn
 
 from gmbm_utils.engine.core.dataset import Dataset
+from gmbm_utils.engine.core.notes import some, unused_option
 from gmbm_utils.engine.core.settings import DINOV2, GIVEN_EMBEDDINGS, Network, Option, check_whole
-from gmbm_utils.engine.core.words import some, unused_option
 from gmbm_utils.engine.framework.heads import Head
 from gmbm_utils.engine.training.keys import one_request
 from gmbm_utils.errors import InputError, check_choice, option
@@ -32,9 +32,8 @@ from gmbm_utils.tools.data.splitting import TEST, TRAIN
 from gmbm_utils.tools.fit.plan import Plan, chosen_method
 from gmbm_utils.tools.repair import words
 from gmbm_utils.tools.repair.fine_tuning import fine_tune
-from gmbm_utils.tools.repair.refitting import for_equal_shares, refit
+from gmbm_utils.tools.repair.refitting import for_equal_shares, general_answers, refit
 from gmbm_utils.tools.repair.repaired import Repaired
-from gmbm_utils.tools.repair.trial import general_answers
 from gmbm_utils.tools.user_model.classes import if_nearly_perfect, output_names
 from gmbm_utils.tools.user_model.module import Preprocess, Seen, UserModel
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from gmbm_utils.engine.core.words import Level, quoted, worded
+from gmbm_utils.engine.core.notes import Level, quoted, worded
 from gmbm_utils.errors import option
 from gmbm_utils.tools.audit.figures import change
 from gmbm_utils.tools.audit.release_words import rows_that_settle

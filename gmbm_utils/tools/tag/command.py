@@ -12,9 +12,9 @@ from torch import nn
 
 from gmbm_utils.engine.core.dataset import Files
 from gmbm_utils.engine.core.files import atomic, digest, output_file, write_text
+from gmbm_utils.engine.core.notes import quoted, some
 from gmbm_utils.engine.core.settings import DINOV2, check_whole
 from gmbm_utils.engine.core.table import to_csv
-from gmbm_utils.engine.core.words import quoted, some
 from gmbm_utils.engine.core.workspace import Workspace
 from gmbm_utils.engine.framework import tagging
 from gmbm_utils.engine.networks.image_text import ImageText
@@ -24,6 +24,7 @@ from gmbm_utils.tools import phrases, review
 from gmbm_utils.tools.arguments import command
 from gmbm_utils.tools.data.categories import value_key
 from gmbm_utils.tools.data.cells import Cells, fold
+from gmbm_utils.tools.data.data import as_table
 from gmbm_utils.tools.data.marks import Marks
 from gmbm_utils.tools.data.read import read_data
 from gmbm_utils.tools.data.request import (
@@ -32,7 +33,6 @@ from gmbm_utils.tools.data.request import (
 )
 from gmbm_utils.tools.data.splitting import TEST
 from gmbm_utils.tools.data.tables import MODELS_TAG
-from gmbm_utils.tools.data.written import as_table
 from gmbm_utils.tools.discover.views import View, Viewer
 from gmbm_utils.tools.networks import image_size, named_network
 from gmbm_utils.tools.review import Column

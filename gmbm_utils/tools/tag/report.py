@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.special import softmax
 
-from gmbm_utils.engine.core.words import Level, level_of, quoted, some, worded
+from gmbm_utils.engine.core.notes import Level, level_of, quoted, some, worded
 from gmbm_utils.engine.framework.tagging import NEARLY_ALL
 from gmbm_utils.errors import option
 from gmbm_utils.tools import review

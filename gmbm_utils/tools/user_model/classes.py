@@ -6,7 +6,7 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 from torch import nn
 
-from gmbm_utils.engine.core.words import note, some, warning
+from gmbm_utils.engine.core.notes import note, some, warning
 from gmbm_utils.errors import InputError, option
 from gmbm_utils.metrics import cross_counts
 from gmbm_utils.tools.data.categories import value_key

@@ -17,7 +17,7 @@ from torch import Tensor, nn
 
 from gmbm_utils.engine.core.files import digest
 from gmbm_utils.engine.core.images import attempt, open_upright, to_rgb, unreadable
-from gmbm_utils.engine.core.words import described, quoted, some
+from gmbm_utils.engine.core.notes import kind_of, quoted, some
 from gmbm_utils.engine.networks import devices
 from gmbm_utils.errors import InputError, option, short
 from gmbm_utils.losses import two_or_more
@@ -81,7 +81,7 @@ def scores_in(found: Any, rows: int) -> Tensor:
         and (outputs.shape[:1] == (rows,) or outputs.numel() == rows)
     ):
         raise InputError(
-            f"For {rows} images, the model gave {described(found)}. It must give one score for "
+            f"For {rows} images, the model gave {kind_of(found)}. It must give one score for "
             f"each class: a tensor of shape ({rows}, classes)."
         )
     return outputs.reshape(rows, -1)
@@ -139,14 +139,14 @@ class UserModel:
                 picture = preprocess(given)
             except Exception as error:  # the user's code may raise anything
                 raise InputError(
-                    f"{option('preprocess')} failed on an image that is {described(given)} "
+                    f"{option('preprocess')} failed on an image that is {kind_of(given)} "
                     f"({short(error, 120)}). Drop it if the data are ready for the model."
                 ) from error
             if isinstance(picture, Mapping):  # from an image processor of transformers
                 picture = picture["pixel_values"][0]
         if not is_array(picture):
             raise InputError(
-                f"The model needs a tensor, but an image is {described(picture)}. Give "
+                f"The model needs a tensor, but an image is {kind_of(picture)}. Give "
                 f"{option('preprocess')} your function from a PIL image to the model's input."
             )
         return torch.as_tensor(picture)

@@ -16,9 +16,9 @@ from hypothesis import strategies as st
 from PIL import Image
 from pytest import approx
 
-from gmbm_utils.engine.core.disk_array import cached_array
 from gmbm_utils.engine.core.images import cached_images, read_chunks, read_image
 from gmbm_utils.engine.core.settings import DataSpec
+from gmbm_utils.engine.core.stores import cached_array
 from gmbm_utils.engine.core.workspace import Workspace
 from gmbm_utils.engine.datasets import celeba, coco, digits, load_dataset, mnist
 from gmbm_utils.errors import InputError, MissingDataError

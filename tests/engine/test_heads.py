@@ -1,8 +1,6 @@
-"""Backbones, embeddings, `auto`, and fitting with few bias labels or none."""
+"""Linear heads: `auto`, and fitting with few bias labels or none."""
 
 import json
-import shutil
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -10,30 +8,12 @@ import pytest
 import torch
 from pytest import approx
 from sklearn.linear_model import LogisticRegression
-from torch import nn
 
-from gmbm_utils import Preprocessing, discover, embed, fit, predict, register_backbone
-from gmbm_utils.cli import main
+from gmbm_utils import fit
 from gmbm_utils.engine.core.dataset import Split
-from gmbm_utils.engine.core.settings import DataSpec
-from gmbm_utils.engine.datasets import load_dataset
 from gmbm_utils.engine.framework.heads import Objective, solve_heads
 from gmbm_utils.engine.framework.selection import GroupScorer
-from gmbm_utils.engine.networks import backbones, devices, embeddings
 from gmbm_utils.errors import InputError
-from gmbm_utils.tools.discover import candidates as shortcuts
-
-
-def module():
-    torch.manual_seed(0)
-    layers = [nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8), nn.ReLU(), nn.AdaptiveAvgPool2d(2)]
-    layers[1].running_mean += 0.5
-    return nn.Sequential(*layers, nn.Flatten()).eval()
-
-
-@pytest.fixture
-def backbone():
-    return register_backbone(module(), Preprocessing(32))
 
 
 @pytest.fixture
@@ -191,132 +171,3 @@ def test_bad_embeddings_are_refused(spoil, message, skewed, fit_on, tmp_path):
     with pytest.raises(InputError, match=message):
         fit_on(table, tmp_path / "x.npy")
     assert not (tmp_path / "m").exists()
-
-
-def test_embed_agrees_with_the_plain_module(pictures, backbone, tmp_path, monkeypatch):
-    from PIL import Image
-    from torchvision.transforms import functional
-
-    monkeypatch.setattr(devices, "has_bfloat16", lambda _: False)
-    pictures(3)
-    steps = Preprocessing(32)
-    images = [
-        Image.open(p).resize((32, 32), Image.Resampling.BILINEAR)
-        for p in sorted(tmp_path.glob("*.png"))
-    ]
-    inputs = torch.stack(
-        [functional.normalize(functional.to_tensor(x), steps.mean, steps.std) for x in images]
-    )
-    assert embed(tmp_path, backbone) == approx(module()(inputs).detach().numpy(), abs=1e-4)
-
-
-def test_each_image_is_embedded_once_and_a_killed_pass_resumes(
-    pictures, backbone, tmp_path, monkeypatch
-):
-    pictures(40)
-    paths = sorted(tmp_path.glob("*.png"))
-    counts, call = [], embeddings.Embedder.__call__
-
-    def counted(self, pixels):
-        if sum(counts) == 8 and not (tmp_path / "killed").exists():
-            (tmp_path / "killed").touch()
-            raise KeyboardInterrupt
-        counts.append(len(pixels))
-        return call(self, pixels)
-
-    monkeypatch.setattr(embeddings.Embedder, "__call__", counted)
-    monkeypatch.setattr(embeddings, "_CHUNK", 8)
-    monkeypatch.setattr(embeddings, "_CPU_BATCH_PIXELS", 4 * 32**2)
-    with pytest.raises(KeyboardInterrupt):
-        embed(paths[:30], backbone)
-    first = embed(paths[:30], backbone)
-    assert sum(counts) == 30
-    assert (embed(paths[::-1], backbone)[::-1][:30] == first).all() and sum(counts) == 40
-
-
-def test_a_damaged_cache_or_no_download_gives_the_remedy(
-    pictures, backbone, tmp_path, workspace, capsys
-):
-    pictures(3)
-    first = embed(tmp_path, backbone)
-    next(workspace.cache.glob("embeddings-*.sqlite")).write_bytes(b"x" * 4096)
-    with pytest.raises(InputError, match="is damaged.*gmbm cache --clear"):
-        embed(tmp_path, backbone)
-    assert main(["cache", "--clear"]) == 0 and "Removed" in capsys.readouterr().out
-    assert (embed(tmp_path, backbone) == first).all()
-    with pytest.raises(InputError, match="could not be fetched.*weights="):
-        embed(tmp_path, weights="not/a/hub/name")
-
-
-def test_a_model_on_ones_own_module_predicts_elsewhere(
-    pictures, backbone, tmp_path, workspace, monkeypatch
-):
-    fitted = fit(pictures(40), "file", "y", "mark", tmp_path / "m", backbone=backbone, method="dfr")
-    expected = pd.read_csv(fitted.folder / "predictions.csv", dtype=str)["prediction"].tolist()
-    shutil.rmtree(workspace.store)
-    monkeypatch.setattr(backbones, "CUSTOM", {})
-    with pytest.raises(InputError, match="backbone=module"):
-        predict(fitted.folder, fitted.held_out)
-    blank = module()
-    nn.init.zeros_(blank[0].weight)
-    assert (
-        predict(fitted.folder, fitted.held_out, backbone=blank)["prediction"].tolist() == expected
-    )
-
-
-@pytest.mark.parametrize("classes", [2, 4])
-def test_discover_finds_a_planted_mark_and_fit_reads_its_table(
-    classes, pictures, backbone, tmp_path
-):
-    table = pictures(240, agreement=0.85, classes=classes)
-    found = discover(table, "file", "y", tmp_path / "found", backbone=backbone)
-    written = pd.read_csv(tmp_path / "found/attributes.csv")
-    assert [Path(name).name for name in written["file"]] == list(pd.read_csv(table)["file"])
-    agreement = ((written["shortcut_1"] == "B") == written["mark"]).mean()
-    assert max(agreement, 1 - agreement) > 0.95 and found.shortcuts[0].resembles == "mark"
-    options = {"backbone": "small", "check_only": True}
-    checks = fit(tmp_path / "found/attributes.csv", "file", "y", "shortcut_1", **options).checks
-    assert "180 training and 60 test" in " ".join(checks)
-
-
-@pytest.mark.parametrize("seed", range(5))
-def test_shuffled_labels_give_no_shortcut(seed, skewed):
-    table, vectors = skewed(seed=seed)
-    views = [torch.from_numpy(vectors)]
-    assert shortcuts.candidates(views, table["y"].to_numpy())
-    assert not shortcuts.candidates(views, np.random.default_rng(seed + 9).permutation(table["y"]))
-
-
-def test_the_discovery_page_works_offline_and_builds_the_command(pictures, tmp_path, browser_page):
-    command = ["discover", str(pictures(300, agreement=0.8)), "--image", "file", "--label", "y"]
-    assert main([*command, "--backbone", "small", "--out", str(tmp_path / "found")]) == 0
-    browser_page.goto((tmp_path / "found/report.html").as_uri())
-    browser_page.check("input[value=shortcut_1]")
-    assert browser_page.inner_text("pre").endswith("--backbone small --bias shortcut_1")
-    assert browser_page.evaluate("[...document.images].filter(x => x.naturalWidth).length") >= 20
-    assert not browser_page.faults
-
-
-def test_utkface_is_deduplicated_and_skewed_in_training_alone(tmp_path, workspace):
-    from dataclasses import replace
-
-    folder = tmp_path / "utkface/UTKFace"
-    folder.mkdir(parents=True)
-    for i in range(800):
-        (folder / f"{25 + 20 * (i & 1)}_{i >> 1 & 1}_{i >> 2 & 1}_{i}.jpg.chip.jpg").write_text(
-            str(i)
-        )
-    for name, content in {
-        "9_0_0_1": "child",
-        "30_0_2": "no race",
-        "25_0_0_900": "0",
-        "45_1_0_901": "1",
-    }.items():
-        (folder / f"{name}.jpg.chip.jpg").write_text(content)
-    dataset = load_dataset(DataSpec("utkface"), replace(workspace, data=tmp_path))
-    assert len(dataset.test) == round(799 / 5)  # one copy is kept, and a contradicted pair is not
-
-    def aligned(split):
-        return (split.biases == split.labels[:, None]).all(1).mean()
-
-    assert aligned(dataset.train) > 0.85 and 0.15 < aligned(dataset.test) < 0.35

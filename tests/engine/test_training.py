@@ -18,7 +18,7 @@ from gmbm_utils.engine.framework.spec import RunSpec
 from gmbm_utils.engine.methods import METHODS
 from gmbm_utils.engine.networks.feed import Feed
 from gmbm_utils.engine.networks.weights import weights_file
-from gmbm_utils.engine.training import checkpoints, pool
+from gmbm_utils.engine.training import pool, runs
 from gmbm_utils.engine.training.cache import find, train
 from gmbm_utils.engine.training.keys import run_key
 from gmbm_utils.engine.training.loop import Trainer
@@ -221,7 +221,7 @@ def test_a_full_disk_and_a_wild_loss_keep_what_was_finished(tiny, dataset, works
     def full_disk(*_):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr(checkpoints, "write_bytes", full_disk)
+    monkeypatch.setattr(runs, "write_bytes", full_disk)
     with pytest.raises(TrainingError, match="No space left.*Free some space"):
         train(tiny.gmbm(), dataset, workspace)
     assert parent.is_finished()

@@ -25,13 +25,13 @@ from gmbm_utils.study.report import result_plots, verdicts
 from gmbm_utils.study.report.claims import claims_page
 from gmbm_utils.study.report.findings import TERMS, findings, in_plain_words
 from gmbm_utils.study.report.grid import cell
-from gmbm_utils.study.report.leads import Pair
+from gmbm_utils.study.report.lines import Pair
 from gmbm_utils.study.report.style import Plot
 from gmbm_utils.study.report.tables import TABLES, table
 from gmbm_utils.study.results import Entry, Key, Results, merge
 from gmbm_utils.study.study import _share
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 FULL = ROOT / "figures" / "full"
 
 

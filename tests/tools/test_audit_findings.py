@@ -15,7 +15,7 @@ from simulations import ALIKE, ONE_WEAK, World
 
 from gmbm_utils import audit
 from gmbm_utils.cli import main
-from gmbm_utils.engine.core.words import Level
+from gmbm_utils.engine.core.notes import Level
 from gmbm_utils.errors import InputError
 from gmbm_utils.tools.audit import evidence, uncertainty
 

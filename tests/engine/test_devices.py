@@ -29,7 +29,7 @@ from gmbm_utils.study.entries import time_used
 from gmbm_utils.study.report.style import Plot
 from gmbm_utils.study.results import Results
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 STEPWISE = [name for name in registry.offered() if not issubclass(METHODS[name], Solved)]
 CPU = torch.device("cpu")
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

@@ -352,7 +352,7 @@ def test_predict_takes_every_format_and_counts_the_rest(tmp_path, caplog):
         Image.new("RGB", (32, 32)).save(tmp_path / name)
     shutil.copy(tmp_path / "a.jfif", tmp_path / "no-suffix")
     (tmp_path / "e.HEIC").write_bytes(b"\0\0\0\x18ftypheic")
-    assert len(predict(Path(__file__).with_name("released") / "model", tmp_path)) == 5
+    assert len(predict(Path(__file__).parents[1] / "released" / "model", tmp_path)) == 5
     assert "Left out 1 file:" in caplog.text and "HEIC is not supported" in caplog.text
 
 

@@ -25,15 +25,15 @@ from gmbm_utils.engine.datasets import (
     urbancars,
     waterbirds,
 )
-from gmbm_utils.engine.framework.regions import colour_regions
 from gmbm_utils.engine.methods.gating import alignment
+from gmbm_utils.engine.methods.plus import colour_regions
 from gmbm_utils.engine.networks.classifier import Classifier
 from gmbm_utils.engine.training.cache import train
 from gmbm_utils.engine.training.loop import Trainer
 from gmbm_utils.losses import swap_statistics
 from gmbm_utils.study.report.tables import table
 
-FULL = Path(__file__).parents[1] / "figures/full"
+FULL = Path(__file__).parents[2] / "figures/full"
 CPU = torch.device("cpu")
 
 

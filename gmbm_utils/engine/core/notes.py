@@ -72,7 +72,7 @@ def worded(level: Level = Level.NOTE) -> Callable[[Callable[_Facts, Text]], Call
     return decorate
 
 
-def described(value: object) -> str:
+def kind_of(value: object) -> str:
     """What kind of thing was given, for a message that refuses it."""
     if hasattr(value, "shape"):
         return f"{type(value).__name__} of shape {tuple(value.shape)}"

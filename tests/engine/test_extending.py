@@ -29,7 +29,7 @@ from gmbm_utils.errors import InputError
 from gmbm_utils.study.report.tables import table
 from gmbm_utils.tools.model.folder import load_model
 
-DOCS = Path(__file__).parents[1] / "docs"
+DOCS = Path(__file__).parents[2] / "docs"
 SPECTRAL = """
 import torch.nn.functional as F
 from gmbm_utils import Method, Study, register_method

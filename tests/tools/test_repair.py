@@ -8,7 +8,7 @@ import simulations
 import torch
 from pytest import approx
 from safetensors.torch import load_file
-from test_own_model import Leaning, drawn, tensors
+from test_user_model import Leaning, drawn, tensors
 from torch import nn
 from torch.nn.utils import parametrizations
 from torch.utils.data import TensorDataset

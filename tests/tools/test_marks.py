@@ -1,0 +1,135 @@
+"""A person's marks, on the pages and in the commands."""
+
+import json
+import re
+import shlex
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from gmbm_utils import InputError, discover, fit
+from gmbm_utils.cli import main
+from gmbm_utils.metrics import UNKNOWN
+from gmbm_utils.tools.review import Column
+
+
+def agreement(sides, truth):
+    return max(np.mean((sides == "B") == truth), np.mean((sides == "A") == truth))
+
+
+def marks_of(rows, attribute="mark"):
+    values = np.where(rows["mark"], "yes", "no")
+    return pd.DataFrame({"image": rows["file"], "attribute": attribute, "value": values})
+
+
+def test_marks_define_an_attribute_for_discover_and_fit(pictures, tmp_path):
+    table = pictures(240, agreement=0.8)
+    rows = pd.read_csv(table)
+    rows.drop(columns="mark").to_csv(table, index=False)
+    marks_of(rows[:60], "red corner").to_csv(tmp_path / "marks.csv", index=False)
+    options = {"marks": tmp_path / "marks.csv", "backbone": "small"}
+    found = discover(table, "file", "y", tmp_path / "found", **options)
+    assert np.mean((found.attributes["red corner"] == "yes") == rows["mark"]) > 0.95
+    assert "Kept your 60 marks of 'red corner'" in found.verdict
+    fitted = fit(table, "file", "y", out=tmp_path / "m", method="dfr", epochs=1, **options)
+    assert json.loads((fitted.folder / "config.json").read_text())["biases"] == ["red corner"]
+    assert re.search(r"'red corner' is known on 4\d training rows", str(fitted))
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda x: x.drop(columns="value"), "has no column 'value'"),
+        (lambda x: x.assign(value="yes"), "the one value 'yes'"),
+        (lambda x: x.assign(image="q" + x["image"]), "no picture that is marked"),
+        (lambda x: pd.concat([x, x[:1].assign(value="other")]), "a second value"),
+        (lambda x: x.assign(attribute="y"), "which is the class"),
+        (lambda x: x.assign(value=x["value"].where(x.index != 3)), "'value' in row"),
+    ],
+)
+def test_bad_marks_are_refused(change, message, pictures):
+    table = pictures(40)
+    marks = change(marks_of(pd.read_csv(table), "corner"))
+    with pytest.raises(InputError, match=message):
+        fit(table, "file", "y", marks=marks, backbone="small", check_only=True)
+
+
+def test_a_click_corrects_the_picture_that_was_clicked(pictures, tmp_path, browser_page):
+    rows = pd.read_csv(pictures(200, agreement=0.8))
+    for file, label in zip(rows["file"], rows["y"], strict=True):
+        (tmp_path / f"all/{label}").mkdir(parents=True, exist_ok=True)
+        (tmp_path / file).rename(tmp_path / f"all/{label}/=a,{file}")
+    command = ["discover", str(tmp_path / "all"), "--backbone", "small", "--overwrite"]
+    command += ["--out", str(tmp_path / "found")]
+    assert main(command) == 0
+    browser_page.goto((tmp_path / "found/report.html").as_uri())
+    browser_page.get_by_text("Correct its pictures").first.click()
+    picture = browser_page.locator(".review figure").first
+    name = picture.locator("figcaption").inner_text()
+    picture.locator("select").select_option(label="B")
+    with browser_page.expect_download() as download:
+        browser_page.get_by_text("Save marks.csv").click()
+    download.value.save_as(tmp_path / "marks.csv")
+    assert pd.read_csv(tmp_path / "marks.csv").values.tolist() == [[name, "shortcut_1", "B"]]
+    browser_page.locator(".checked").first.check()
+    assert "--bias" not in browser_page.inner_text("pre")
+    assert browser_page.get_by_text("New marks: 60.").is_visible()
+    browser_page.locator(".tick").first.check()
+    browser_page.goto("about:blank")
+    browser_page.go_back()
+    browser_page.wait_for_function("document.querySelector('pre').textContent.includes('--bias')")
+    assert shlex.split(browser_page.inner_text("pre"))[-2:] == ["--bias", "shortcut_1"]
+    assert not browser_page.faults
+
+    before = pd.read_csv(tmp_path / "found/attributes.csv")
+    assert main([*command, "--marks", str(tmp_path / "marks.csv")]) == 0
+    after = pd.read_csv(tmp_path / "found/attributes.csv")
+    changed = after["image"][after["shortcut_1"] != before["shortcut_1"]]
+    assert any(path.endswith(name) for path in changed) and len(changed) < 10
+
+
+def tagged(n, marked, seed=0):
+    """Tags that are wrong on a cluster of a fifth of the images, and on a few others."""
+    rng = np.random.default_rng(seed)
+    truth, is_odd = rng.integers(2, size=n), rng.random(n) < 0.2
+    vectors = rng.normal(size=(n, 24)).astype("f")
+    vectors[:, :2] += np.column_stack([2 * truth, 6 * is_odd * (2 * truth - 1)])
+    lead = np.where(is_odd, -2, 3) * (2 * truth - 1) + rng.normal(0, 2, n)
+    marks = np.where(marked(truth, lead), truth, UNKNOWN)
+    logits = np.outer(lead, [-0.5, 0.5]).astype("f")
+    return Column.of("x", "ab", vectors, marks, np.ones(n, bool), logits), truth, is_odd
+
+
+def test_marks_spread_to_similar_images_and_one_does_not_end_all_doubt():
+    many, truth, is_odd = tagged(600, lambda truth, _: np.arange(600) < 60)
+    assert (many.first == truth)[is_odd].mean() < 0.3 < 0.8 < (many.codes == truth)[is_odd].mean()
+    first_error = np.flatnonzero(many.first != truth)[0]
+    one, *_ = tagged(600, lambda *_: np.arange(600) == first_error)
+    none, *_ = tagged(600, lambda *_: False)
+    close = [(np.abs(np.diff(x.logits)) < 1.4).sum() for x in (one, none)]
+    assert 0.5 < close[0] / close[1] < 2 and one.error_rate() is None
+
+
+def test_marks_do_not_wipe_out_a_rare_value():
+    rng, kept = np.random.default_rng(0), []
+    for _ in range(5):
+        truth = rng.random(1000) < 0.05
+        lead = 1.8 * truth + rng.normal(size=1000) - 1  # most that it picks are wrong
+        vectors = np.column_stack([lead, rng.normal(size=(1000, 23))]).astype("f")
+        marks = np.full(1000, UNKNOWN)
+        for shown in (np.flatnonzero(lead > 0)[:30], np.flatnonzero(lead <= 0)[:30]):
+            marks[shown] = truth[shown]
+        logits = np.outer(lead, [-1, 1]).astype("f")
+        column = Column.of("x", "ab", vectors, marks, np.ones(1000, bool), logits)
+        kept.append(column.codes[truth & ~column.is_marked].mean())
+    assert np.mean(kept) > 1 / 3  # if each mark counts alike, about a quarter is left
+
+
+def test_the_marks_error_rate_covers_the_true_one():
+    covered = 0
+    for seed in range(100):
+        column, truth, _ = tagged(400, lambda *_: np.arange(400) < 60, seed)
+        _, low, high = column.error_rate()
+        covered += low <= 100 * (column.codes != truth)[60:].mean() <= high
+    assert covered >= 92
