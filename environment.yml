@@ -21,8 +21,8 @@ dependencies:
   - safetensors>=0.4
   - scikit-learn>=1.8
   - scipy>=1.13
-  - timm>=1.0.15
-  - pytorch>=2.5
+  - timm>=1.0.21
+  - pytorch>=2.9
   - torchvision>=0.20
   - tqdm>=4.66
   - ipykernel>=6.29
@@ -47,6 +47,6 @@ dependencies:
       - fairlearn>=0.11
       - import-linter>=2.18
       - latex2mathml>=3.77
-      - onnxscript>=0.3
+      - onnxscript>=0.5.4
       - playwright>=1.48
       - --editable .

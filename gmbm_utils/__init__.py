@@ -36,7 +36,7 @@ if TYPE_CHECKING:
     from gmbm_utils.tools.repair.repaired import Repaired
     from gmbm_utils.tools.tag.command import Tagged, tag
 
-__version__ = "0.4.0"
+__version__ = "0.5.0"
 
 # Imported on first use, so that an audit never pays for PyTorch.
 _HOMES = {

@@ -45,6 +45,7 @@ AGAIN = {
     *variants.RELEASE_ENCODERS,
     "erm-long",
     "unlabelled-long",
+    "unlabelled-uncapped",
     "gmbm-as-printed-long",
     "erm-as-printed-long",
 } - {

@@ -68,7 +68,7 @@ def false_alarms(world, trials, seed=0):
     for _ in range(trials):
         old, new = world.models(rng, 2)
         compared = Comparison(old, new)
-        alarms += bool(new.findings or compared.falls or compared.gains or compared.direction())
+        alarms += bool(new.findings) or compared.decision not in ("alike", "undecided")
     return alarms / trials
 
 
@@ -247,8 +247,44 @@ def over_shapes(trials, seed=0):
     return np.mean(wrong, axis=0)
 
 
+def replacements(trials, seed=0):
+    """The shares with reports that disagree, and with "can replace" after a fall and after gains.
+
+    In a fall, one group of 30 rows or more loses 15 points, and the rest gain 10.
+    """
+    rng, found = np.random.default_rng(seed), []
+    for trial in range(2 * trials):
+        has_fall = trial % 2
+        counts = [rng.integers(2, 5), *rng.integers(2, 4, rng.integers(1, 3))]
+        cells = np.array(list(np.ndindex(*counts)))
+        sizes = np.geomspace(30, 400, 50).astype(int) if has_fall else [300]
+        group = np.arange(len(cells)).repeat(rng.choice(sizes, len(cells)))
+        names = [f"a{j}" for j in range(len(counts) - 1)]
+        table = pd.DataFrame(cells[group], columns=["y", *names])
+        before = rng.uniform(0.6, 0.88, len(cells))[group]
+        after = before + np.where(has_fall & (group == rng.integers(len(cells))), -0.15, 0.1)
+        shared, likeness = rng.normal(size=len(table)), rng.uniform(0, 0.95)
+        luck = likeness * shared + (1 - likeness**2) ** 0.5 * rng.normal(size=len(table))
+        table["old"] = (table["y"] + (ndtr(shared) > before)) % counts[0]
+        table["new"] = (table["y"] + (ndtr(luck) > after)) % counts[0]
+        train = table[(table["y"] % 2 == table["a0"] % 2) | (rng.random(len(table)) < 0.1)]
+        plain, trained = (
+            audit(table, "y", ["old", "new"], names, **more) for more in ({}, {"train": train})
+        )
+        said, evidence = plain.comparisons["new"], trained.against_first["new"].evidence(False)
+        agree = (
+            plain.findings()[0] == trained.findings()[0]
+            and evidence["decision"] == said["decision"]
+            and evidence["accuracy"] == said["overall"]["accuracy"]
+        )
+        found.append([not agree, said["can_replace"]])
+    disagree, replaced = np.transpose(found)
+    return disagree.mean(), replaced[1::2].mean(), replaced[::2].mean()
+
+
 if __name__ == "__main__":
     trials = int(sys.argv[1]) if sys.argv[1:] else 1000
+    print("Replacements:", replacements(trials), flush=True)
     print("Over shapes:", over_shapes(trials), flush=True)
     print("Helped:", helped_given_gain(trials), helped_given_gain(trials, 0.9, 0.9, (0.9, 0.9)))
     for lean in (1, 0):

@@ -48,8 +48,10 @@ def users_files(pictures, tmp_path, monkeypatch):
     }
     people = {"sex": list("ffmm") * 400, "site": np.repeat(["a", "b"], 800)}
     pd.DataFrame(answers | people).to_csv(tmp_path / "test.csv", index=False)
-    method = python_of(ROOT / "docs/extending.md")[0].partition("study = ")[0]
-    (tmp_path / "spectral.py").write_text(method)
+    for name, code in zip(
+        ("sharp", "spectral"), python_of(ROOT / "docs/extending.md"), strict=False
+    ):
+        (tmp_path / f"{name}.py").write_text(code.partition("study = ")[0])
     (tmp_path / "data").mkdir()
     monkeypatch.chdir(tmp_path)
 

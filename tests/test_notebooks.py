@@ -49,7 +49,7 @@ def test_every_notebook_runs(
         "--profile", "tiny", "--data", "my data=1", "--weights", resnet_weights, cwd=tmp_path
     )
     assert done.returncode == 0, done.stderr
-    said = ["in all", "gmbm seed 0: unbiased", "badd seed 0: unbiased", "[19/19] 14_tables"]
+    said = ["in all", "gmbm seed 0: unbiased", "badd seed 0: unbiased", "[20/20] 14_tables"]
     assert (places := [done.stdout.index(words) for words in said]) == sorted(places)
     folder = workspace.figures / "tiny"
     tables = [f"table_{n}" for n in [*range(1, 10), *(f"s{n}" for n in range(1, 11))]]
@@ -166,7 +166,10 @@ def test_the_repair_notebook_takes_saved_weights_and_leaves_batch_norm_alone(
     mine = {"model": tmp_path / "mine.safetensors", "images": tmp_path / "photos"}
     with pytest.raises(InputError, match="set `architecture`"):
         run("17_repair_your_model.ipynb", **mine)
-    mine |= {"architecture": "test_resnet", "preprocess": to_tensor, "classes": ["0", "1"]}
+    mine |= {"architecture": "test_resnet", "classes": ["0", "1"]}
+    with pytest.raises(InputError, match="preprocess"):
+        run("17_repair_your_model.ipynb", **mine)
+    mine["preprocess"] = to_tensor
     scope = run("17_repair_your_model.ipynb", **mine, ticked=["shortcut_1"])
     assert all(torch.equal(x, state[name]) for name, x in scope["module"].state_dict().items())
     repaired = load_file(tmp_path / "repair/repaired/model.safetensors")
@@ -209,7 +212,9 @@ def test_a_failed_notebook_is_named_and_leaves_nothing_stale(tmp_path, workspace
     stale.parent.mkdir(parents=True)
     stale.touch()
     slow = copy / "notebooks" / "01_fb_cmnist.ipynb"
-    slow.write_text(slow.read_text().replace("study = Study(", "__import__('time').sleep(600); ("))
+    slow.write_text(
+        slow.read_text().replace("bench = Workbench(", "__import__('time').sleep(600); (")
+    )
     numbers = ["1", "11"] if cores() > 1 else ["11"]
     done = run_all("--profile", "tiny", "--only", *numbers, cwd=tmp_path, root=copy)
     assert done.returncode == 1 and "11_theory.ipynb failed. ZeroDivisionError" in done.stderr
@@ -234,8 +239,8 @@ def test_a_notebook_is_small_and_its_outputs_match_its_cells(path, tmp_path):
     assert sum("parameters" in cell["metadata"].get("tags", []) for cell in cells) == 1
     assert notebook_outputs.is_current(path), "Run ./run_all.sh --store-outputs"
     modules = set(re.findall(r"from gmbm_utils\.([\w.]+) import", text))
-    assert modules <= {"inside", "losses", "metrics", "show"}
+    assert modules <= {"study.inside", "losses", "metrics", "study.show"}
     assert len(text) < 700_000 and str(ROOT) not in text
     assert '"stderr"' not in text and (path.stem[:2] not in ("08", "09") or "not run" not in text)
-    (tmp_path / "edited.ipynb").write_text(text.replace("import Study", "import  Study"), "utf-8")
+    (tmp_path / "edited.ipynb").write_text(text.replace("import ", "import  "), "utf-8")
     assert not notebook_outputs.is_current(tmp_path / "edited.ipynb")

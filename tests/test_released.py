@@ -15,6 +15,7 @@ from safetensors.torch import load_file, save_file
 from gmbm_utils import audit, fit, predict
 from gmbm_utils.engine.core.workspace import Workspace
 from gmbm_utils.engine.framework.spec import RunSpec
+from gmbm_utils.engine.training import keys
 from gmbm_utils.engine.training.cache import train
 from gmbm_utils.engine.training.runs import Run
 from gmbm_utils.errors import InputError
@@ -37,6 +38,10 @@ def test_a_method_computes_what_its_version_did(name, store):
     advice = "If that is meant, raise the method's `version`, and run `python tests/pins.py`."
     assert found["values"] == approx(PINNED[name]["values"], rel=pins.TOLERANCE), advice
     assert found["versions"] == PINNED[name]["versions"], "Run `python tests/pins.py`."
+
+
+def test_the_pins_were_last_held_against_this_code():
+    assert keys.small_module_code() == keys.PINNED_CODE.read_text().strip(), "Run tests/pins.py"
 
 
 def test_the_released_methods_compute_what_they_did_then(tiny, dataset, store):
@@ -73,6 +78,12 @@ def test_a_model_of_a_later_version_predicts_the_same(version):
     found = predict(folder, np.array(expected["vectors"]))
     assert list(found["prediction"]) == expected["predictions"]
     assert found.iloc[:, 2:].to_numpy() == approx(np.array(expected["probabilities"]), abs=1e-6)
+
+
+def test_a_model_that_pools_the_subject_alone_predicts_the_same(dinov2):
+    folder = RELEASED / "model-4"  # as 770673b wrote it
+    found = predict(folder, sorted(folder.glob("*.png"))).iloc[:, 2:].to_numpy()
+    assert found == approx(np.array(json.loads((folder / "expected.json").read_text())), abs=1e-5)
 
 
 @pytest.mark.parametrize("value", [0, float("nan")])

@@ -223,6 +223,7 @@ def plan(profile: Profile, weights: Weights) -> dict[str, list[Experiment]]:
         + runs(extra(["unlabelled", "erm", *_RIVALS_ON_DIGITS]), "tmp-mnist")
         + on_each([*OUR_PHOTOS, "bar"], ["erm-linear", "erm", *WITHOUT_LABELS])
         + on_each(OUR_PHOTOS, ["auto", "auto-tenth"])
+        + on_each([*OUR_PHOTOS, "bar", "isic-trap"], extra(["unlabelled-uncapped"]))
         + on_each(PHOTOS, extra(["erm-linear", "unlabelled"])),
         "words": on_each(["utkface", "bar"], extra(["words", "erm-siglip"])),
         "benchmarks": runs(["erm", "unlabelled"], "multi-color-mnist")

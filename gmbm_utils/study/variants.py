@@ -168,6 +168,9 @@ WITH_FEW_LABELS = {
     "erm-linear": Variant("ERM, linear head", lambda s: s.build("auto", candidates="erm")),
     "erm-siglip": Variant("ERM, linear head", lambda s: s.build("auto", candidates="erm"), SIGLIP),
     "words": Variant("Words", lambda s: s.build("words")),
+    "unlabelled-uncapped": Variant(
+        "Unlabelled, cap lifted", lambda s: s.build("unlabelled", price=100)
+    ),
     "auto-tenth": Variant(
         "Auto, attributes on a tenth", lambda s: s.with_data(known_share=0.1).build("auto")
     ),

@@ -2,6 +2,7 @@
 
 import importlib
 import re
+import shutil
 import subprocess
 import sys
 from dataclasses import replace
@@ -257,6 +258,69 @@ def test_a_message_names_an_option_as_its_reader_would_write_it(tmp_path, capsys
     assert "pass --drop-blank to" in capsys.readouterr().err
     with pytest.raises(InputError, match="pass `drop_blank=True` to"):
         gmbm_utils.audit(tmp_path / "t.csv", "y", "p", "g")
+
+
+VARIANTS = """
+from gmbm_utils import GMBM, register_method
+
+@register_method("same")
+class Same(GMBM):
+    def fuse(self, features, bias_features, weights):
+        return super().fuse(features, bias_features, weights)
+
+@register_method("other-fusion")
+class OtherFusion(GMBM):
+    def attention(self, features, bias_features):
+        return -super().attention(features, bias_features)
+
+@register_method("other-penalty")
+class OtherPenalty(GMBM):
+    def penalty(self, features, bias_features, gradient):
+        return 1 + super().penalty(features, bias_features, gradient)
+"""
+
+
+def test_a_variant_of_gmbm_changes_just_the_stage_that_it_overrides(import_text, skewed, tmp_path):
+    import_text("variants", VARIANTS)
+    study = Study("tiny")
+
+    def losses(method):
+        return np.array([x.history["loss"].iloc[-1] for x in study.run(method).stages()])
+
+    usual = losses("gmbm")
+    assert losses("same") == approx(usual) and (losses("other-fusion") != usual).all()
+    assert losses("other-penalty") == approx(usual + [0, 2 * 0.01], abs=1e-4)
+    assert "other-fusion" in set(table(3, study.results).frame["Method"])
+    rows, vectors = skewed(120)
+    options = {"embeddings": vectors, "method": "other-fusion", "epochs": 1}
+    assert "other-fusion" in fit(rows, "image", "y", "a", tmp_path / "m", **options).audit.models
+
+
+def test_an_edit_to_the_small_module_trains_again_and_a_comment_does_not(tmp_path):
+    copy = shutil.copytree(Path(gmbm_utils.__file__).parent, tmp_path / "gmbm_utils") / "losses.py"
+    text, edits = re.subn(
+        r"(def fuse\(.*?return \w+) \+ ", r"\1 - ", copy.read_text(), count=1, flags=re.S
+    )
+    ask = "from gmbm_utils.engine.training.keys import code_name; print(code_name('abil'))"
+
+    def name_after(source):
+        copy.write_text(source)
+        return subprocess.check_output(
+            [sys.executable, "-Bc", ask], cwd=tmp_path, text=True
+        ).strip()
+
+    assert name_after("# A remark.\n" + copy.read_text()) == code_name("abil")
+    assert edits == 1 and name_after(text) != code_name("abil")
+
+
+def test_a_dataset_that_shrinks_replaces_its_scores():
+    study, rng = Study("tiny"), np.random.default_rng(0)
+    for n in (200, 170):
+        images, y = rng.integers(255, size=(n, 28, 28, 3), dtype=np.uint8), np.arange(n) % 2
+        rows = Dataset.from_arrays(images, y, y, is_test=np.arange(n) < 40)
+        register_dataset("mine")(lambda spec, workspace, rows=rows: rows)
+        Study("tiny").run("erm", "mine")
+    assert set(study.results.rows["n_train"]) == {130}
 
 
 def test_the_api_page_lists_exactly_what_is_offered():

@@ -15,10 +15,12 @@ from gmbm_utils.engine.framework.priors import log_prior, single_shortcut_prior
 from gmbm_utils.engine.methods import abil, gsft
 from gmbm_utils.losses import (
     adjusted_cross_entropy,
+    attention,
     bias_contrastive,
     end_terms,
     fairkl,
     flac,
+    penalties,
     reweight,
     swap_statistics,
 )
@@ -210,3 +212,11 @@ def test_a_pruned_gradient_is_the_least_squares_residual():
     torch.testing.assert_close(
         losses.pruned(gradient, directions), gradient - along[..., 0], atol=1e-4, rtol=0
     )
+
+
+def test_a_mistyped_fusion_or_penalty_is_refused():
+    h, b = torch.rand(4, 8), torch.rand(4, 2, 8)
+    with pytest.raises(ValueError, match="Mean"):
+        attention(h, b, "Mean")
+    with pytest.raises(ValueError, match="similarty"):
+        penalties("similarty", h, b, h)

@@ -2,10 +2,13 @@
 
 import numpy as np
 import pandas as pd
+import pytest
 from PIL import Image, ImageFilter
 
 from gmbm_utils import discover, predict
 from gmbm_utils.tools.discover import candidates
+
+pytestmark = pytest.mark.usefixtures("dinov2")
 
 
 def saved(images, tmp_path, **columns):

@@ -11,7 +11,13 @@ import pytest
 from gmbm_utils import InputError, discover, fit
 from gmbm_utils.cli import main
 from gmbm_utils.metrics import UNKNOWN
+from gmbm_utils.tools.data import training_rows
+from gmbm_utils.tools.data.marks import Marks
+from gmbm_utils.tools.data.request import Reading, Roles
+from gmbm_utils.tools.discover.attributes import marks_of as marks_for
 from gmbm_utils.tools.review import Column
+
+pytestmark = pytest.mark.usefixtures("dinov2")
 
 
 def agreement(sides, truth):
@@ -55,23 +61,29 @@ def test_bad_marks_are_refused(change, message, pictures):
         fit(table, "file", "y", marks=marks, backbone="small", check_only=True)
 
 
-def test_a_click_corrects_the_picture_that_was_clicked(pictures, tmp_path, browser_page):
+def test_a_click_corrects_the_picture_that_was_clicked(
+    pictures, tmp_path, browser_page, monkeypatch
+):
     rows = pd.read_csv(pictures(200, agreement=0.8))
     for file, label in zip(rows["file"], rows["y"], strict=True):
         (tmp_path / f"all/{label}").mkdir(parents=True, exist_ok=True)
         (tmp_path / file).rename(tmp_path / f"all/{label}/=a,{file}")
-    command = ["discover", str(tmp_path / "all"), "--backbone", "small", "--overwrite"]
+    command = ["discover", str(tmp_path / "all"), "--backbone", "small"]
     command += ["--out", str(tmp_path / "found")]
     assert main(command) == 0
     browser_page.goto((tmp_path / "found/report.html").as_uri())
     browser_page.get_by_text("Correct its pictures").first.click()
     picture = browser_page.locator(".review figure").first
     name = picture.locator("figcaption").inner_text()
-    picture.locator("select").select_option(label="B")
+    picture.locator("select").select_option(index=1)
+    assert picture.locator("option").nth(1).inner_text().startswith("B: ")
+    browser_page.reload()
+    assert browser_page.get_by_text("New marks: 1.").is_visible()
+    browser_page.get_by_text("Correct its pictures").first.click()
     with browser_page.expect_download() as download:
         browser_page.get_by_text("Save marks.csv").click()
     download.value.save_as(tmp_path / "marks.csv")
-    assert pd.read_csv(tmp_path / "marks.csv").values.tolist() == [[name, "shortcut_1", "B"]]
+    assert pd.read_csv(tmp_path / "marks.csv").values[:, :3].tolist() == [[name, "shortcut_1", "B"]]
     browser_page.locator(".checked").first.check()
     assert "--bias" not in browser_page.inner_text("pre")
     assert browser_page.get_by_text("New marks: 60.").is_visible()
@@ -83,10 +95,36 @@ def test_a_click_corrects_the_picture_that_was_clicked(pictures, tmp_path, brows
     assert not browser_page.faults
 
     before = pd.read_csv(tmp_path / "found/attributes.csv")
-    assert main([*command, "--marks", str(tmp_path / "marks.csv")]) == 0
+    monkeypatch.chdir(tmp_path)
+    assert main(shlex.split(browser_page.locator("code", has_text="--marks").inner_text())[1:]) == 0
     after = pd.read_csv(tmp_path / "found/attributes.csv")
     changed = after["image"][after["shortcut_1"] != before["shortcut_1"]]
     assert any(path.endswith(name) for path in changed) and len(changed) < 10
+
+
+@pytest.mark.parametrize("from_a_page", [True, False])
+def test_marks_of_another_split_are_refused_and_the_rest_are_shown(pictures, from_a_page):
+    table = pictures(240, agreement=0.8)
+    rows = pd.read_csv(table)[["file", "y"]].assign(
+        file=lambda x: str(table.parent) + "/" + x["file"]
+    )
+    found = discover(rows, "file", "y", backbone="small")
+    first = found.shortcuts[0]
+    marks = pd.DataFrame({"image": list(map(str, found.paths)), "attribute": "shortcut_1"})
+    marks = marks.assign(value=np.where(first.candidate.sides, "B", "A"))
+    marks = marks.assign(position=first.candidate.position)[:60]
+    corrected = marks.assign(value=marks["value"].mask(marks.index < 12, "B"))
+    again = discover(rows, "file", "y", backbone="small", marks=corrected)
+    sides = pd.crosstab(rows["y"], again.attributes["shortcut_1"]).to_numpy()
+    assert (again.shortcuts[0].counts == sides).all() and (sides != first.counts).any()
+
+    data = training_rows.usable_rows(rows, Roles.of(rows, "file", "y", None, None, None), Reading())
+    order = pd.Index(found.paths).get_indexer(data.paths)
+    moved = first.candidate.position[order]
+    positions = {"shortcut_1": np.random.default_rng(0).permutation(moved), "shortcut_2": moved}
+    given = Marks.read(marks if from_a_page else marks.drop(columns="position"))
+    with pytest.raises(InputError, match="another split now"):
+        marks_for("shortcut_1", given, data, positions)
 
 
 def tagged(n, marked, seed=0):

@@ -13,7 +13,6 @@ from gmbm_utils.engine.core.settings import DINOV2
 from gmbm_utils.engine.framework.base import Method, Solved
 from gmbm_utils.engine.framework.heads import (
     Objective,
-    class_mean,
     held_out_logits,
     principal_axes,
     solve_heads,
@@ -48,12 +47,15 @@ class Capped(Solved):
     def affordable_share(self, logits_at: Callable[[float], Tensor], labels: np.ndarray) -> float:
         """The adjusted model's share, from the blends' logits on held-out training rows."""
         blends = [logits_at(share) for share in _SHARES.tolist()]
-        scores = 100 * np.array([class_mean(logits, labels) for logits in blends])
-        prices = scores[0] - scores
-        cap = self.options.price
-        chosen = 0
+        correct = np.array([logits.argmax(1).numpy() == labels for logits in blends], float)
+        # What each row adds to the fall in the mean over classes.
+        falls = 100 * (correct[0] - correct) / (np.bincount(labels)[labels] * len(set(labels)))
+        prices = falls.sum(1)
+        # The last blend that looks cheap is often just lucky, so half an error is allowed for.
+        bounds = prices + np.linalg.norm(falls, axis=1) / 2
+        cap, chosen = self.options.price, 0
         if cap and not torch.equal(blends[0], blends[-1]):
-            chosen = int(np.cumprod(prices <= cap).sum()) - 1
+            chosen = int(np.cumprod(bounds <= cap).sum()) - 1
         self.held_out = blends[chosen].numpy(), labels
         self.findings |= {
             "adjusted": chosen > 0,
@@ -61,7 +63,7 @@ class Capped(Solved):
                 "cap": cap,
                 "share": float(_SHARES[chosen]),
                 "paid": float(prices[chosen]),
-                "whole": float(prices.max()),
+                "whole": float(min(bounds.max(), 100)),
             },
         }
         return float(_SHARES[chosen])

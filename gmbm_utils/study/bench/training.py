@@ -8,18 +8,21 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from PIL import Image
+from safetensors.torch import save_file
 from torch import Tensor
 from torch.utils.data import DataLoader, WeightedRandomSampler
 from torchvision import transforms
+from torchvision.models import resnet18
 
 from gmbm_utils import losses
 from gmbm_utils.digits import draw_weights
 from gmbm_utils.engine.core import workspace
-from gmbm_utils.engine.core.dataset import Dataset
-from gmbm_utils.engine.core.settings import DataSpec, chosen_precision
+from gmbm_utils.engine.core.dataset import Dataset, Images
+from gmbm_utils.engine.core.settings import DataSpec, Network, chosen_precision
 from gmbm_utils.engine.core.workspace import Workspace
 from gmbm_utils.engine.datasets import load_dataset
 from gmbm_utils.engine.framework.spec import RunSpec
@@ -69,6 +72,7 @@ class _Bench:
         self.workspace, self.device = Workspace(scratch, scratch, scratch), devices.pick_device()
         # Speed does not depend on what the pixels show, so nothing is downloaded.
         self.data = DataSpec("fb-cmnist", 0.99, stand_in=True)
+        self.weights = scratch / "resnet18.safetensors"
         self.dataset, self.scale = load_dataset(self.data, self.workspace), scale
         self.full, self.paper = (
             replace(setup, base=replace(setup.base, data=self.data))
@@ -81,27 +85,31 @@ class _Bench:
             steps, self.device, *(max(1, round(n * self.scale)) for n in (rounds, repeats))
         )
 
-    def ours(self, spec: RunSpec) -> Step:
+    def ours(self, spec: RunSpec, dataset: Dataset | None = None) -> Step:
         """The real training step, with its sampling, augmentation and bookkeeping."""
-        parent = None
+        parent, dataset = None, dataset or self.dataset
         if spec.parent:
-            parent = train(spec.parent.with_recipe(epochs=1), self.dataset, self.workspace)
+            parent = train(spec.parent.with_recipe(epochs=1), dataset, self.workspace)
         trainer = Trainer(
-            spec.with_recipe(epochs=10_000), self.dataset, self.workspace.cache, self.device, parent
+            spec.with_recipe(epochs=10_000), dataset, self.workspace.cache, self.device, parent
         )
         batches = (index for seed in itertools.count() for index in trainer.order(seed))
         return lambda: trainer.step(next(batches))
 
-    def plain(self, batches: Iterator[tuple[Tensor, Tensor]], tuned: bool) -> Step:
+    def plain(
+        self, batches: Iterator[tuple[Tensor, Tensor]], tuned: bool, network: Network | None = None
+    ) -> Step:
         """A textbook loop. `tuned` gives it our memory layout, precision and optimiser."""
-        model = Classifier(self.full.base.network, 10).to(self.device)
+        model = Classifier(network or self.full.base.network, 10, False).to(self.device)
         if tuned:
             to_device(model, self.device)
         optimiser = torch.optim.Adam(model.parameters(), fused=tuned or None)
 
         def step() -> None:
             inputs, labels = (tensor.to(self.device) for tensor in next(batches))
-            with devices.mixed_precision(self.device if tuned else torch.device("cpu"), False):
+            with devices.mixed_precision(
+                self.device if tuned else torch.device("cpu"), bool(network)
+            ):
                 loss = F.cross_entropy(model(inputs), labels)
             optimiser.zero_grad()
             loss.backward()
@@ -144,6 +152,24 @@ class _Bench:
         return step
 
 
+def _fine_tuning(b: _Bench) -> float:
+    """The trial's step, with its crops and bookkeeping, beside its ResNet's on ready tensors."""
+    base = plan.setup(PROFILES["full"], plan.CONTROL, None, 0).base
+    network, batch = (
+        replace(base.network, weights=str(b.weights)),
+        max(2, round(_BATCH * min(b.scale, 1))),
+    )
+    save_file(resnet18().state_dict(), b.weights)  # nor does speed depend on the weights
+    spec = replace(base, data=b.data, network=network).with_recipe(batch_size=batch)
+    pixels = np.tile(np.asarray(b.dataset.images.array), (1, 3, 3, 1))[:, :64, :64].copy()
+    dataset = replace(b.dataset, images=Images("tiled", lambda: pixels))
+    inputs = torch.randn(batch, 64, 64, 3, device=b.device).permute(0, 3, 1, 2)
+    ready = itertools.repeat((inputs, torch.arange(batch, device=b.device) % 10))
+    steps = {"ours": b.ours(spec, dataset), "bare": b.plain(ready, True, network)}
+    seconds = b.time(steps, rounds=10, repeats=2)
+    return seconds["bare"] / seconds["ours"]
+
+
 def _against_dataloaders(b: _Bench) -> dict[str, float]:
     """Ours on one core and on all, in turn with the usual pipeline at several worker counts."""
     cores = workspace.cores()
@@ -173,6 +199,7 @@ def bench(scale: float = 1.0, precision: str | None = None) -> dict[str, Any]:
             contenders = {"bare": b.bare()} | {name: b.ours(spec) for name, spec in specs.items()}
             one = b.time(contenders, rounds=50, repeats=3)
             penalty = b.time({"closed": b.penalty(True), "double": b.penalty(False)}, 20, 50)
+            fine_tuning = _fine_tuning(b)
         release_batch = max(2, round(_BATCH * min(scale, 1)))
         with devices.isolated(b.device, threads=0):
             release_step = b.ours(b.paper.abil().with_recipe(batch_size=release_batch))
@@ -192,6 +219,7 @@ def bench(scale: float = 1.0, precision: str | None = None) -> dict[str, Any]:
         "torch": str(torch.__version__),
         "images_per_second_one_core": _BATCH / one["erm"],
         "share_of_bare_step": one["bare"] / one["erm"],
+        "fine_tuning_share_of_bare_step": fine_tuning,
         **loaders,
         "gmbm_step_over_erm_step": one["abil"] / one["erm"],
         "closed_form_speedup_over_double_backward": penalty["double"] / penalty["closed"],

@@ -1,8 +1,9 @@
 """The findings of the README, the gallery and the site, with every number from the results."""
 
-from gmbm_utils.study.plan import HARDEST_Q, OUR_PHOTOS, stored_q
+from gmbm_utils.study.plan import HARDEST_Q, OUR_PHOTOS, SEARCHED, TUNED_CELEBA, stored_q
+from gmbm_utils.study.report import trial
 from gmbm_utils.study.report.lines import Pair
-from gmbm_utils.study.report.verdicts import FEWEST_SEEDS
+from gmbm_utils.study.report.verdicts import FAILS, FEWEST_SEEDS, HOLDS, INCONCLUSIVE, UNJUDGED
 from gmbm_utils.study.results import Results
 
 TERMS = """\
@@ -19,7 +20,6 @@ network need not learn them. GSFT then fine-tunes it without them |
 | Worst group | The class and shortcut values on which a model is least accurate |
 | SBA, MABA | Two scores of how far predictions exaggerate a shortcut |"""
 _FACES, _ACTIONS, _SKIN = ("utkface", "worst_group"), ("bar", "accuracy"), ("isic-trap", "auroc")
-_TUNED, _TUNED_FACES = "utkface-race-tuned", ("utkface-tuned", "worst_group")
 
 
 def _mean(
@@ -27,6 +27,22 @@ def _mean(
 ) -> str:
     values = results.values(dataset, stored_q(dataset, q), method, metric)
     return format(values.mean(), style) if len(values) >= FEWEST_SEEDS else "not run"
+
+
+def _on_photographs(results: Results) -> str:
+    erm, badd = (trial.celeba_verdict(results, rival).verdict for rival in ("erm", "badd"))
+    if UNJUDGED in (erm, badd):
+        has_control = trial.control(results).verdict == HOLDS
+        why = "has not been run to its end" if has_control else "has not passed its control"
+        return f"**On photographs it is unjudged.** Our trial, in which every layer learns, {why}."
+    verbs = {HOLDS: "beats", FAILS: "loses to", INCONCLUSIVE: "cannot be told from"}
+    ours, plain, rival = (
+        _mean(results, x, TUNED_CELEBA, "unbiased", ".0f") for x in ("gmbm", "erm", "badd")
+    )
+    return (
+        f"**On a sample of the paper's own faces, GMBM {verbs[erm]} ordinary training,** with "
+        f"{ours}% against {plain}%. It {verbs[badd]} BAdd, which has {rival}%."
+    )
 
 
 def in_plain_words(results: Results) -> str:
@@ -39,9 +55,7 @@ def in_plain_words(results: Results) -> str:
         "1. **The paper's cure works on coloured digits.** It lifts accuracy from "
         f"{mean('erm-plain')}% to {mean('gmbm')}%. Its sampler alone reaches {mean('erm')}%, and "
         f"an earlier cure {mean('bc-bb')}%.\n"
-        "2. **On faces it shows no clear gain,** even with every layer fine-tuned: "
-        f"{mean('gmbm', _TUNED)}% against ordinary training's {mean('erm', _TUNED)}%. A simpler "
-        f"cure reaches {mean('logit-adjustment', _TUNED)}%.\n"
+        f"2. {_on_photographs(results)}\n"
         "3. **A well-chosen last layer does far more.** It lifts the worst-served group of faces "
         f"from {mean('erm-linear', *_FACES)}% to {mean('auto', *_FACES)}%. With no bias labels, it "
         f"lifts actions in unusual places from {mean('erm-linear', *_ACTIONS)}% to "
@@ -72,18 +86,20 @@ def findings(results: Results) -> str:
         "**GMBM's advantage over ERM replicates**, under another network and recipe: "
         f"{lead('gmbm', 'erm')} points of unbiased accuracy on FB-CMNIST at q = 0.99, over ERM "
         f"with the sampler. Plain ERM has {mean('erm-plain')}.",
-        "**Its lead over its best rivals does not.** Against a tuned BC+BB it is "
-        f"{lead('gmbm', 'bc-bb')}, and against BAdd {lead('gmbm', 'badd')}.",
+        "**Its lead over its best rivals does not.** With one search for all, it is "
+        f"{lead(SEARCHED['gmbm'], SEARCHED['bc-bb'])} against BC+BB, and "
+        f"{lead(SEARCHED['gmbm'], SEARCHED['badd'])} against BAdd.",
         "**The gain comes from the first stage and the recipe.** Where the paper has 2 points, "
         f"the second stage adds {lead('gmbm', 'abil')}. A plain mean in place of the attention "
-        f"gives {lead('gmbm-mean', 'gmbm')}. Algorithm 1 as printed reaches only "
-        f"{mean('gmbm-as-printed')}.",
-        "**Where the backbone learns, as in the paper, GMBM shows no clear gain over ERM.** On "
-        f"Biased UTKFace its lead is {lead('gmbm', 'erm', _TUNED)}, where logit adjustment's is "
-        f"{lead('logit-adjustment', 'erm', _TUNED)}. It does lead BAdd there, by "
-        f"{lead('gmbm', 'badd', _TUNED)}. On UTKFace, which has two stronger shortcuts, it is "
-        f"unsteady: its lead over ERM in the worst group is {lead('gmbm', 'erm', *_TUNED_FACES)}. "
-        "The shared learning rate was chosen with ERM, and may not suit the others.",
+        f"gives {lead('gmbm-mean', 'gmbm')}. Algorithm 1 as printed reaches "
+        f"{mean('gmbm-as-printed')} in 6 + 3 epochs; in the text's 80 + 10: "
+        f"{mean('gmbm-as-printed-long')}.",
+        f"{_on_photographs(results)} {trial.control(results).evidence}"
+        + "".join(
+            f" Against {title} on CelebA: {found.evidence}."
+            for rival, title in (("erm", "ERM"), ("badd", "BAdd"))
+            if (found := trial.celeba_verdict(results, rival)).verdict != UNJUDGED
+        ),
         "**On a frozen backbone, use `--method auto`.** UTKFace's worst group has "
         f"{mean('erm', *_FACES)}% with ERM, {mean('gmbm', *_FACES)} with GMBM and "
         f"{mean('auto', *_FACES)} with `auto`. Plain logit adjustment has "
@@ -93,7 +109,9 @@ def findings(results: Results) -> str:
         f"{mean('erm-linear', *blond)} to {mean('unlabelled', *blond)}, BAR's accuracy from "
         f"{mean('erm-linear', *_ACTIONS)} to {mean('unlabelled', *_ACTIONS)}, and the AUROC on "
         f"skin lesions from {mean('erm-linear', *_SKIN)} to {mean('unlabelled', *_SKIN)}. On "
-        "UTKFace the face fills the picture, and it keeps ERM's head.",
+        f"photographs it pays at most 2 points for that. With that cap lifted, blond hair has "
+        f"{mean('unlabelled-uncapped', *blond)} and the lesions "
+        f"{mean('unlabelled-uncapped', *_SKIN)}.",
         "**The classes' names help further.** On SigLIP, `--words` lifts BAR from "
         f"{mean('erm-siglip', *_ACTIONS)} to {mean('words', *_ACTIONS)}, and UTKFace's worst group "
         f"from {mean('erm-siglip', *_FACES)} to {mean('words', *_FACES)}.",

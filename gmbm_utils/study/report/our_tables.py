@@ -291,7 +291,16 @@ OURS: dict[str, Callable[[Results], Table]] = {
     ),
     "unlabelled_photos": _ours(
         "Without bias labels, or with few: photographs on DINOv2-small (%).",
-        ["erm", "lff", "xrm", "erm-linear", "unlabelled", "auto-tenth", "auto"],
+        [
+            "erm",
+            "lff",
+            "xrm",
+            "erm-linear",
+            "unlabelled",
+            "unlabelled-uncapped",
+            "auto-tenth",
+            "auto",
+        ],
         [
             _column("utkface", "group mean", "group_mean"),
             _column("utkface", "worst group", "worst_group"),

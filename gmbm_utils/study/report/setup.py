@@ -73,13 +73,8 @@ _SETTINGS = [
     ("Auto: ties; DFR: floor", "4 points; 10 rows", _MADE_UP, "no"),
     ("Unlabelled: ideas", "Weak models; clusters", "Prototypes on these benchmarks", "yes"),
     ("Unlabelled: digits", "Four weak models, prior", _DEVELOPMENT, "no"),
-    ("Unlabelled: heads", "L2 0.03; prior × 1 to 0.4", _MADE_UP, "no"),
-    (
-        "Unlabelled: cut-off",
-        "70% explained",
-        f"{_MADE_UP}, after test scores",
-        "yes",
-    ),
+    ("Unlabelled: heads", "L2 0.03; prior × 0.8", _MADE_UP, "no"),
+    ("Unlabelled: price", "2 points, less half an error", "A prototype, then made-up tasks", "yes"),
     ("Surroundings", "L2 0.05; prior × 0.8", "Prototypes, then made-up tasks", "yes"),
     ("Words", "Cosine × 110; L2 0.3", "Prototypes on these benchmarks", "yes"),
     (

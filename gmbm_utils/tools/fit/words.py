@@ -47,10 +47,10 @@ def price(cap: float, share: float, paid: float, whole: float) -> Text:
             f"The model is {model}, since {'no shortcut was found' if cap else 'the price is 0'}."
         )
     return (
-        f"The model is {model}. Adjusting it wholly would cost {whole:.1f} points, and the cap is "
+        f"The model is {model}. Adjusting it wholly could cost {whole:.1f} points, and the cap is "
         f"{cap:g}.",
         "If you know that what it passes over is a shortcut, pay more: "
-        + again(options={"price": math.ceil(whole + 0.05)}),
+        + again(options={"price": math.ceil(whole)}),
     )
 
 
