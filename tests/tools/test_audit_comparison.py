@@ -36,10 +36,10 @@ def compared(table, **options):
 @pytest.mark.parametrize(
     ("n", "new", "decision", "start"),
     [
-        (4000, 0.7, "worse", "Keep 'old'"),
+        (4000, 0.7, "worse", "'new' does worse than 'old'"),
         (4000, 0.94, "better", "'new' can replace 'old'"),
-        (4000, lambda t: np.where(t["site"] == 0, 0.6, 0.97), "trade-off", "Replacing"),
-        (200, 0.85, "undecided", "These rows cannot tell whether 'new' should"),
+        (4000, lambda t: np.where(t["site"] == 0, 0.6, 0.97), "trade-off", "Against 'old'"),
+        (200, 0.85, "undecided", "These rows cannot tell whether 'new' is better"),
         (8000, 0.85, "alike", "'new' does about as well"),
     ],
 )
@@ -110,13 +110,13 @@ def rare(n=8000, seed=0):
     return table
 
 
-def test_a_threshold_is_named_as_the_cause():
+def test_a_gap_between_the_classes_points_to_the_threshold_and_claims_no_cause():
     result = audit(rare(), "y", score="old", bias="site")
     assert result.findings()[0].kind == "at_threshold" and "sensitivity=" in result.next_step()
     table = rare().assign(new=lambda t: expit(np.log(t["new"] / (1 - t["new"])) + 3))
     result = audit(table, "y", score=["old", "new"], bias="site")
     assert result.comparisons["new"]["direction"] == -1
-    assert "only its threshold does worse" in result.findings()[0]
+    assert "at one sensitivity=" in result.next_step() and "cause" not in str(result)
 
 
 def test_a_threshold_is_not_chosen_on_the_rows_that_it_judges():
@@ -146,11 +146,10 @@ def test_every_finding_is_told_or_counted_and_no_sentence_defies_its_interval(se
         group_name(result.schema, x) for x in every
     )
     lead, overall = result.findings()[0], change["overall"]["accuracy"]
-    assert ("accuracy rose" in lead, "accuracy fell" in lead) == (
-        overall["low"] > 0,
-        overall["high"] < 0,
-    )
-    assert f"{overall['low']:+.1f} to {overall['high']:+.1f}" in lead
+    assert "accuracy rose" not in lead or overall["low"] > 0
+    assert "accuracy fell" not in lead or overall["high"] < 0
+    assert (overall["high"] >= 0) or change["decision"] in ("worse", "trade-off")
+    assert f"[{overall['low']:+.1f}, {overall['high']:+.1f}]" in lead
 
 
 def test_over_many_shapes_few_audits_see_what_is_not_there_and_few_gates_pass_wrongly():
@@ -189,7 +188,7 @@ def test_the_gates_exit_status(n, new, rule, status, tmp_path, capsys):
 
 def test_a_group_with_no_row_never_passes():
     table = world(4000, old=1.0, new=1.0).query("not (y == 1 and site == 's2')")
-    assert "there is no row of y = 1, site = s2" in compared(table, floor=0.5).findings()[0]
+    assert "there is no scored row of y = 1, site = s2" in compared(table, floor=0.5).findings()[0]
 
 
 @pytest.mark.parametrize("rule", [{"floor": 80}, {"floor": 0}, {"margin": -0.1}, {"margin": 0.1}])

@@ -31,10 +31,11 @@ def difference(model: str, schema: Schema, group: Facts) -> str:
 
 @finding
 def more_groups(verb: str, schema: Schema, groups: Sequence[Facts]) -> str:
-    new_first = sorted(groups, key=lambda group: not group["is_new"])
-    names = "; ".join(group_name(schema, group) for group in new_first[:_MOST_NAMED])
-    alike = "" if any(group["is_new"] for group in groups) else ", on much the same rows"
-    which = ", such as" if len(groups) > _MOST_NAMED else ":"
+    new = [group for group in groups if group["is_new"]]
+    named = (new or groups)[:_MOST_NAMED]
+    names = "; ".join(group_name(schema, group) for group in named)
+    alike = "" if new else ", on much the same rows"
+    which = ", such as" if len(groups) > len(named) else ":"
     return f"{counted(len(groups), 'more group')} {verb} beyond chance{alike}{which} {names}."
 
 
