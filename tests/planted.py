@@ -1,12 +1,13 @@
 """Known shortcuts in real photographs, for the figures in the docs.
 
-    GMBM_DATA=... python tests/planted.py repair|skin
+    GMBM_DATA=... python tests/planted.py repair|skin|price|found
 
-It needs UTKFace or the ISIC trap sets, and the model hub, and takes some minutes.
+It needs UTKFace, BAR, CelebA and the ISIC trap sets, and the model hub, and takes some minutes.
 """
 
 import sys
 import time
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import pandas as pd
@@ -16,8 +17,9 @@ import torch.nn.functional as F
 from PIL import Image, ImageDraw
 from torch.utils.data import DataLoader, TensorDataset
 
-from gmbm_utils import Study, discover, repair
+from gmbm_utils import Study, discover, fit, repair
 from gmbm_utils.engine.core.workspace import Workspace
+from gmbm_utils.engine.datasets.celeba import attribute_table
 from gmbm_utils.engine.datasets.utkface import annotation_table
 from gmbm_utils.tools.examples import photo_table
 
@@ -93,17 +95,23 @@ def repair_story(model=None):
         print(f"Worst group of fresh faces: {worst_group(repaired.model, *fresh):.1f}", flush=True)
 
 
+def training_rows(dataset, seed, count=1000):
+    rows = photo_table(Study("full").dataset(dataset, seed=seed)).query("split == 'train'")
+    return rows.sample(count, random_state=seed).reset_index(drop=True).drop(columns="split")
+
+
+def agreement(sides, rows, mark):
+    """As a mean over the pairs of a class and a value, so that chance is 50."""
+    share = (sides == (rows[mark] == rows[mark].max())).groupby([rows["label"], rows[mark]]).mean()
+    return 100 * max(share.mean(), 1 - share.mean())
+
+
 def natural_marks(marks=("ruler", "dark_corner", "hair")):
     """On 1,000 training lesions: the best candidate's agreement with each, and that from marks."""
 
-    def agreement(sides, rows, mark):
-        share = (sides == (rows[mark] == "present")).groupby([rows["label"], rows[mark]]).mean()
-        return 100 * max(share.mean(), 1 - share.mean())
-
     scores = []
     for seed in range(3):
-        rows = photo_table(Study("full").dataset("isic-trap", seed=seed)).query("split == 'train'")
-        rows = rows.sample(1000, random_state=seed).reset_index(drop=True)
+        rows = training_rows("isic-trap", seed)
         marked = {}
         for mark in marks:
             with_it = rows.index[rows[mark] == "present"]
@@ -127,5 +135,60 @@ def natural_marks(marks=("ruler", "dark_corner", "hair")):
     print(pd.DataFrame(scores).groupby("mark").mean().round(1))
 
 
+def prices():
+    """What `fit` with classes alone loses to its own ERM, on test rows like the training rows."""
+    skin, people = (photo_table(Study("full").dataset(x)) for x in ("isic-trap", "celeba-blond"))
+    hats = attribute_table(Workspace.locate().data)["Wearing_Hat"]
+    tasks = {mark: skin.assign(label=skin[mark]) for mark in ("hair", "ruler", "dark_corner")}
+    tasks["hat"] = people.assign(label=hats[people["file"].str[-10:]].to_numpy())
+    tasks["action"] = training_rows("bar", 0, 1941)
+    losses = []
+    for name, rows in tasks.items():
+        for seed in range(3):
+            rows = rows.sample(frac=1, random_state=seed)
+            each = rows.groupby("label").head(min(800, rows["label"].value_counts().min()))
+            is_train = each.groupby("label").cumcount() < 480 // each["label"].nunique()
+            each = each[["file", "label"]].assign(split=np.where(is_train, "train", "test"))
+            for price in (2, 100):
+                with TemporaryDirectory() as folder:
+                    fitted = fit(each, "file", out=folder, seed=seed, options={"price": price})
+                (compared,) = fitted.audit.comparisons.values()
+                losses.append((name, price, -compared["group_mean"]["change"], (~is_train).sum()))
+                print(*losses[-1], flush=True)
+    frame = pd.DataFrame(losses, columns=["task", "price", "loss", "test rows"])
+    print(frame.groupby(["task", "price"])["loss"].agg(["mean", "max"]).round(1))
+
+
+def candidates_found():
+    """Whether the first three candidates hold a known shortcut, and how many stand with none."""
+    digits = Study("full").dataset(q=0.1)
+    for seed in range(3):
+        images, labels = faces(0, 1000)
+        marks, rng = planted(labels, 0.9, seed), np.random.default_rng(0)
+        squares = [with_square(x, rng) for x in images]
+        squared = [x if m else plain for x, m, plain in zip(squares, marks, images, strict=True)]
+        some = digits.train.sample(1000)
+        plain = [Image.fromarray((x != x[0, 0]).any(2)) for x in digits.images.array[some.rows]]
+        tasks = {x: training_rows(x, seed) for x in ("isic-trap", "celeba-blond", "utkface")}
+        skin = tasks["isic-trap"]
+        tasks["square"] = pd.DataFrame({"file": squared, "label": labels, "square": marks})
+        tasks["plain digits"] = pd.DataFrame({"file": plain, "label": some.labels})
+        tasks["random labels"] = skin[["file"]].assign(label=rng.permutation(skin["label"]))
+        for name, rows in tasks.items():
+            files = rows["file"].tolist()
+            if isinstance(files[0], str):
+                found = discover(rows[["file", "label"]], "file", seed=seed)
+            else:
+                found = discover((files, rows["label"].to_numpy()), seed=seed)
+            standing = [x.name for x in found.shortcuts if not x.is_set_apart]
+            best = {
+                mark: round(max(agreement(found.attributes[x] == "B", rows, mark) for x in first))
+                for mark in rows.columns.drop(["file", "label"])
+                if (first := standing[:3])
+            }
+            print(name, seed, f"{len(standing)} of {len(found.shortcuts)} stand", best, flush=True)
+
+
 if __name__ == "__main__":
-    {"repair": repair_story, "skin": natural_marks}[sys.argv[1]]()
+    stories = {"repair": repair_story, "skin": natural_marks}
+    (stories | {"price": prices, "found": candidates_found})[sys.argv[1]]()

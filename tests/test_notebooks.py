@@ -110,7 +110,7 @@ def test_an_audits_chart_reads_in_a_dark_theme(browser_page):
     browser_page.set_content(
         f"<div class=lab>{audit(rows, 'y', 'guess', 'site')._repr_html_()}</div>{theme}"
     )
-    colour = browser_page.locator("td.name").first.evaluate("x => getComputedStyle(x).color")
+    colour = browser_page.locator("td.name").last.evaluate("x => getComputedStyle(x).color")
     assert colour == "rgb(26, 26, 26)"
 
 
@@ -121,7 +121,7 @@ def test_a_run_shows_its_method_settings_and_scores(tiny, dataset, workspace):
 
 
 def check_site(report, page):
-    pages = [path for path in report.glob("*.html") if path.name != "audit.html"]
+    pages = [path for path in report.glob("*.html") if not path.name.startswith(("audit", "table"))]
     assert len(pages) == len(NOTEBOOKS) + 3
     page.set_viewport_size({"width": 390, "height": 800})
     for path in pages:
@@ -134,6 +134,8 @@ def check_site(report, page):
             file, _, anchor = link.partition("#")
             assert link.startswith("https://") or (report / (file or path.name)).exists(), link
             assert file or page.locator(f"[id='{anchor}']").count(), link
+    page.goto((report / "index.html").as_uri())
+    assert "reproduction report" in page.locator("h1").inner_text()
     page.goto((report / "02_abil.html").as_uri())
     assert page.locator("math").count() > 3 and not page.faults
 
@@ -239,7 +241,7 @@ def test_a_notebook_is_small_and_its_outputs_match_its_cells(path, tmp_path):
     assert sum("parameters" in cell["metadata"].get("tags", []) for cell in cells) == 1
     assert notebook_outputs.is_current(path), "Run ./run_all.sh --store-outputs"
     modules = set(re.findall(r"from gmbm_utils\.([\w.]+) import", text))
-    assert modules <= {"study.inside", "losses", "metrics", "study.show"}
+    assert modules <= {"study.inside", "study.show", "digits", "losses", "metrics", "models", "nn"}
     assert len(text) < 700_000 and str(ROOT) not in text
     assert '"stderr"' not in text and (path.stem[:2] not in ("08", "09") or "not run" not in text)
     (tmp_path / "edited.ipynb").write_text(text.replace("import ", "import  "), "utf-8")

@@ -6,27 +6,15 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
-from gmbm_utils.engine.core.dataset import Dataset, Schema, Split
+from gmbm_utils.engine.core.dataset import Dataset
 from gmbm_utils.engine.core.files import write_text
 from gmbm_utils.engine.core.table import to_csv
 
-_WORDS = "zero one two three four five six seven eight nine".split()
+_WORDS = np.array("zero one two three four five six seven eight nine".split())
 _COLOURS = {
     "background": "red green blue yellow magenta cyan orange pink purple grey".split(),
     "foreground": "green blue yellow magenta cyan orange pink purple black red".split(),
 }
-
-
-def digit_table(schema: Schema, split: Split) -> pd.DataFrame:
-    """FB-CMNIST's labels and colours, in words."""
-    colours = {
-        a: np.array(_COLOURS[a])[split.biases[:, j]] for j, a in enumerate(schema.attributes)
-    }
-    return pd.DataFrame({"digit": digit_words(split.labels), **colours})
-
-
-def digit_words(codes: np.ndarray) -> np.ndarray:
-    return np.array(_WORDS)[codes]
 
 
 def photo_table(dataset: Dataset) -> pd.DataFrame:
@@ -57,8 +45,30 @@ def write_image_table(
         for file, pixels in zip(files, dataset.images.array[split.rows], strict=True):
             if not (folder / file).exists():  # a rewritten file would make `fit` train again
                 Image.fromarray(pixels).save(folder / file)
-        parts.append(digit_table(dataset.schema, split).assign(file=files, split=name))
+        columns = {"digit": _WORDS[split.labels]}
+        for attribute, codes in zip(dataset.schema.attributes, split.biases.T, strict=True):
+            columns[attribute] = np.array(_COLOURS[attribute])[codes]
+        parts.append(pd.DataFrame(columns).assign(file=files, split=name))
     write_text(folder / "table.csv", to_csv(pd.concat(parts)))
+    return folder / "table.csv"
+
+
+def write_fours_and_nines(dataset: Dataset, folder: Path, images: int = 3000) -> Path:
+    """Nearly every four on red and nine on blue, but for the test images. Returns their table."""
+    folder.mkdir(parents=True, exist_ok=True)
+    split = dataset.train.take(np.isin(dataset.train.labels, (4, 9))).sample(images)
+    is_test = np.arange(len(split)) % 3 == 0
+    agrees = np.random.default_rng(0).random(len(split)) < np.where(is_test, 0.5, 0.98)
+    colours = np.where(agrees == (split.labels == 4), "red", "blue")
+    files = [f"{row}-{colour}.png" for row, colour in zip(split.rows, colours, strict=True)]
+    for file, pixels, colour in zip(files, dataset.images.array[split.rows], colours, strict=True):
+        if not (folder / file).exists():
+            picture = Image.new("RGB", (28, 28), colour)
+            picture.paste("white", mask=Image.fromarray((pixels != pixels[0, 0]).any(2)))
+            picture.save(folder / file)
+    columns = {"file": files, "digit": _WORDS[split.labels], "background": colours}
+    rows = pd.DataFrame(columns).assign(split=np.where(is_test, "test", "train"))
+    write_text(folder / "table.csv", to_csv(rows))
     return folder / "table.csv"
 
 
@@ -70,7 +80,5 @@ def write_noisy_labels(dataset: Dataset, folder: Path, images: int = 1000) -> Pa
     for file, pixels in zip(files, dataset.images.array[split.rows], strict=True):
         Image.fromarray((pixels != pixels[0, 0]).any(2)).save(folder / file)
     labels = split.labels ^ (np.arange(len(split)) % 20 == 0)
-    write_text(
-        folder / "table.csv", to_csv(pd.DataFrame({"file": files, "digit": digit_words(labels)}))
-    )
+    write_text(folder / "table.csv", to_csv(pd.DataFrame({"file": files, "digit": _WORDS[labels]})))
     return folder / "table.csv"

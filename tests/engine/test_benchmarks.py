@@ -342,7 +342,7 @@ def test_the_committed_tables_keep_published_figures_apart():
     assert published.iloc[0, 2:].tolist() == ["57.4", "72.4", "11.2"]
     photos = table("published_photos", Results(FULL))
     assert photos.notes[0].startswith("Biased UTKFace: facebook/dinov2-small was frozen.")
-    assert "every layer of resnet18 was fine-tuned" in table("fair_trial", Results(FULL)).notes[0]
+    assert "every layer of a ResNet-18" in table("fair_trial", Results(FULL)).caption
 
 
 def test_erm_is_named_with_the_sampler_wherever_it_has_one():

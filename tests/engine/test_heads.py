@@ -71,10 +71,7 @@ def test_auto_beats_erm_and_never_looks_at_test_labels(skewed, fit_on):
     table, vectors = skewed(900)
     report, weights, shown = fit_on(table, vectors, method="auto")
     assert report["worst_group"] > report["models"]["erm"]["worst_group"] + 15
-    assert (
-        report["comparisons"]["auto"]["group_mean"]["low"] > 0
-        and "is better than plain ERM" in shown
-    )
+    assert report["comparisons"]["auto"]["group_mean"]["low"] > 0 and report["outcome"] == "helped"
     assert all(name in shown for name in ("Group weights", "Logit adjustment", "DFR", "GMBM"))
     is_test = table["split"] == "test"
     table.loc[is_test, "y"] = np.random.default_rng(0).permutation(table["y"][is_test])
@@ -135,10 +132,11 @@ def test_from_scratch_the_bias_labels_change_no_weight(method, tiny, dataset, wo
     assert first.folder != second.folder and (first["logits"] == second["logits"]).all()
 
 
-def test_unlabelled_falls_back_to_erm_on_weak_evidence(skewed, fit_on):
+def test_on_labels_that_cannot_be_learnt_no_gain_is_claimed(skewed, fit_on):
     table, vectors = skewed()
     table["y"] = np.random.default_rng(1).permutation(table["y"])
-    assert "so this is plain ERM" in fit_on(table, vectors, None)[2]
+    report, _, shown = fit_on(table, vectors, None)
+    assert report["outcome"] == "unclear" and "can replace" not in shown, shown
 
 
 def test_an_attribute_known_on_some_rows_is_predicted_and_scored_where_known(skewed, fit_on):

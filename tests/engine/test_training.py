@@ -31,7 +31,7 @@ import json, os, signal, sys
 from gmbm_utils.engine.core import settings
 from gmbm_utils.engine.core.workspace import Workspace
 from gmbm_utils.engine.framework.spec import RunSpec
-from gmbm_utils import datasets
+from gmbm_utils.engine import datasets
 from gmbm_utils.engine.networks import devices
 from gmbm_utils.engine.training import loop
 from gmbm_utils.engine.training.cache import train

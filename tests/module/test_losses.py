@@ -12,14 +12,15 @@ from torch.testing import assert_close
 from gmbm_utils.digits import sampler_weights, warp
 from gmbm_utils.engine.core.dataset import Split
 from gmbm_utils.engine.framework.priors import log_prior, single_shortcut_prior
-from gmbm_utils.engine.methods import abil, gsft
 from gmbm_utils.losses import (
     adjusted_cross_entropy,
     attention,
     bias_contrastive,
     end_terms,
     fairkl,
+    feature_gradient,
     flac,
+    fuse,
     penalties,
     reweight,
     swap_statistics,
@@ -71,9 +72,9 @@ def test_baseline_gradients_match_finite_differences(loss, one_group):
 )
 def test_fusion(fusion, expected):
     h, b = torch.tensor([[1.0, 0.0]]), torch.tensor([[[2.0, 0.0], [0.0, 4.0]]])
-    weights = abil.attention(h, b, fusion)
+    weights = attention(h, b, fusion)
     assert weights[0].tolist() == approx(expected, abs=1e-6)
-    assert abil.fuse(h, b, weights)[0].tolist() == approx(
+    assert fuse(h, b, weights)[0].tolist() == approx(
         [1 + 2 * expected[0], 4 * expected[1]], abs=1e-5
     )
 
@@ -86,7 +87,7 @@ def test_closed_form_penalty_matches_double_backward(seed, k):
     (truth,) = torch.autograd.grad(
         F.cross_entropy(head(h), labels, reduction="sum"), h, create_graph=True
     )
-    closed = gsft.feature_gradient(head(h), labels, head.weight)
+    closed = feature_gradient(head(h), labels, head.weight)
     assert_close(closed, truth)
 
     by_definition = (
@@ -97,7 +98,7 @@ def test_closed_form_penalty_matches_double_backward(seed, k):
         )
         / 5
     )
-    ours = gsft.penalties("gradient", h, b, closed).sum()
+    ours = penalties("gradient", h, b, closed).sum()
     assert_close(ours, by_definition)
     assert_close(
         *(torch.autograd.grad(penalty, [h, head.weight]) for penalty in (ours, by_definition))
@@ -110,9 +111,7 @@ def test_other_penalties():
         torch.tensor([[[2.0, 0.0]]]),
         torch.tensor([[1.0, 0.5]]),
     )
-    values = [
-        float(gsft.penalties(k, h, b, gradient)) for k in ("similarity", "cosine", "alternative")
-    ]
+    values = [float(penalties(k, h, b, gradient)) for k in ("similarity", "cosine", "alternative")]
     assert values == approx([6, 0.6, 4])
 
 
@@ -144,7 +143,7 @@ def test_sampler_and_the_prior_that_it_creates():
         np.repeat([0, 1, 0, 1], [95, 5, 20, 30]),
     )
     train = Split(np.arange(150), labels, values[:, None])
-    weights = sampler_weights(train, 2)[np.arange(150), labels]
+    weights = sampler_weights(labels, train.biases, 2)[np.arange(150), labels]
     assert weights[[0, 95, 100, 120]] == approx([1 / 0.95, 10 / 0.95, 2.5, 1 / 0.6])  # 20 is capped
     for sampler, mass in ((True, weights), (False, np.ones(150))):
         drawn = [

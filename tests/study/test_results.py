@@ -17,13 +17,13 @@ from gmbm_utils.cli import main
 from gmbm_utils.engine.framework.spec import RunSpec
 from gmbm_utils.engine.training import keys
 from gmbm_utils.errors import InputError
-from gmbm_utils.study import plan, search, theory
+from gmbm_utils.study import plan, search, theory, variants
 from gmbm_utils.study.bench import timing
 from gmbm_utils.study.bench.training import bench
 from gmbm_utils.study.profiles import PROFILES
 from gmbm_utils.study.report import result_plots, verdicts
-from gmbm_utils.study.report.claims import claims_page
-from gmbm_utils.study.report.findings import TERMS, findings, in_plain_words
+from gmbm_utils.study.report.claims import claims_page, main_verdicts
+from gmbm_utils.study.report.findings import report, summary
 from gmbm_utils.study.report.grid import cell
 from gmbm_utils.study.report.lines import Pair
 from gmbm_utils.study.report.style import Plot
@@ -145,38 +145,59 @@ def test_committed_tables_and_claims_come_from_the_committed_results():
     assert ours.split("## Mathematics")[0] == stored.split("## Mathematics")[0]
 
 
-def test_the_readme_repeats_the_findings():
-    results, readme = Results(FULL), (ROOT / "README.md").read_text(encoding="utf-8")
-    assert in_plain_words(results) in readme and TERMS in readme
-    assert findings(results) in (ROOT / "figures/README.md").read_text(encoding="utf-8")
+def test_the_report_the_readme_and_the_gallery_are_current_and_short():
+    results = Results(FULL)
+    page, readme, shown = (
+        (ROOT / name).read_text("utf-8")
+        for name in ("docs/report.md", "README.md", "figures/README.md")
+    )
+    assert page == report(results) and summary(results) in page and summary(results) in readme
+    assert len(page.split()) <= 2500 and len(shown.split()) <= 7000
+    assert (
+        shown.count("Measured with the full profile, as mean ± deviation over seeds 0, 1, 2.") == 1
+    )
+    for name in set(TABLES) - {"headline", "settings", "s2"}:  # the last is simulated
+        assert (
+            f"table_{name}.md" in shown
+            or table(name, results).to_markdown().split("\n\n")[1] in shown
+        )
+    assert shown.index("Table S6.") < shown.index("## Our additions")
 
 
-def test_the_findings_say_no_more_than_the_intervals_allow():
+def test_the_report_says_not_run_where_there_is_no_result(tmp_path):
+    page = report(Results(tmp_path))
+    assert "unjudged" in page and "**Holds.**" not in page and "nan" not in page.split()
+
+
+def test_the_report_says_no_more_than_the_intervals_allow():
     results = Results(FULL)
 
     def lead(*pair):
         return Pair(*pair).difference(results)
 
-    assert lead("gmbm", "erm").low > 0 and lead("abil", "erm").low > 10 * lead("gmbm", "abil").high
-    assert lead("gmbm", "badd").high < 5.1 and lead("gmbm", "bc-bb").high < 0
-    assert lead("gmbm", "gmbm-as-printed").low > 0 and lead("gmbm", "gmbm-mean").low < 0
-    on_digits = ("erm", "bc-bb", "badd", "abil", "gmbm-mean")
-    assert {lead("gmbm", rival).seeds for rival in on_digits} == {5}
+    def mean(method, metric="unbiased"):
+        return results.values("fb-cmnist", 0.99, method, metric).mean()
+
+    found = main_verdicts(results)
+    assert {found[name] for name in ("erm", "table", "abil", "SBA")} == {verdicts.HOLDS}
+    assert {found[name] for name in ("badd", "gsft", "MABA")} == {verdicts.FAILS}
+    assert not lead("gmbm", "badd").is_resolved and lead("gmbm", "bc-bb").high < 0
+    assert lead("badd", "bc-bb").gain < 0 and lead("gmbm", "gmbm-mean").low < 0
+    assert all(lead("gmbm", rival).low > 0 for rival in ("end", "flac", "fairkl"))
+    assert all(lead(name, "abil").high < 2 for name in ("gmbm", *variants.GSFT_READINGS))
+    assert {lead("gmbm", rival).seeds for rival in ("erm", "bc-bb", "badd", "abil")} == {5}
+    alone = [mean(name) - mean("erm-plain") for name in ("erm", "gmbm-no-sampler")]
+    assert mean("gmbm") - mean("erm-plain") > 1.5 * sum(alone)
+    assert theory.sba_of_guessing() < results.values("fb-cmnist", 0.99, "erm", "sba").min()
+
+
+def test_the_gallerys_captions_say_no_more_than_the_intervals_allow():
+    def lead(*pair):
+        return Pair(*pair).difference(Results(FULL))
+
     assert lead("auto", "gmbm", "utkface", "worst_group").low > 0
-    assert lead("unlabelled", "erm-plain").low > 0
-    assert lead("words", "erm-siglip", "utkface", "worst_group").low > 0
-    assert lead("words", "erm-siglip", "bar", "accuracy").low > 0
-    assert lead("unlabelled", "erm-linear", "bar", "accuracy").low > 0
-    assert lead("unlabelled", "erm-linear", "isic-trap", "auroc").low > 0
     assert abs(lead("gmbm", "erm", "utkface", "worst_group").gain) < 1
-    assert lead("unlabelled", "erm-linear", "celeba-blond", "worst_group:Male").low > 0
-    assert lead("gmbm", "erm", "fb-cmnist", "maba_release_base").low > 0
-    for place in [("multi-color-mnist", "blocks"), ("biased-mnist", "accuracy", 0.999)]:
-        for rival in ("erm", "lff", "jtt", "bc-bb", "gmbm", "gmbm-sampler"):
-            assert lead("gmbm-plus", rival, *place).low > 0
-        assert 0 < lead("gmbm-plus", "unlabelled", *place).gain < 2
-    assert not lead("gating", "stream-tuned", "changing-stream", "accuracy").is_resolved
-    assert theory.sba_of_guessing() < Results(FULL).values("fb-cmnist", 0.99, "erm", "sba").min()
+    assert lead("gmbm", "gmbm-as-printed").low > 10 * lead("gmbm", "gmbm-lambda-100").high
 
 
 def test_the_missed_metric_findings_against_hand_calculation():

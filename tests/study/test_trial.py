@@ -9,7 +9,7 @@ from gmbm_utils.engine.networks.feed import crop
 from gmbm_utils.engine.training.loop import Trainer
 from gmbm_utils.study import entries, pooled
 from gmbm_utils.study.report import trial
-from gmbm_utils.study.report.findings import in_plain_words
+from gmbm_utils.study.report.findings import summary
 from gmbm_utils.study.results import Results
 
 
@@ -62,7 +62,7 @@ def test_the_pooled_interval_covers_the_true_lead():
 def test_without_its_control_the_trial_judges_nothing(tmp_path):
     results = Results(tmp_path)
     assert trial.celeba_verdict(results, "erm").verdict == "unjudged"
-    assert "On photographs it is unjudged" in in_plain_words(results)
+    assert "On photographs it is unjudged" in summary(results)
 
 
 def test_a_run_that_did_not_train_has_no_score(own_registries, monkeypatch):
@@ -78,5 +78,5 @@ def test_a_run_that_did_not_train_has_no_score(own_registries, monkeypatch):
     monkeypatch.setattr(entries, "_FEWEST_STEPS", 1)
     study = Study("tiny")
     assert "where guessing has 2.30" in entries.failure(study.run("stuck"))
-    assert study.results.values("fb-cmnist", 0.99, "stuck", "unbiased").empty
+    assert study.results.values("fb-cmnist", 0.99, "stuck", "unbiased").isna().tolist() == [True]
     assert "failed" in str(comparison(study.results))

@@ -98,8 +98,8 @@ def test_values_are_kept_as_written_and_merges_are_told(frame):
     result = audit(frame, "y", "p", ["a", "b"])
     assert result.schema.values == (("café", "None"), ("1", "001"))
     assert any("'café' = 'CAFÉ'" in note for note in result.notes())
-    frame.loc[1, "a"] = "café!"
-    assert "both 'café' and 'café!'" in str(audit(frame, "y", "p", "a"))
+    frame.loc[1, "a"] = "café."
+    assert audit(frame, "y", "p", "a").schema.values == (("café", "None"),)
     assert any("judged from the audited rows" in note for note in result.notes())
 
 

@@ -46,7 +46,7 @@ def compared(table, **options):
 def test_a_comparison_leads_with_its_decision(n, new, decision, start):
     result = compared(world(n, old=0.85, new=new))
     assert result.comparisons["new"]["decision"] == decision and str(result).startswith(start)
-    assert "site = " not in result.findings()[0]
+    assert ("site = s0 fell" in result.findings()[0]) == (decision == "trade-off")
     assert ("gain" in result.next_step()) == (decision == "trade-off")
     assert (" rose from " in str(result)) == (decision in ("better", "trade-off"))
 
@@ -116,7 +116,7 @@ def test_a_gap_between_the_classes_points_to_the_threshold_and_claims_no_cause()
     table = rare().assign(new=lambda t: expit(np.log(t["new"] / (1 - t["new"])) + 3))
     result = audit(table, "y", score=["old", "new"], bias="site")
     assert result.comparisons["new"]["direction"] == -1
-    assert "at one sensitivity=" in result.next_step() and "cause" not in str(result)
+    assert "at one `sensitivity=`" in result.next_step() and "cause" not in str(result)
 
 
 def test_a_threshold_is_not_chosen_on_the_rows_that_it_judges():

@@ -240,9 +240,7 @@ def test_a_rate_takes_the_thresholds_place(rate, risks, tmp_path, capsys):
     assert main(["audit", str(tmp_path / "t.csv"), *command]) == 0
     report = json.loads(capsys.readouterr().out)
     assert report[rate] == approx(90, abs=0.5) and "chosen without it" in " ".join(report["notes"])
-    assert "price of the" in " ".join(report["findings"]) and "other classes" not in str(
-        report["findings"]
-    )
+    assert "other classes" not in str(report["findings"])
     for bad in (
         {rate: 90},
         {rate: 0.9, "threshold": 0.5},

@@ -160,8 +160,9 @@ def test_a_split_is_read_or_asked_about_and_never_passed_over(title, train, test
     try:
         result = audit(table, "y", "p", "site")
     except InputError as error:
-        assert "test=" in str(error)
-        result = audit(table, "y", "p", "site", test=test)
+        assert ("test=" if train else "fill=") in str(error)
+        advised = {"test": test} if train else {"fill": {title: "train"}}
+        result = audit(table, "y", "p", "site", **advised)
     assert result.to_dict()["n"] == 300
 
 

@@ -167,7 +167,7 @@ def test_a_seeded_split_keeps_subjects_and_copies_together(table):
 def test_waterbirds_style_split_and_windows_paths(table):
     edit(table, lambda t: t.assign(split=[0, 0, 1, 2] * 30, file=t["file"].str.replace("/", "\\")))
     assert "60 training and 30 test images" in checks(table, split="split")
-    with pytest.raises(InputError, match="'digit' in row 2 is"):
+    with pytest.raises(InputError, match="'digit' has 'eight' .* Which is training"):
         checks(table, split="digit")
 
 
@@ -181,7 +181,7 @@ def test_bad_options_are_refused_before_reading(option, tmp_path):
 
 @pytest.mark.parametrize(
     ("config", "message"),
-    [("{", "not a whole model folder"), ('{"format_version": 5}', "later release")],
+    [("{", "not a whole model folder"), ('{"format_version": 6}', "later release")],
 )
 def test_a_bad_model_folder_is_named(config, message, tmp_path):
     (tmp_path / "config.json").write_text(config)

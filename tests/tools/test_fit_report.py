@@ -133,12 +133,10 @@ def test_the_card_opens_with_the_outcome_and_has_erms_column_and_its_origin(fitt
     report = json.loads((model.folder / "metrics.json").read_text())
     card = (model.folder / "README.md").read_text("utf-8")
     _, verdict, *_, step = card.strip().split("\n\n")
-    assert model.outcome == report["outcome"] == "helped" and "better than plain ERM" in verdict
+    assert model.outcome == report["outcome"] == "helped" and "mean over groups rose" in verdict
     assert step.startswith("Next:") and "predict" in step
     worst = [f"{report['models'][name]['worst_group']:.1f}" for name in ("erm", "auto")]
-    assert (
-        "| Metric | erm | auto |" in card and f"| Worst joint group | {' | '.join(worst)} |" in card
-    )
+    assert "| Metric | erm | auto |" in card and f"| Worst group | {' | '.join(worst)} |" in card
     assert f"{date.today()} by gmbm-utils {__version__}" in card and "digest" in card
 
 
@@ -159,18 +157,15 @@ def test_with_no_attributes_only_a_split_of_ours_is_said_to_share_the_shortcuts(
 ):
     table, x = skewed(900)
     model = fitted(table, x, None, method="unlabelled", split="split" if is_split_given else "none")
-    assert ("share the training rows' shortcuts" in str(model)) != is_split_given
+    assert ("share any shortcut" in str(model)) != is_split_given
     assert "`discover`" in model.audit.next_step() and "`predict`" in model.audit.next_step()
 
 
 @pytest.mark.parametrize("method", ["auto", "unlabelled"])
 def test_erm_is_never_compared_with_itself(method, fitted, skewed):
     table, x = skewed(300, agreement=0.5)
-    if method == "auto":
-        x[:, 0] += 40 * table["y"]
-    else:
-        table["y"] = np.random.default_rng(1).permutation(table["y"])
-    model = fitted(table, x, "a", method=method)
+    x[:, 0] += 40 * table["y"]
+    model = fitted(table, x, "a", method=method, options={} if method == "auto" else {"price": 0})
     pages = [(model.folder / name).read_text("utf-8") for name in ("README.md", "report.html")]
     for text in (str(model), *pages):
         assert "plain ERM" in text and "'erm'" not in text and "&#39;erm&#39;" not in text

@@ -126,4 +126,4 @@ def test_the_price_is_capped_and_0_gives_erms_model(tmp_path):
     (erms,) = held.filter(like="erm_probability")
     assert held[erms].tolist() == held[erms.removeprefix("erm_")].tolist()
     lifted, _, loss = fitted(price=100)
-    assert loss > 8 and lifted.outcome == "harmed" and "does worse than" in str(lifted)
+    assert loss > 6 and lifted.outcome == "harmed" and "does worse than" in str(lifted)

@@ -220,4 +220,4 @@ def test_a_refit_that_does_harm_says_so():
     repaired = repair(
         model, TensorDataset(x, torch.tensor(labels)), rng.integers(2, size=120), backbone=None
     )
-    assert repaired.outcome == "harmed" and "keep your model" in repaired.findings[0]
+    assert repaired.outcome == "harmed" and "keep your model" in str(repaired)

@@ -176,7 +176,7 @@ def test_discover_repair_and_new_images_from_start_to_finish(backbone, tmp_path,
     changed = [k for k, x in repaired.model.state_dict().items() if not torch.equal(x, given[k])]
     assert changed == ["out.weight", "out.bias"]
     assert worst_group(model) == 0 == repaired.before.to_dict()["worst_group"]
-    assert worst_group(repaired.model) > 75 and repaired.findings[0].startswith("The repair helped")
+    assert worst_group(repaired.model) > 75 and repaired.outcome == "helped"
     right = repaired.model(data.tensors[0]).argmax(1).numpy() == labels
     assert repaired.after.to_dict()["accuracy"] == approx(100 * right[repaired.held_out].mean())
 

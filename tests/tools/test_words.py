@@ -302,10 +302,10 @@ def test_a_measured_property_is_found_and_named(fault, tmp_path):
     assert fault in found.shortcuts[0].title
 
 
-def test_unlabelled_keeps_erms_head_where_clusters_may_be_the_class(skewed, tmp_path):
+def test_unlabelled_loses_nothing_where_clusters_may_be_the_class(skewed, tmp_path):
     table, vectors = skewed(600, agreement=0.5)
     vectors += np.outer(table["y"], np.full(12, 4))
     fitted = fit(table, "image", "y", out=tmp_path / "m", embeddings=vectors)
-    assert "may be the class itself" in str(fitted) and "plain ERM's head" in str(fitted)
+    assert "about as well as plain ERM" in str(fitted)
     written = pd.read_csv(tmp_path / "m/predictions.csv")
     assert list(written["prediction"]) == list(written["prediction_erm"])

@@ -10,10 +10,16 @@ from gmbm_utils.engine.datasets.registry import Published, register_dataset
 from gmbm_utils.errors import MissingDataError
 
 PUBLISHED = Published(
-    "the tables of Kappiyath et al., ICLR 2025, and Ciranni et al., 2025",
+    "Nam et al., NeurIPS 2020, and Kappiyath et al., ICLR 2025",
     "a ResNet-18, with no bias labels",
-    {"LfF": 63.0, "DebiAN": 69.9, "DDB": 72.8, "Sebra": 75.4},
-    "We have not checked that Sebra's split is the official one.",
+    {
+        "LfF, official split": 63.0,
+        "ERM, IRMCon's split": 68.0,
+        "LfF, IRMCon's split": 68.3,
+        "DebiAN, IRMCon's split": 69.9,
+        "Sebra, IRMCon's split": 75.4,
+    },
+    "Ours is the official split, so the figures on IRMCon's do not compare with ours.",
 )
 
 

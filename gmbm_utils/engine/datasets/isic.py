@@ -20,7 +20,7 @@ MARKS = ("dark_corner", "hair", "gel_bubble", "ruler")
 _PRESENT = 0.6  # of the scores that the authors' own model gave each mark
 PUBLISHED = Published(
     "Bissoto et al., ECCV workshops 2022",
-    "a fine-tuned ResNet-50, on all 20,599 images",
+    "a fine-tuned ResNet-50, on the trap splits of all 20,599 images",
     {"ERM": 58, "GroupDRO": 68},
     "We have not confirmed those figures in the paper.",
 )

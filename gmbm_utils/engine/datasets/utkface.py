@@ -21,7 +21,7 @@ _NAME = re.compile(r"(\d+)_([01])_([0-4])_\d+\.jpg.*")
 PHRASES = {"classes": ["a woman", "a man"]}
 PUBLISHED = Published(
     "Hong and Yang, NeurIPS 2021, and later papers",
-    "a fine-tuned ResNet-18 at 64 pixels",
+    "a fine-tuned ResNet-18 at 64 pixels, on a random split that is not ours",
     {"ERM": 87.4, "BC+BB": 91.0, "FLAC": 92.0, "BAdd": 92.2},
     "We have not confirmed those figures in the papers.",
 )

@@ -14,8 +14,9 @@ from gmbm_utils.errors import MissingDataError
 FOLDER = "waterbird_complete95_forest2water2"
 PUBLISHED = Published(
     "Sagawa et al., ICLR 2020; Kirichenko et al., ICLR 2023",
-    "a fine-tuned ResNet-50",
+    "a fine-tuned ResNet-50, on the official split",
     {"ERM": 72.6, "GroupDRO": 91.4, "DFR": 92.9},
+    "ERM's figure is probably from Liu et al., ICML 2021; we have not confirmed that.",
 )
 _CODES = {"y": (0, 1), "place": (0, 1), "split": (0, 1, 2)}
 

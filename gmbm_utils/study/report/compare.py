@@ -19,7 +19,7 @@ from gmbm_utils.engine.methods import METHODS
 from gmbm_utils.engine.training.keys import one_request
 from gmbm_utils.errors import InputError, check_choice, option
 from gmbm_utils.study import plan, tuning, variants
-from gmbm_utils.study.report.grid import NOT_RUN, Line, grid, shared_seeds, title_on
+from gmbm_utils.study.report.grid import NOT_RUN, ON_LEADS, Line, grid, shared_seeds, title_on
 from gmbm_utils.study.report.lines import stale_mark
 from gmbm_utils.study.report.verdicts import FEWEST_SEEDS, difference, has_failed
 from gmbm_utils.study.results import FAILED, Key, Results
@@ -252,10 +252,7 @@ def _on_leads(seeds: int) -> str:
         return (
             f" A lead gets an interval from {FEWEST_SEEDS} seeds on; without one, it is no verdict."
         )
-    return (
-        " A lead is the mean difference on matched seeds, with its 95% t-interval, which is not "
-        "widened for the number of leads. One whose interval spans 0 is unresolved."
-    )
+    return f" {ON_LEADS}"
 
 
 def _selection(trials: int, rule: str) -> str:

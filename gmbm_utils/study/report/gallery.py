@@ -1,74 +1,72 @@
-"""The gallery: the findings, then every table and figure behind them."""
+"""The gallery: every table and figure of the paper, then our additions."""
 
 import re
+from dataclasses import replace
 
-from gmbm_utils.study.report.findings import TERMS, findings, in_plain_words
+from gmbm_utils.engine.core.table import markdown
+from gmbm_utils.study.report.grid import DATASET_TITLES, SHARED_NOTES, provenance, seeds_note
 from gmbm_utils.study.report.tables import TABLES, table
+from gmbm_utils.study.report.verdicts import FEWEST_SEEDS
 from gmbm_utils.study.results import Results
 
-# Each section's words, then its tables by name and its figures by file.
-_SECTIONS = {
+# Each section's words, the tables and figures that it shows, and those that it links to.
+_OF_THE_PAPER = {
     "The method and the data": (
-        "ABIL trains a backbone beside one encoder per bias, and GSFT then fine-tunes it alone.",
-        ["figure_2", "figure_1", "figure_s1a", "1"],
+        "ABIL trains a backbone beside one encoder per bias, and GSFT then fine-tunes it alone. "
+        "Figure S1's photographs may not be redistributed, so it is drawn only on your machine.",
+        ["figure_1", "figure_2", "figure_s1a", "1"],
+        [],
     ),
-    "Accuracy on FB-CMNIST": (
-        "Every method shares one network and one recipe.",
-        ["accuracy_by_q", "3", "searched", "paired_differences", "accuracy_by_cell"],
-    ),
-    "Photographs": (
-        "The first tables fine-tune the backbone, as the paper does. The others keep it frozen.",
-        [
-            "fair_trial",
-            "trial_celeba",
-            "trial_pooled",
-            "trial_differences",
-            "photographs",
-            "utkface",
-            "celeba_blond",
-            "diagnosis",
-        ],
-    ),
-    "Without bias labels": (
-        "No bias label is used to train, select or stop.",
-        ["unlabelled_digits", "unlabelled_photos", "words"],
-    ),
-    "The field's own benchmarks": (
-        "Other papers report on these. Their figures stand beside ours, and come from other "
-        "set-ups.",
-        ["published_photos", "field_digits", "blocks"],
-    ),
-    "After deployment": (
-        "The paper suggests online gating in one sentence. This is our reading of it.",
-        ["gating"],
-    ),
-    "Which parts matter": (
-        "The paper's ablations, then the readings and controls that it lacks.",
-        ["s1", "s3", "s7", "s8", "controls_bars", "controls", "gsft", "recipe"],
+    "Accuracy": (
+        "Tables 4 and 5 keep the backbone frozen, and their samples are too small to separate "
+        "methods. [The fine-tuned trial](#the-fine-tuned-trial) is the fairer test.",
+        ["3", "accuracy_by_q", "4", "5"],
+        [],
     ),
     "Bias amplification": (
         "SBA compares predictions with the test labels, and MABA with the training labels.",
-        ["9", "2", "6", "s2", "metrics_under_shift", "sba_variance"],
+        ["9", "2", "6", "7", "8", "s2", "s9", "figure_s2", "s10"],
+        [],
     ),
-    "Inside the features": (
-        "What the backbone still knows of the colours, and whether predictions depend on them.",
-        ["attention_by_image", "abil_dynamics", "s5", "s6", "leaks", "embedding"],
+    "Which parts matter": (
+        "The paper's ablations. Its two long sweeps are links.",
+        ["s1", "s3", "s4"],
+        ["s7", "s8"],
     ),
-    "The paper's CelebA and COCO tasks": (
-        "Our samples are too small to separate methods. Figure S1's photographs may not be "
-        "redistributed, so that figure is drawn only on your machine.",
-        ["4", "5", "7", "8", "s4", "celeba", "tuned_trunk", "s9", "figure_s2", "s10"],
-    ),
-    "GMBM+, which is ours and not the paper's": (
-        "It shares no part with GMBM. On two-colour digits its swap amounts to the recolouring "
-        "that other methods are denied, so rivals get colour jitter or the swap too.",
-        ["plus", "tmp_mnist_samples", "tmp_mnist", "accuracy_against_cost", "cost"],
-    ),
+    "Inside the features": ("What the first stage does to the features.", ["s5", "s6"], []),
 }
-_LIMITS = (
-    "Waterbirds and UrbanCars have loaders, but we have no copy of either, so they were not run. "
-    "Nor was the `paper` profile, or anything on a GPU."
-)
+_OURS = {
+    "The fine-tuned trial": (
+        "Every layer of the backbone learns, as in the paper.",
+        ["trial_celeba", "trial_differences"],
+        ["fair_trial", "trial_pooled"],
+    ),
+    "Controls on digits": (
+        "The readings and controls that the paper lacks.",
+        ["paired_differences", "controls_bars", "recipe"],
+        [
+            "searched", "controls", "gsft", "leaks", "accuracy_by_cell", "attention_by_image",
+            "abil_dynamics", "embedding", "metrics_under_shift", "sba_variance",
+        ],
+    ),
+    "A frozen backbone, with bias labels and without": (
+        "`fit` uses Auto if it has bias labels, and Unlabelled if it has none.",
+        ["photographs", "unlabelled_photos", "published_photos"],
+        [
+            "utkface", "celeba_blond", "celeba", "diagnosis", "tuned_trunk", "words",
+            "unlabelled_digits",
+        ],
+    ),
+    "Beyond the paper": (
+        "GMBM+ is ours, and shares no part with GMBM. Online gating is our reading of one sentence "
+        "of the paper. Waterbirds and UrbanCars have loaders, but were not run.",
+        [],
+        [
+            "plus", "tmp_mnist", "tmp_mnist_samples", "field_digits", "blocks", "gating", "cost",
+            "accuracy_against_cost",
+        ],
+    ),
+}  # fmt: skip
 CAPTIONS = {
     "figure_1": "Figure 1. GSFT penalises only the part of the gradient along a bias's residual.",
     "figure_2": "Figure 2. The bias encoders serve training alone: inference needs only the image.",
@@ -97,31 +95,50 @@ def _anchor(heading: str) -> str:
     return re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-")
 
 
+def _link(name: str, results: Results) -> str:
+    if name not in TABLES:
+        return f"- [{CAPTIONS[name]}](full/{name}.png)"
+    title = re.match(r"(Table \w+\. )?.+?\.(?= |$)", table(name, results).caption)
+    assert title
+    return f"- [{title[0]}](full/table_{name}.md)"
+
+
 def gallery(results: Results) -> str:
+    sections = {"The paper's tables and figures": _OF_THE_PAPER, "Our additions": _OURS}
+    shared = [seeds_note(results, list(range(FEWEST_SEEDS))), *SHARED_NOTES]
+    sizes = [provenance(results, dataset) for dataset in DATASET_TITLES]
+    said = set()
+
+    def shown(name: str) -> str:
+        if name not in TABLES:
+            return f"**{CAPTIONS[name]}**\n\n![{name.replace('_', ' ')}](full/{name}.png)"
+        whole = table(name, results)
+        notes = " ".join(whole.notes)
+        for note in (*shared, *sizes):
+            if note in notes:
+                said.add(note)
+                notes = notes.replace(note, "")
+        return replace(whole, notes=(" ".join(notes.split()),)).to_markdown().strip()
+
+    body, contents = [], []
+    for part, each in sections.items():
+        body.append(f"## {part}")
+        contents.append(f"- {part}: {', '.join(f'[{x}](#{_anchor(x)})' for x in each)}.")
+        for heading, (words, names, linked) in each.items():
+            body += [f"### {heading}", words, *map(shown, names)]
+            body += ["\n".join(_link(name, results) for name in linked)] if linked else []
     parts = [
         "# Gallery",
         "Every table and figure of *Multi-Attribute Bias Mitigation via Representation Learning*, "
-        "measured again, and our own. [The verdicts](full/claims.md) quote each claim, and list "
-        "how our set-up differs from the authors'.",
-        in_plain_words(results),
-        "## Contents",
-        "\n".join(f"- [{x}](#{_anchor(x)})" for x in ("Terms", "Findings", *_SECTIONS, "Limits")),
-        "## Terms",
-        TERMS,
-        "## Findings",
-        findings(results),
-    ]
-    for heading, (words, names) in _SECTIONS.items():
-        parts += [f"## {heading}", f"{words} [Contents](#contents)"]
-        for name in names:
-            if name in TABLES:
-                parts.append(table(name, results).to_markdown().strip())
-            elif (results.folder / f"{name}.png").exists():
-                parts.append(f"**{CAPTIONS[name]}**\n\n![{CAPTIONS[name]}](full/{name}.png)")
-    parts += ["## Limits", _LIMITS]
-    parts.append(
+        "measured again, and then our additions. [The report](../docs/report.md) says what they "
+        "show and explains the terms. [The verdicts](full/claims.md) judge each claim.",
+        "\n".join(contents),
+        "## Notes for every table",
+        "These hold unless a table says otherwise. " + " ".join(x for x in shared if x in said),
+        "\n".join(f"- {markdown(x)}" for x in sizes if x in said),
+        *body,
         "`gmbm reproduce --profile full --no-train` writes this page from "
         "[results.csv](full/results.csv). Beside that file, each table is also a `.csv` and a "
-        "`.tex` file, and each figure a `.pdf`."
-    )
+        "`.tex` file, and each figure a `.pdf`.",
+    ]
     return "\n\n".join(parts) + "\n"

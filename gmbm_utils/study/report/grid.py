@@ -16,6 +16,17 @@ from gmbm_utils.study.results import DATA_ONLY, FAILED, Results
 
 NOT_RUN = "not run"
 DATASET_TITLES = View(lambda: {name: source.title for name, source in BENCHMARKS.items()})
+_SAMPLE = "A sample cannot confirm or refute the published figures."
+_SEARCHED = (
+    "The loss weights of BC+BB, EnD, FLAC and FairKL were chosen by the mean group on validation "
+    "rows: balanced for digits, skewed for photographs."
+)
+_BOLD = "Bold is the highest mean, not a verdict."
+ON_LEADS = (
+    "A lead is the mean difference on matched seeds, with its 95% t-interval, which is not "
+    "widened for the number of leads. One whose interval spans 0 is unresolved."
+)
+SHARED_NOTES = (_BOLD, ON_LEADS, _SAMPLE, _SEARCHED)
 _HIGHER_IS_BETTER = (
     "accuracy",
     "unbiased",
@@ -132,6 +143,13 @@ def provenance(results: Results, dataset: str) -> str:
     return text + "."
 
 
+def seeds_note(results: Results, seeds: list[int]) -> str:
+    start = f"Measured with the {results.profile} profile"
+    if len(seeds) > 1:
+        return f"{start}, as mean ± deviation over seeds {', '.join(map(str, seeds))}."
+    return f"{start}, on seed {seeds[0]} alone." if seeds else f"{start}."
+
+
 def shared_seeds(values: Iterable[pd.Series], any_count: bool = False) -> list[int]:
     """Those of every series. Unless `any_count`, one with too few does not hold the rest back."""
     each = [set(by_seed.index) for by_seed in values if len(by_seed)]
@@ -178,24 +196,17 @@ def grid(
         for row in rows
         if published and row.key in published
     ]
-    legend = [f"Measured with the {results.profile} profile"]
-    if len(seeds) > 1:
-        legend[0] += f", as mean ± deviation over seeds {', '.join(map(str, seeds))}."
-    else:
-        legend[0] += f", on seed {seeds[0]} alone." if seeds else "."
+    legend = [seeds_note(results, seeds)]
     datasets = dict.fromkeys(each.dataset for each in every if each.method != DATA_ONLY)
     legend += [provenance(results, dataset) for dataset in datasets]
     if printed and any((results.data_used(d) or {}).get("note") for d in datasets):
-        legend.append("A sample cannot confirm or refute the published figures.")
+        legend.append(_SAMPLE)
     weights = search.chosen_weights(results.folder)
-    if searched := dict.fromkeys(c.method for c in every if (c.dataset, c.method) in weights):
-        legend.append(
-            f"The loss weights of {', '.join(map(variants.title, searched))} were chosen by the "
-            "mean group on validation rows: balanced for digits, skewed for photographs."
-        )
+    if any((c.dataset, c.method) in weights for c in every):
+        legend.append(_SEARCHED)
     if any(FAILED in text for line in texts for text in line):
         legend.append("A run that failed to train, as its training loss shows, has no score.")
     if bold := _best(cells, results, seeds):
-        legend.append("Bold is the highest mean, not a verdict.")
+        legend.append(_BOLD)
     frame = pd.DataFrame(lines + printed, columns=[corner, *(column.title for column in columns)])
     return Table(caption, frame, (" ".join(legend), *notes), bold, len(lines) if printed else None)

@@ -1,4 +1,4 @@
-"""Write a profile's folder: every table, figure and verdict, and the gallery."""
+"""Write a profile's folder: every table, figure and verdict, the gallery and the report."""
 
 from collections.abc import Iterator
 
@@ -6,6 +6,7 @@ from gmbm_utils.engine.core.files import write_text
 from gmbm_utils.study.plan import HARDEST_Q, HEADLINE, PHOTOS, planned_datasets
 from gmbm_utils.study.report import diagrams, result_plots, run_plots, samples
 from gmbm_utils.study.report.claims import claims_page, gives_verdicts
+from gmbm_utils.study.report.findings import report
 from gmbm_utils.study.report.gallery import gallery
 from gmbm_utils.study.report.grid import DATASET_TITLES, title_on
 from gmbm_utils.study.report.our_tables import beside_committed, comparison
@@ -42,11 +43,7 @@ def _figures(study: Study, results: Results) -> Iterator[tuple[str, Plot]]:
     }
     yield "figure_s1", samples.all_datasets(study.dataset(), photos)
     yield "figure_s1a", samples.class_grid(study.dataset())
-    scores = {
-        name: results.values("fb-cmnist", HARDEST_Q, name, "unbiased").mean()
-        for name in ("erm-plain", "erm", "gmbm")
-    }
-    yield "shortcut", samples.shortcut_story(study.dataset(), scores)
+    yield "shortcut", samples.shortcut_story(study.dataset(), results)
     yield "tmp_mnist_samples", samples.class_grid(study.dataset("tmp-mnist"))
     if abil := study.cached_run("abil"):
         yield "attention_by_image", run_plots.attention_by_image(abil, study.dataset(), note)
@@ -67,6 +64,9 @@ def render(study: Study) -> None:
         figure.save(study.folder / name)
     if study.profile.name == "full":
         write_text(study.workspace.figures / "README.md", gallery(results))
+        page = study.workspace.figures.parent / "docs/report.md"
+        if page.exists():  # only a checkout has it
+            write_text(page, report(results))
 
 
 def closing_words(study: Study) -> str:

@@ -13,7 +13,9 @@ from PIL import Image
 from gmbm_utils.engine.core.dataset import Dataset, Split
 from gmbm_utils.engine.core.images import read_image
 from gmbm_utils.metrics import conditional_entropy, group_ids
+from gmbm_utils.study.plan import HARDEST_Q
 from gmbm_utils.study.report.style import Plot, label, panels, style_of
+from gmbm_utils.study.results import Results
 from gmbm_utils.tools.discover.command import Discovery
 from gmbm_utils.tools.discover.views import SIDES
 
@@ -94,21 +96,23 @@ def all_datasets(digits: Dataset, photos: Mapping[str, Dataset | None]) -> Plot:
     return figure
 
 
-def shortcut_story(dataset: Dataset, scores: Mapping[str, float]) -> Plot:
+def shortcut_story(dataset: Dataset, results: Results) -> Plot:
     """The README's picture, from each method's score on the test digits."""
     figure, (left, middle, right) = panels(1, 3, (9, 2.1), width_ratios=[3, 3, 2])
     _by_class(left, dataset, dataset.train, "In training, colour gives the digit away")
     _by_class(middle, dataset, dataset.test, "In testing, it does not")
     titles = {
-        "gmbm": "GMBM",
-        "erm": "ERM with\nthe sampler",
-        "erm-plain": "Ordinary\ntraining (ERM)",
+        "gmbm": "GMBM, with the sampler",
+        "erm": "ERM, with the sampler",
+        "gmbm-no-sampler": "GMBM",
+        "erm-plain": "Ordinary training (ERM)",
     }
-    names = [name for name in titles if np.isfinite(scores[name])]
+    scores = {name: results.values("fb-cmnist", HARDEST_Q, name, "unbiased") for name in titles}
+    names = [name for name in titles if scores[name].count()]
     bars = right.barh(
         [titles[name] for name in names],
-        [scores[name] for name in names],
-        color=[style_of(name.removesuffix("-plain"))["color"] for name in names],
+        [scores[name].mean() for name in names],
+        color=[style_of(name.partition("-")[0])["color"] for name in names],
     )
     right.bar_label(bars, fmt="%.0f%%", padding=3)
     right.set(xlim=(0, 100), xticks=[])

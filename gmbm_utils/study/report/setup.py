@@ -61,6 +61,7 @@ _SETTINGS = [
         "Prototypes on these benchmarks",
         "yes",
     ),
+    ("Biased UTKFace: size", "168", "One seed's validation rows, which others test on", "yes"),
     ("Per-value ABIL", "Scale 3", "Prototypes on these benchmarks", "yes"),
     ("Auto: candidates", "Five methods", "Prototypes on these benchmarks", "yes"),
     ("Auto: grid, score", "18 heads; worst quarter", _MADE_UP, "no"),

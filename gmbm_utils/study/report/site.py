@@ -16,7 +16,7 @@ from gmbm_utils.engine.core.files import write_bytes
 from gmbm_utils.engine.core.workspace import Workspace
 from gmbm_utils.errors import InputError
 from gmbm_utils.study.report.claims import claims_page
-from gmbm_utils.study.report.findings import TERMS, findings, in_plain_words
+from gmbm_utils.study.report.findings import report
 from gmbm_utils.study.report.gallery import gallery
 from gmbm_utils.study.report.notebook_outputs import names_own_files
 from gmbm_utils.study.report.our_tables import beside_committed
@@ -25,6 +25,7 @@ from gmbm_utils.study.study import Study
 from gmbm_utils.tools.output import folder as output_folder
 
 _log = logging.getLogger(__name__)
+_PAGES = {"report.md": "index.html", "README.md": "gallery.html", "claims.md": "verdicts.html"}
 _SHOWN = ("erm", "bc-bb", "badd", "gmbm", "gmbm-plus", "unlabelled")
 
 
@@ -71,21 +72,19 @@ def _notebook_body(path: Path) -> tuple[str, str]:
 
 
 def _front_page(committed: Results, own: Results | None) -> str:
-    parts = [
-        "# The GMBM compendium",
-        "An image classifier can lean on a shortcut, such as a colour, in place of what it should "
-        "recognise. The paper *Multi-Attribute Bias Mitigation via Representation Learning* offers "
-        "a cure, called GMBM. We ran it again, independently.",
-        "![Colour gives the digit away in training, but not in testing](full/shortcut.png)",
-        in_plain_words(committed),
-        "[The gallery](gallery.html) has the evidence, [the verdicts](verdicts.html) quote each "
-        "claim, and the notebooks explain one question each.",
-        *("## Terms", TERMS, "## The findings in detail", findings(committed)),
-    ]
-    if own:
-        ours = beside_committed(own, committed, _SHOWN)
-        parts += ["## This run", "The notebooks here show this machine's run.", ours.to_markdown()]
-    return "\n\n".join(parts)
+    if not own:
+        return report(committed)
+    ours = beside_committed(own, committed, _SHOWN).to_markdown()
+    return (
+        f"{report(committed)}\n## This run\n\nThe notebooks here show this machine's run.\n\n{ours}"
+    )
+
+
+def _site_link(link: re.Match[str]) -> str:
+    """From a path in the checkout to a name in the site, which is one folder."""
+    path = Path(link[1])
+    page = _PAGES.get(path.name, f"{path.stem}.html")
+    return f"]({page if path.suffix in ('.md', '.ipynb') else path.name}"
 
 
 def _files(
@@ -95,19 +94,20 @@ def _files(
     from pygments.formatters import HtmlFormatter
 
     texts = {
-        "index": ("Findings", _front_page(committed, own)),
-        "gallery": ("Gallery", gallery(committed).replace("full/claims.md", "verdicts.html")),
+        "index": ("Report", _front_page(committed, own)),
+        "gallery": ("Gallery", gallery(committed)),
         "verdicts": ("Verdicts", claims_page(committed)),
     }
-    pages = {}
-    for file in sorted(committed.folder.glob("*")):  # the gallery names them all
-        if file.suffix in (".csv", ".tex", ".pdf"):
+    pages = {
+        name: (title, _markdown().render(re.sub(r"\]\((?!https:)([^)#]+)", _site_link, text)))
+        for name, (title, text) in texts.items()
+    }
+    tables = {}  # the gallery links to them, and the list of pages leaves them out
+    for file in sorted(committed.folder.glob("*")):
+        if file.match("table_*.md"):
+            tables[file.stem] = "A table", _markdown().render(file.read_text("utf-8"))
+        elif file.suffix in (".csv", ".tex", ".pdf", ".png") and file.stem != "figure_s1":
             yield file.name, file.read_bytes()
-    for name, (title, text) in texts.items():
-        for file in re.findall(r"\]\(full/([^)]+\.png)\)", text):
-            if (committed.folder / file).exists():
-                yield file, (committed.folder / file).read_bytes()
-        pages[name] = title, _markdown().render(text.replace("](full/", "]("))
     for path in sorted(notebooks.glob("[0-9][0-9]_*.ipynb")):
         if names_own_files(path):
             _log.warning("%s names files of your own, so the site leaves it out.", path.name)
@@ -118,7 +118,7 @@ def _files(
     template = environment.get_template("site.html.jinja")
     contents = [(name, title) for name, (title, _) in pages.items()]
     code_style = HtmlFormatter().get_style_defs(".highlight")
-    for place, (name, (title, body)) in enumerate(pages.items()):
+    for place, (name, (title, body)) in enumerate((pages | tables).items()):
         page = template.render(
             title=title, body=body, contents=contents, place=place, code_style=code_style
         )
@@ -127,10 +127,10 @@ def _files(
 
 def build(study: Study) -> Path:
     """Write the pages around whichever notebooks have been executed, and return the first."""
-    report = study.folder / "report"
-    for name, content in _files(study.committed, report, study.results):
-        write_bytes(report / name, content)
-    return report / "index.html"
+    folder = study.folder / "report"
+    for name, content in _files(study.committed, folder, study.results):
+        write_bytes(folder / name, content)
+    return folder / "index.html"
 
 
 def build_committed(out: str | Path | None = None) -> Path:

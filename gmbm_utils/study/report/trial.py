@@ -39,7 +39,7 @@ def control(results: Results) -> Finding:
     """Whether BAdd works here as its authors report. If not, the recipe can judge nothing."""
     pair = Pair("badd", "erm", CONTROL)
     if (lead := pair.difference(results)) is None:
-        return Finding(UNJUDGED, f"The control is missing: {pair.lack(results)}.")
+        return Finding(UNJUDGED, f"BAdd on Biased UTKFace: {pair.lack(results)}.")
     score = pair.scores(results)[0].mean()
     return fact(
         score >= _LEAST_SCORE and lead.gain >= _LEAST_LEAD,

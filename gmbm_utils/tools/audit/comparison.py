@@ -115,10 +115,12 @@ class Comparison:
         strict = self._measures(among)
         down, up = self._moves(evidence.FALLS / self.among)
         signs = set(map(_sign, strict.values()))
-        has_fallen, has_risen = bool(down or -1 in signs), bool(up or 1 in signs)
+        less_sure = self._moves(evidence.OTHER_SIDE / self.among)
+        has_both = all(less_sure)  # chance seldom makes a fall and a gain at once
+        has_fallen = bool(down or -1 in signs or has_both)
+        has_risen = bool(up or 1 in signs or has_both)
         if not (has_fallen or has_risen):
             return {"confidence": 100 - 5 / among} | strict, [], []
-        less_sure = self._moves(evidence.OTHER_SIDE / self.among)
         down = down or (less_sure[0] if has_risen else [])
         up = up or (less_sure[1] if has_fallen else [])
         return {"confidence": 100 - 5 / self.among} | usual, down, up

@@ -1,17 +1,18 @@
 """The paper's claims, each quoted, with our evidence and a computed verdict."""
 
-from dataclasses import replace
+from itertools import chain
 
 import pandas as pd
 
 from gmbm_utils.engine.core.table import Table
-from gmbm_utils.study.plan import HEADLINE, PHOTOS
+from gmbm_utils.study.plan import HEADLINE, PHOTOS, TUNED_CELEBA
 from gmbm_utils.study.report import verdicts
 from gmbm_utils.study.report.claims import digits, photos, reasoning
-from gmbm_utils.study.report.claims.evidence import Claims, Evidence
+from gmbm_utils.study.report.claims.evidence import Claim, Claims, Evidence
 from gmbm_utils.study.report.grid import provenance
 from gmbm_utils.study.report.our_tables import beside_committed
 from gmbm_utils.study.report.setup import DIFFERENCES, settings_table
+from gmbm_utils.study.report.verdicts import Finding
 from gmbm_utils.study.results import Results
 
 _KINDS = {"Mathematics": "Algebra", "The paper against itself": "Misprints"}
@@ -24,30 +25,40 @@ _VERDICTS = [
 ]
 
 
-def claim_tables(results: Results) -> dict[str, Table]:
+def _judged(results: Results) -> dict[str, list[tuple[Claim, Finding]]]:
     e = Evidence(results)
 
-    def on_digits(claims: Claims) -> Claims:
-        return ((claim, e.capped("fb-cmnist", finding)) for claim, finding in claims)
+    def on_digits(claims: Claims) -> list[tuple[Claim, Finding]]:
+        return [(claim, e.capped("fb-cmnist", finding)) for claim, finding in claims]
 
-    sections = {
+    return {
         "Accuracy on FB-CMNIST": on_digits(digits.accuracy(e)),
         "What each stage adds": on_digits(digits.stages(e)),
         "Bias amplification": on_digits(digits.amplification(e)),
         "Latent space": on_digits(digits.latent_space(e)),
-        "CelebA and COCO": photos.photographs(e),
-        "Mathematics": reasoning.mathematics(),
-        "The paper against itself": iter([*reasoning.consistency(), *photos.misprints(e)]),
+        "CelebA and COCO": list(photos.photographs(e)),
+        "Mathematics": list(reasoning.mathematics()),
+        "The paper against itself": [*reasoning.consistency(), *photos.misprints(e)],
     }
-    columns = ["Claim", "Verdict", "Evidence"]
+
+
+def _table(title: str, claims: list[tuple[Claim, Finding]], *notes: str) -> Table:
+    rows = [(str(claim), found.verdict, found.evidence) for claim, found in claims]
+    return Table(title, pd.DataFrame(rows, columns=["Claim", "Verdict", "Evidence"]), notes)
+
+
+def claim_tables(results: Results) -> dict[str, Table]:
+    source = f"From the {results.profile} profile."
     return {
-        title: Table(
-            title,
-            pd.DataFrame([(c, f.verdict, f.evidence) for c, f in claims], columns=columns),
-            () if title in _KINDS else (f"From the {results.profile} profile.",),
-        )
-        for title, claims in sections.items()
+        title: _table(title, claims) if title in _KINDS else _table(title, claims, source)
+        for title, claims in _judged(results).items()
     }
+
+
+def main_verdicts(results: Results) -> dict[str, str]:
+    """Those that the report tells of, by their names."""
+    every = chain(*_judged(results).values())
+    return {claim.main: found.verdict for claim, found in every if claim.main}
 
 
 def tally(results: Results) -> Table:
@@ -57,7 +68,7 @@ def tally(results: Results) -> Table:
     )
     frame = pd.crosstab(counts["Kind"], counts["Verdict"])
     frame = frame.reindex(["Experiments", *_KINDS.values()], columns=_VERDICTS, fill_value=0)
-    caption = "The verdicts by kind. A misprint is not a failed experiment."
+    caption = "All verdicts, by kind. A misprint is not a failed experiment."
     return Table(caption, frame.rename(columns=str.capitalize).reset_index())
 
 
@@ -65,9 +76,9 @@ def gives_verdicts(results: Results) -> bool:
     return results.profile not in ("quick", "tiny")
 
 
-def _section(table: Table) -> str:
-    _, body = replace(table, notes=()).to_markdown().split("\n\n", 1)
-    return f"## {table.caption}\n\n{body}"
+def _section(title: str, claims: list[tuple[Claim, Finding]]) -> str:
+    _, body = _table(title, claims).to_markdown().split("\n\n", 1)
+    return f"## {title}\n\n{body}"
 
 
 def claims_page(results: Results, committed: Results | None = None) -> str:
@@ -79,14 +90,17 @@ def claims_page(results: Results, committed: Results | None = None) -> str:
             f"rest.\n\n{beside_committed(results, committed, HEADLINE).to_markdown()}\n"
             + claims_page(committed)
         )
-    data = " ".join(provenance(results, name) for name in ("fb-cmnist", *PHOTOS))
+    data = " ".join(provenance(results, name) for name in ("fb-cmnist", TUNED_CELEBA, *PHOTOS))
+    judged = _judged(results)
     parts = [
         "# The paper's claims, judged",
+        "Evidence such as `+2.0 [+1.1, +2.9]` is a gain with its 95% interval. Where a claim names "
+        "no size, the threshold is ours and is stated. [The rule](#the-rule) and "
+        "[our set-up](#our-set-up) are below.",
+        _section("The main claims", [x for x in chain(*judged.values()) if x[0].main]),
+        f"Measured with the {results.profile} profile. {data}",
         tally(results).to_markdown(),
-        f"Measured with the {results.profile} profile. {data} Evidence such as `+2.0 [+1.1, +2.9]` "
-        "is a gain with its 95% interval. Where a claim names no size, the threshold is ours and "
-        "is stated. [The rule](#the-rule) and [our set-up](#our-set-up) are below.",
-        *map(_section, claim_tables(results).values()),
+        *(_section(title, [x for x in each if not x[0].main]) for title, each in judged.items()),
         "## The rule",
         verdicts.RULE,
         "## Our set-up",

@@ -5,7 +5,7 @@ import pandas as pd
 from gmbm_utils.study import variants
 from gmbm_utils.study.plan import BASELINES, HARDEST_Q, SEARCHED
 from gmbm_utils.study.report import published
-from gmbm_utils.study.report.claims.evidence import Claims, Evidence, quoted
+from gmbm_utils.study.report.claims.evidence import Claim, Claims, Evidence
 from gmbm_utils.study.report.published import QS
 from gmbm_utils.study.report.verdicts import (
     FAILS,
@@ -51,27 +51,36 @@ def _best_case(findings: list[Finding]) -> Finding:
 
 def accuracy(e: Evidence) -> Claims:
     outperforms = "GMBM consistently outperforms single-bias baselines and prior multi-bias methods"
-    yield quoted("consistently outperforms", "section 1", "Against ERM."), e.beats("gmbm", "erm")
     yield (
-        quoted(outperforms, "section 1", "Against each of EnD, FLAC and FairKL."),
+        Claim("consistently outperforms", "section 1", "Against ERM.", main="erm"),
+        e.beats("gmbm", "erm"),
+    )
+    yield (
+        Claim(outperforms, "section 1", "Against each of EnD, FLAC and FairKL."),
         together([e.beats_best([x for x in BASELINES if x not in SEARCHED], q) for q in QS]),
     )
     for rival in ("bc-bb", "badd"):
         test = f"Against {variants.title(rival)}, after a search of the same size for each."
         yield (
-            quoted("consistently outperforms", "section 1", test),
+            Claim("consistently outperforms", "section 1", test),
             e.beats(SEARCHED["gmbm"], SEARCHED[rival], qs=[HARDEST_Q]),
         )
     yield (
-        quoted("96.1, 91.5, 74.6", "GMBM's row of Table 3", "We allow one point less."),
+        Claim(
+            "96.1, 91.5, 74.6", "GMBM's row of Table 3", "We allow one point less.", main="table"
+        ),
         together([_reaches(e, "gmbm", q) for q in QS]),
     )
     yield (
-        quoted("outperforms the strongest baseline (BAdd) by +0.5, +2.5, and +5.1%", "section 5.1"),
+        Claim(
+            "outperforms the strongest baseline (BAdd) by +0.5, +2.5, and +5.1%",
+            "section 5.1",
+            main="badd",
+        ),
         e.beats("gmbm", "badd", (0.5, 2.5, 5.1)),
     )
     yield (
-        quoted("state-of-the-art", "section 7", "Against logit adjustment and GroupDRO."),
+        Claim("state-of-the-art", "section 7", "Against logit adjustment and GroupDRO."),
         e.beats_best(["logit-adjustment", "group-dro"], HARDEST_Q),
     )
     worst = [
@@ -80,7 +89,7 @@ def accuracy(e: Evidence) -> Claims:
         for q in QS
     ]
     yield (
-        quoted(
+        Claim(
             "we boost worst-group accuracy",
             "abstract",
             "Against ERM, for each colour. The joint groups, of ten digits, are too small.",
@@ -91,27 +100,31 @@ def accuracy(e: Evidence) -> Claims:
 
 def stages(e: Evidence) -> Claims:
     yield (
-        quoted(
+        Claim(
             "Adding ABIL only already lifts unbiased accuracy by +12-44 % over ERM",
             _ABLATION,
             "We leave out q = 0.9, where our stronger ERM is within 12 points of 100.",
+            main="abil",
         ),
         e.beats("abil", "erm", 12, QS[1:]),
     )
     yield (
-        quoted(
-            "adds the final +2% (CMNIST, q=0.99)", _ABLATION, "GSFT over ABIL, at either scale."
+        Claim(
+            "adds the final +2% (CMNIST, q=0.99)",
+            _ABLATION,
+            "GSFT over ABIL, at either scale.",
+            main="gsft",
         ),
         _at_both_scales(e, "abil", 2),
     )
     yield (
-        quoted("adds the final +2%", _ABLATION, "Over ABIL, by any other reading of GSFT."),
+        Claim("adds the final +2%", _ABLATION, "Over ABIL, by any other reading of GSFT."),
         _best_case(
             [exceeds(variants.title(m), e.digits(m), e.digits("abil"), 2) for m in _OTHER_READINGS]
         ),
     )
     yield (
-        quoted(
+        Claim(
             "orthogonal gradient masking is crucial",
             _ABLATION,
             "We ask for half a point over λ = 0, at either scale.",
@@ -120,10 +133,10 @@ def stages(e: Evidence) -> Claims:
     )
     for epochs, name in (("6 + 3", "gmbm-as-printed"), ("80 + 10", "gmbm-as-printed-long")):
         test = f"By Algorithm 1 as printed, in {epochs} epochs; one point allowed."
-        yield quoted("74.6", "Table 3", test), _reaches(e, name, HARDEST_Q)
+        yield Claim("74.6", "Table 3", test), _reaches(e, name, HARDEST_Q)
     for name in ("negative", "scaled"):
         yield (
-            quoted(
+            Claim(
                 "fall 2-5 % short of our default cosine rule",
                 _ABLATION,
                 f"For {name} weighting. We leave out q = 0.9, where the published gap is smaller.",
@@ -131,7 +144,7 @@ def stages(e: Evidence) -> Claims:
             e.beats("gmbm", f"gmbm-{name}", 2, QS[1:]),
         )
     yield (
-        quoted(
+        Claim(
             "directional relevance, not magnitude, should guide bias integration",
             _ABLATION,
             "We ask for half a point over a plain mean of the same joint encoders.",
@@ -143,9 +156,7 @@ def stages(e: Evidence) -> Claims:
         ("alternative", "lags behind the proposed orthogonal-projection penalty", "Table S8"),
     ):
         yield (
-            quoted(
-                words, place, "GSFT against the mean of the nine cells, so that none is picked."
-            ),
+            Claim(words, place, "GSFT against the mean of the nine cells, so that none is picked."),
             together([_lead_over_sweep(e, penalty, q) for q in QS]),
         )
 
@@ -157,32 +168,29 @@ def _lead_over_sweep(e: Evidence, penalty: str, q: float) -> Finding:
 
 
 def amplification(e: Evidence) -> Claims:
+    for name, metric in (("SBA", "sba"), ("MABA", "maba_release_base")):
+        test = f"By {name}. The gain is half of ERM's, less GMBM's."
+        yield (
+            Claim("halve multi-attribute bias amplification", "abstract", test, main=name),
+            e.halves("gmbm", "erm", metric),
+        )
     yield (
-        quoted(
-            "halve multi-attribute bias amplification",
-            "abstract",
-            "That is MABA. The gain is half of ERM's base MABA, less GMBM's; Table 6 shows no "
-            "halving either.",
-        ),
-        e.halves("gmbm", "erm", "maba_release_base"),
-    )
-    yield (
-        quoted("Under ERM, SBA increases sharply with bias ratio", "section 5.3"),
+        Claim("Under ERM, SBA increases sharply with bias ratio", "section 5.3"),
         e.rises_with_q("erm", "sba"),
     )
     for rival in ("erm", "badd"):
         yield (
-            quoted("set a new low in SBA", "abstract", f"{variants.title(rival)}'s less GMBM's."),
+            Claim("set a new low in SBA", "abstract", f"{variants.title(rival)}'s less GMBM's."),
             e.beats(rival, "gmbm", metric="sba"),
         )
     yield (
-        quoted(
+        Claim(
             "stays low for BAdd and GMBM", "section 4.3, of SBA's variance", "ERM's less GMBM's."
         ),
         e.beats("erm", "gmbm", metric="sba_variance"),
     )
     yield (
-        quoted(
+        Claim(
             "MABA metrics exhibit high variance even for debiased models",
             "section 5.2",
             "GMBM's variance less ERM's.",
@@ -193,7 +201,7 @@ def amplification(e: Evidence) -> Claims:
 
 def latent_space(e: Evidence) -> Claims:
     yield (
-        quoted(
+        Claim(
             "near-zero cosines already at the end of stage 1",
             "supplement, section 9",
             "We allow 0.1. Table S5 itself has 0.48 to 0.70.",
@@ -206,7 +214,7 @@ def latent_space(e: Evidence) -> Claims:
         ),
     )
     yield (
-        quoted(
+        Claim(
             "cosine similarities change markedly with q",
             "Table S5",
             "Any rise of the foreground's counts; the published steps are 0.03 and 0.09.",
@@ -214,7 +222,7 @@ def latent_space(e: Evidence) -> Claims:
         e.rises_with_q("abil", "cosine_2"),
     )
     yield (
-        quoted(
+        Claim(
             "significantly increases inter-group cosine similarity",
             "supplement, section 6",
             "Over ABIL, by Table S6's 0.02, 0.04 and 0.10.",
@@ -222,7 +230,7 @@ def latent_space(e: Evidence) -> Claims:
         e.beats("gmbm", "abil", (0.02, 0.04, 0.1), metric="inter_group_cosine:foreground"),
     )
     yield (
-        quoted(
+        Claim(
             "provable invariance to all known spurious channels",
             "section 3.2",
             "We allow 5% of predictions to flip when one colour is repainted.",

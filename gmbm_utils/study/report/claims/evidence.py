@@ -20,12 +20,21 @@ from gmbm_utils.study.report.verdicts import (
 )
 from gmbm_utils.study.results import Results
 
-Claims: TypeAlias = Iterator[tuple[str, Finding]]
 
-
-def quoted(words: str, place: str, test: str = "") -> str:
+@dataclass(frozen=True)
+class Claim:
     """The paper's own words, where they stand, and how we put them to the test."""
-    return f"“{words}” ({place}). {test}".strip()
+
+    words: str
+    place: str
+    test: str = ""
+    main: str = ""  # the name by which the report asks for its verdict
+
+    def __str__(self) -> str:
+        return f"“{self.words}” ({self.place}). {self.test}".strip()
+
+
+Claims: TypeAlias = Iterator[tuple[Claim, Finding]]
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from gmbm_utils.study import variants
 from gmbm_utils.study.plan import BASELINES
 from gmbm_utils.study.report import published, trial
-from gmbm_utils.study.report.claims.evidence import Claims, Evidence, quoted
+from gmbm_utils.study.report.claims.evidence import Claim, Claims, Evidence
 from gmbm_utils.study.report.grid import DATASET_TITLES
 from gmbm_utils.study.report.verdicts import MISSING, exceeds, fact, together
 from gmbm_utils.study.results import DATA_ONLY
@@ -26,7 +26,8 @@ _ON_EACH = {
 def photographs(e: Evidence) -> Claims:
     for rival in ("erm", "badd"):
         test = f"Over {variants.title(rival)}, on our sample of CelebA with every layer fine-tuned."
-        yield quoted(*_ON_EACH["celeba"]["unbiased"], test), trial.celeba_verdict(e.results, rival)
+        claim = Claim(*_ON_EACH["celeba"]["unbiased"], test, main=f"faces, {rival}")
+        yield claim, trial.celeba_verdict(e.results, rival)
     for dataset, claims in _ON_EACH.items():
         on = f"On {DATASET_TITLES[dataset]}, with a frozen trunk."
         for metric, (words, place) in claims.items():
@@ -34,9 +35,9 @@ def photographs(e: Evidence) -> Claims:
                 finding = e.on_photos(dataset, metric, ("erm", "badd", *BASELINES))
             else:
                 finding = e.on_photos(dataset, metric, ("erm", "badd"), -1)
-            yield quoted(words, place, on), finding
+            yield Claim(words, place, on), finding
         yield (
-            quoted("GMBM consistently yields the lowest", "section 5.3, of SBA", on),
+            Claim("GMBM consistently yields the lowest", "section 5.3, of SBA", on),
             e.on_photos(dataset, "sba", ("erm", "badd"), -1),
         )
     custom, original = (
@@ -44,7 +45,7 @@ def photographs(e: Evidence) -> Claims:
         for test in ("custom", "original")
     )
     yield (
-        quoted(
+        Claim(
             "the MABA metric's sensitivity to distributional shifts",
             "supplement, section 8",
             "On CelebA, rebalancing the test set raises it.",
@@ -55,7 +56,7 @@ def photographs(e: Evidence) -> Claims:
     tests = zip(("original", "custom"), published.TABLES["s9"]["chi2"], strict=True)
     matches = [fact(round(chi2[t], 4) == x, f"{t}: {chi2[t]:.4f}") for t, x in tests if chi2]
     yield (
-        quoted("3.3408, 9937.6706", "χ² in Table S9", "From CelebA's whole attribute table."),
+        Claim("3.3408, 9937.6706", "χ² in Table S9", "From CelebA's whole attribute table."),
         together(matches or [MISSING]),
     )
 
@@ -69,7 +70,7 @@ def misprints(e: Evidence) -> Claims:
         share = 100 * wearing / sum(groups.values())
         shares.append(fact(abs(share - printed) < 1, f"{sex}, {attribute}: {share:.2f}%"))
     yield (
-        quoted(
+        Claim(
             "80.6% of females wear lipstick, while only 19.4% of males do",
             "supplement, section 1.2",
             "Likewise 66.3% and 33.7% for makeup; counted in the attribute table.",

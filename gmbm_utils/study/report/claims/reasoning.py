@@ -2,14 +2,14 @@
 
 from gmbm_utils.study import theory
 from gmbm_utils.study.report import published
-from gmbm_utils.study.report.claims.evidence import Claims, quoted
+from gmbm_utils.study.report.claims.evidence import Claim, Claims
 from gmbm_utils.study.report.verdicts import fact
 
 
 def mathematics() -> Claims:
     errors = theory.proposition_1()
     yield (
-        quoted("Gradient sign of the fusion term", "Proposition 1", "We allow an error of 1e-6."),
+        Claim("Gradient sign of the fusion term", "Proposition 1", "We allow an error of 1e-6."),
         fact(
             errors["printed"] < 1e-6,
             f"error against autograd: {errors['printed']:.2f}; the chain rule's: "
@@ -18,7 +18,7 @@ def mathematics() -> Claims:
     )
     slopes = theory.slopes(theory.gap_variances())
     yield (
-        quoted(
+        Claim(
             "equalising statistical noise across attributes of vastly different sizes",
             "supplement, section 10",
             "We allow a slope of 0.1.",
@@ -27,7 +27,7 @@ def mathematics() -> Claims:
     )
     bounded = [f"{a:g}" for a, slope in slopes.items() if slope < 0.1]
     yield (
-        quoted("the unique exponent that keeps the variance finite", "supplement, section 10"),
+        Claim("the unique exponent that keeps the variance finite", "supplement, section 10"),
         fact(
             bounded == ["0.5"],
             f"simulated, it stays finite for {', '.join(bounded)}; {slopes.abs().idxmin():g} "
@@ -36,7 +36,7 @@ def mathematics() -> Claims:
     )
     rare = theory.rare_group_effect()["sba"]
     yield (
-        quoted("stable under rare-group noise", "section 4.3", "We allow one point."),
+        Claim("stable under rare-group noise", "section 4.3", "We allow one point."),
         fact(
             rare < 1, f"simulated: two errors in 2,000, both in one rare group, give SBA {rare:.1f}"
         ),
@@ -44,7 +44,7 @@ def mathematics() -> Claims:
     shift = theory.metrics_under_shift()
     perfect = shift[shift["classifier"] == "perfect"].iloc[-1]
     yield (
-        quoted(
+        Claim(
             "any mismatch between train and test co-occurrence tables inflates its score",
             "supplement, section 3, of MABA",
         ),
@@ -52,7 +52,7 @@ def mathematics() -> Claims:
     )
     leaning = theory.sba_under_shift()
     yield (
-        quoted("a single, shift-robust scalar", "supplement, section 3", "We allow SBA to double."),
+        Claim("a single, shift-robust scalar", "supplement, section 3", "We allow SBA to double."),
         fact(
             leaning.max() <= 2 * leaning.min(),
             f"one fixed classifier, simulated: from {leaning.min():.2f} to {leaning.max():.2f}",
@@ -64,37 +64,35 @@ def consistency() -> Claims:
     tables = published.TABLES
     abil, badd = tables["s1"]["abil"][:3], tables["3"]["badd"]
     yield (
-        quoted("ABIL only", "Table S1", "The row should be its own, and not BAdd's of Table 3."),
+        Claim("ABIL only", "Table S1", "The row should be its own, and not BAdd's of Table 3."),
         fact(abil != badd, f"published: {abil} and {badd}"),
     )
     main, supplement = tables["3"]["gmbm"][2], tables["s3"]["gmbm"][2]
     yield (
-        quoted("74.6", "Table 3", "Table S3 should agree on GMBM at q = 0.99."),
+        Claim("74.6", "Table 3", "Table S3 should agree on GMBM at q = 0.99."),
         fact(main == supplement, f"published: {main} and {supplement}"),
     )
     cited, celeba, coco = tables["s10"]["maba"][0], *(tables[n][None, "base"][0] for n in "78")
     yield (
-        quoted("increases from 8.549 to 13.190", "supplement, section 8", "It should be CelebA's."),
+        Claim("increases from 8.549 to 13.190", "supplement, section 8", "It should be CelebA's."),
         fact(
             cited == celeba, f"published: {celeba} for CelebA (Table 7), {coco} for COCO (Table 8)"
         ),
     )
     first, last = (tables["9"]["fb-cmnist", q][2] or 0 for q in (0.9, 0.99))
     yield (
-        quoted(
+        Claim(
             "stays flat and low", "supplement, section 3, of GMBM's SBA", "We allow it to double."
         ),
         fact(last <= 2 * first, f"published in Table 9: from {first} to {last}"),
     )
     before, after = (tables["s1"][method][-1] or 0 for method in ("abil", "gmbm"))
     yield (
-        quoted("halves SBA again", "supplement, section 2, of GSFT"),
+        Claim("halves SBA again", "supplement, section 2, of GSFT"),
         fact(after <= before / 2, f"published in Table S1: from {before} to {after}"),
     )
     printed, ceiling = tables["6"][0.99, "base"][2] or 0, theory.maba_ceiling(10)
     yield (
-        quoted(
-            f"{printed}", "GMBM's base MABA in Table 6", "The released formula should allow it."
-        ),
+        Claim(f"{printed}", "GMBM's base MABA in Table 6", "The released formula should allow it."),
         fact(printed <= ceiling, f"with ten classes it cannot exceed {ceiling:.0f}"),
     )
