@@ -72,7 +72,7 @@ def test_auto_beats_erm_and_never_looks_at_test_labels(skewed, fit_on):
     report, weights, shown = fit_on(table, vectors, method="auto")
     assert report["worst_group"] > report["models"]["erm"]["worst_group"] + 15
     assert report["comparisons"]["auto"]["group_mean"]["low"] > 0 and report["outcome"] == "helped"
-    assert all(name in shown for name in ("Group weights", "Logit adjustment", "DFR", "GMBM"))
+    assert all(name in shown for name in ("Group weights", "Joint logit adjustment", "DFR", "GMBM"))
     is_test = table["split"] == "test"
     table.loc[is_test, "y"] = np.random.default_rng(0).permutation(table["y"][is_test])
     again, same_weights, _ = fit_on(table, vectors, method="auto")
@@ -136,7 +136,8 @@ def test_on_labels_that_cannot_be_learnt_no_gain_is_claimed(skewed, fit_on):
     table, vectors = skewed()
     table["y"] = np.random.default_rng(1).permutation(table["y"])
     report, _, shown = fit_on(table, vectors, None)
-    assert report["outcome"] == "unclear" and "can replace" not in shown, shown
+    assert report["outcome"] == "unclear" and "can replace" not in shown
+    assert "no better than guessing" in shown and "do not use this model" in shown
 
 
 def test_an_attribute_known_on_some_rows_is_predicted_and_scored_where_known(skewed, fit_on):

@@ -161,7 +161,7 @@ def test_a_long_cell_is_cut_short_in_messages(people):
 def test_a_split_of_0_and_1_is_asked_about_where_1_may_mean_training(pictures):
     frame = pd.read_csv(table := pictures())
     frame.assign(part=[1] * 18 + [0] * 6, fold=[0] * 18 + [1] * 6).to_csv(table, index=False)
-    with pytest.raises(InputError, match="1 on 18 rows and 0 on 6 rows. Which is training"):
+    with pytest.raises(InputError, match="'0' on 6 rows, '1' on 18 rows. Which is training"):
         checked(table, split="part")
     assert checked(table, split="fold")["sizes"]["train"] == 18
 

@@ -153,7 +153,7 @@ def test_leaks_tiny_groups_and_shortcut_strength_are_reported(table):
     report = checks(table, split="split")
     assert "Left 1 row out of training for having the same picture as a test row (rows 2)" in report
     assert "groups of 'background' have under 10 training images" in report
-    assert "'foreground' gives away" in report
+    assert "'foreground' alone names the class of" in report
 
 
 def test_a_seeded_split_keeps_subjects_and_copies_together(table):

@@ -102,7 +102,7 @@ def again(**changes: Any) -> str:
     """How to repeat the present command with other options, over what it wrote."""
     if not (typed := TYPED.get()):
         changed = ", ".join(option(name, value) for name, value in changes.items())
-        return f"call it again with `{changed}`."
+        return f"call it again with {changed}."
     flags = [as_flag(name, value) for name, value in (changes | {"overwrite": True}).items()]
     replaced = {flag.split()[0] for flag in flags}
     kept = [

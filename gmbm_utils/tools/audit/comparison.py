@@ -1,7 +1,7 @@
 """Is the new model better? The one comparison behind `audit`, the gate, `fit` and `repair`.
 
-Two models must first differ beyond doubt. Only then is the other side of the ledger read at the
-usual 95%, so that a sure gain cannot hide its price, and equal models raise few alarms.
+A gain alone, or a fall alone, must be beyond doubt. Where there are both, each needs less evidence,
+so that a sure gain cannot hide its price.
 """
 
 import math
@@ -15,7 +15,7 @@ import pandas as pd
 from gmbm_utils.tools.audit import evidence, uncertainty
 from gmbm_utils.tools.audit.findings import SETTLES, Doubt, Finding, falls, hidden_fall
 from gmbm_utils.tools.audit.groupings import Groupings, Kind
-from gmbm_utils.tools.audit.model_scores import ModelScores
+from gmbm_utils.tools.audit.model_scores import ModelScores, Skill
 from gmbm_utils.tools.audit.uncertainty import Groups
 
 Outcome = Literal["helped", "unclear", "harmed"]
@@ -145,8 +145,11 @@ class Comparison:
     def decision(self) -> str:
         signs = {self.direction(name) for name in self.overall if name != "confidence"}
         is_better, is_worse = bool(self.gains or 1 in signs), bool(self.falls or -1 in signs)
-        if is_better or is_worse:
-            return "worse" if not is_better else "trade-off" if is_worse else "better"
+        if is_worse:
+            return "trade-off" if is_better else "worse"
+        # A model that only guesses gains in some group just by guessing otherwise.
+        if 1 in signs or (is_better and self.new.skill is Skill.ABOVE_CHANCE):
+            return "better"
         return "undecided" if self.doubt.gap > SETTLES else "alike"
 
     @property

@@ -15,7 +15,7 @@ DIFFERENCES = 0.02
 IN_WEAK_CLASSES = 0.015
 FALLS = 0.01  # and as many gains
 OVERALL_CHANGE = 0.017  # both ways
-OTHER_SIDE = 0.05  # a fall beside a sure gain, or a gain beside a sure fall
+OTHER_SIDE = 0.1  # a fall beside a gain, or a gain beside a fall. Groups overlap, so it is less
 _NORMAL_FROM = 400  # the variance at which the exact tails are no longer worth their time
 
 

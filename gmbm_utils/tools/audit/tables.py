@@ -1,6 +1,6 @@
 """An audit's tables."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import pandas as pd
@@ -176,24 +176,19 @@ def rates(name: str, model: ModelScores, most: int = MOST_ROWS) -> Table:
 
 
 def fairness(models: dict[str, ModelScores]) -> list[Table]:
-    rows = [
-        [attribute, name, *map(shown, found["fairness"].values())]
-        for name, model in models.items()
-        for attribute, found in model.summary["attributes"].items()
-        if "fairness" in found
-    ]
-    header = [
-        "Attribute",
-        "Model",
-        "Positive rate (demographic parity)",
-        "Error rates (equalised odds)",
-    ]
+    gaps: dict[str, list[Iterable[str]]] = {}
+    for model in models.values():
+        for attribute, found in model.summary["attributes"].items():
+            if "fairness" in found:
+                gaps.setdefault(attribute, []).append(map(shown, found["fairness"].values()))
+    rows = [[name, *map(" → ".join, zip(*each, strict=True))] for name, each in gaps.items()]
+    header = ["Attribute", "Positive rate (demographic parity)", "Error rates (equalised odds)"]
     note = (
         "Each is the widest gap between two values, among groups of 10 rows or more. The second "
         "is the larger of the two classes' gaps. They describe these rows, chance included."
     )
-    frame = pd.DataFrame(sorted(rows, key=lambda row: row[0]), columns=header)
-    return [Table("Fairness gaps, in points", frame, (note,))] if rows else []
+    caption = f"Fairness gaps of {' → '.join(map(quoted, models))}, in points"
+    return [Table(caption, pd.DataFrame(rows, columns=header), (note,))] if rows else []
 
 
 def confusion(name: str, model: ModelScores) -> Table:

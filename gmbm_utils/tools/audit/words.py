@@ -32,7 +32,7 @@ def difference(model: str, schema: Schema, group: Facts) -> str:
 @finding
 def more_groups(verb: str, schema: Schema, groups: Sequence[Facts]) -> str:
     new = [group for group in groups if group["is_new"]]
-    named = (new or groups)[:_MOST_NAMED]
+    named = new[:_MOST_NAMED] or groups[:2]
     names = "; ".join(group_name(schema, group) for group in named)
     alike = "" if new else ", on much the same rows"
     which = ", such as" if len(groups) > len(named) else ":"

@@ -15,7 +15,7 @@ from gmbm_utils.engine.methods.auto import DROPPED
 from gmbm_utils.metrics import Outcomes, affordable_order, mean_with_interval
 from gmbm_utils.tools.audit.comparison import Outcome
 from gmbm_utils.tools.audit.figures import change, metric
-from gmbm_utils.tools.audit.model_scores import ModelScores
+from gmbm_utils.tools.audit.model_scores import ModelScores, Skill
 from gmbm_utils.tools.audit.release_words import debiased
 from gmbm_utils.tools.audit.report import Audit, plain
 from gmbm_utils.tools.audit.scores import Target
@@ -128,6 +128,8 @@ class FitReport:
         tables = (*self._candidates(), *self._seed_table(), *self.site_table())
         share = 1 if self._is_split_given else 1 / QUARTERS
         step = words.next_step(self.evidence, bool(self.dataset.schema.attributes), share)
+        if self._scored.main.skill not in (Skill.ABOVE_CHANCE, Skill.UNKNOWN):
+            step = words.only_guesses()
         return replace(self._scored, opening=tuple(opening), closing=step, beside=tables)
 
     def _choice(self) -> list[str]:

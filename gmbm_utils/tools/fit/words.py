@@ -82,6 +82,11 @@ def next_step(found: dict[str, Any] | None, has_attributes: bool, share_scored: 
 
 
 @finding
+def only_guesses() -> str:
+    return "Next: do not use this model. Check that each image has its own label, or add images."
+
+
+@finding
 def at_unseen_sites(column: str, verdict: str) -> str:
     return f"Trained without each {quoted(column)} in turn, and scored on it: {verdict}"
 
