@@ -207,7 +207,7 @@ def test_the_page_is_short_offline_and_sortable(clinic, pictures, tmp_path, brow
     assert page.locator(".roc polyline").count() == 9 and "SBA" not in page.inner_text(".gmbm")
     assert page.evaluate("document.documentElement.scrollHeight") <= 3 * 720
     assert page.evaluate("[...document.images].filter(x => x.naturalWidth).length") == 16
-    page.get_by_text("Accuracy of every group").click()
+    page.get_by_text("Every group", exact=True).click()
     table = page.locator("details[open] table").first
     table.get_by_role("button", name="n", exact=True).click()
     sizes = list(map(int, table.locator("td:nth-child(6)").all_inner_texts()))
