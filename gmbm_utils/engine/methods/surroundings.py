@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from gmbm_utils.engine.framework.heads import Objective, solve_heads
+from gmbm_utils.engine.framework.priors import class_prior
 from gmbm_utils.engine.framework.registry import register_method
 from gmbm_utils.engine.methods.unlabelled_head import UnlabelledHead
 from gmbm_utils.engine.networks.classifier import Readout
@@ -11,6 +12,7 @@ from gmbm_utils.engine.networks.feed import Feed
 from gmbm_utils.engine.networks.patches import IMAGES, KINDS, Kinds, has_patches
 
 _L2, _PRIOR_L2 = 0.05, 0.01
+_STRENGTH = 0.8  # of the prior, since surroundings always hold some of the class itself
 _READOUT = Readout(linear=True, pools_subject=True, keeps_whole=True)
 
 
@@ -46,8 +48,8 @@ class Surroundings(UnlabelledHead):
 
     def _prior(self, amounts: Tensor, kinds: Kinds) -> Tensor:
         """log P(y | the amounts of the outer kinds), as a mean over the clusterings."""
-        labels, priors = self.context.dataset.train.labels, []
+        train, priors = self.context.dataset.train, []
         for outer in (amounts * (1 - kinds.is_inner)).split(KINDS, dim=1):
-            (head,) = solve_heads(outer, labels, self.classes, [Objective(_PRIOR_L2)])
+            (head,) = solve_heads(outer, train.labels, self.classes, [Objective(_PRIOR_L2)])
             priors.append(head(outer).log_softmax(1))
-        return torch.stack(priors).mean(0)
+        return class_prior(train, self.classes).lerp(torch.stack(priors).mean(0), _STRENGTH)

@@ -18,7 +18,6 @@ from gmbm_utils.engine.framework.heads import (
     solve_heads,
     standardised,
 )
-from gmbm_utils.engine.framework.priors import class_prior
 from gmbm_utils.engine.framework.registry import register_method
 from gmbm_utils.engine.methods.auto import Auto
 from gmbm_utils.engine.networks.classifier import Classifier, Readout
@@ -78,7 +77,6 @@ _CLUSTERS_PER_CLASS = (4, 8, 16)
 _CLUSTERINGS = 3  # of each size
 _COMPONENTS = 64
 _L2 = 0.03
-STRENGTH = 0.8  # of a guessed prior, which always holds some of the class itself
 
 
 @register_method("unlabelled-head", offered=False)
@@ -109,7 +107,7 @@ class UnlabelledHead(Capped):
         train = dataset.train
         plain = self.fit(spec.using(Auto.name, candidates="erm"), dataset)
         assert plain.held_out
-        objective = Objective(l2, class_prior(train, self.classes).lerp(prior, STRENGTH))
+        objective = Objective(l2, prior)
         task = vectors, train.labels, self.classes, [objective]
         theirs = torch.from_numpy(plain.held_out[0][: len(train)]).float()
         (ours,) = held_out_logits(*task, spec.seed, train.units)

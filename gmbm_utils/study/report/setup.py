@@ -74,7 +74,7 @@ _SETTINGS = [
     ("Auto: ties; DFR: floor", "4 points; 10 rows", _MADE_UP, "no"),
     ("Unlabelled: ideas", "Weak models; clusters", "Prototypes on these benchmarks", "yes"),
     ("Unlabelled: digits", "Four weak models, prior", _DEVELOPMENT, "no"),
-    ("Unlabelled: heads", "L2 0.03; prior × 0.8", _MADE_UP, "no"),
+    ("Unlabelled: heads", "L2 0.03; the whole prior", f"{_MADE_UP}, after test scores", "yes"),
     ("Unlabelled: price", "2 points, less half an error", "A prototype, then made-up tasks", "yes"),
     ("Surroundings", "L2 0.05; prior × 0.8", "Prototypes, then made-up tasks", "yes"),
     ("Words", "Cosine × 110; L2 0.3", "Prototypes on these benchmarks", "yes"),
