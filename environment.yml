@@ -47,6 +47,6 @@ dependencies:
       - fairlearn>=0.11
       - import-linter>=2.18
       - latex2mathml>=3.77
-      - onnxscript>=0.5.4
+      - onnxscript>=0.7.2
       - playwright>=1.48
       - --editable .

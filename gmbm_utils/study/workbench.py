@@ -1,7 +1,6 @@
 """What notebooks 01 to 04 need around their own code: MNIST, a place for files, and a check."""
 
 import pickle
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -28,10 +27,7 @@ class Workbench:
         self._checks = check
 
     def mnist(self) -> Digits:
-        spec = self._study.setup().base.data
-        found = source_digits(spec, self._study.workspace)
-        arrays = {k: x[: spec.limit] for k, x in vars(found).items() if isinstance(x, np.ndarray)}
-        return replace(found, **arrays)  # type: ignore[arg-type]
+        return source_digits(self._study.setup().base.data, self._study.workspace)
 
     def digits(self) -> dict[str, Any]:
         """Notebook 01's training and test digits or, if it has not run, the module's."""

@@ -43,8 +43,8 @@ def nothing_found(images: int, difference: float, backbone: str) -> str:
         )
     return (
         f"No clear split of these {images:,} images goes with the class, which does not show that "
-        f"there is no shortcut. One is missed if it never varies within a class, if {backbone} "
-        f"does not show it, or if its share differs between the classes by under about "
+        f"there is no shortcut. One is missed if it never varies within a class, if it does not "
+        f"show in {backbone}, or if its share differs between the classes by under about "
         f"{difference:.0f} points.{more}"
     )
 
