@@ -208,7 +208,7 @@ def test_the_page_is_short_offline_and_sortable(clinic, pictures, tmp_path, brow
     assert page.evaluate("document.documentElement.scrollHeight") <= 3 * 720
     assert page.evaluate("[...document.images].filter(x => x.naturalWidth).length") == 16
     page.get_by_text("Every group", exact=True).click()
-    table = page.locator("details[open] table").first
+    table = page.locator("details[open] table", has_text="new: accuracy by sex and site")
     table.get_by_role("button", name="n", exact=True).click()
     sizes = list(map(int, table.locator("td:nth-child(6)").all_inner_texts()))
     assert len(sizes) == 48 and sizes == sorted(sizes) and not page.faults

@@ -61,7 +61,6 @@ _SETTINGS = [
         "Prototypes on these benchmarks",
         "yes",
     ),
-    ("Biased UTKFace: size", "168", "One seed's validation rows, which others test on", "yes"),
     ("Per-value ABIL", "Scale 3", "Prototypes on these benchmarks", "yes"),
     ("Auto: candidates", "Five methods", "Prototypes on these benchmarks", "yes"),
     ("Auto: grid, score", "18 heads; worst quarter", _MADE_UP, "no"),
@@ -78,18 +77,8 @@ _SETTINGS = [
     ("Unlabelled: price", "2 points, less half an error", "A prototype, then made-up tasks", "yes"),
     ("Surroundings", "L2 0.05; prior × 0.8", "Prototypes, then made-up tasks", "yes"),
     ("Words", "Cosine × 110; L2 0.3", "Prototypes on these benchmarks", "yes"),
-    (
-        "Tuned faces: recipe",
-        "BAdd's, in 6 epochs; balanced encoders",
-        "A prototype on Biased UTKFace",
-        "yes",
-    ),
-    (
-        "Tuned faces: stage 2",
-        "The head and the last batch norm",
-        "One seed's validation rows",
-        "no",
-    ),
+    ("Trial: recipe", "BAdd's; balanced encoders", "A prototype on Biased UTKFace", "yes"),
+    ("Trial: stage 2", "Head, last batch norm", "One seed's validation rows", "no"),
 ]
 
 
