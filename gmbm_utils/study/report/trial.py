@@ -90,7 +90,7 @@ def overview(results: Results) -> Table:
 def beside_table_4(results: Results) -> Table:
     return grid(
         results,
-        "Table 4's task with every layer fine-tuned, on our sample of CelebA (%).",
+        "The task of Table 4 with every layer fine-tuned, on our sample of CelebA (%).",
         "Method",
         method_rows([*plan.ON_TUNED_PHOTOS, *variants.RELEASE_ENCODERS]),
         attribute_columns(TUNED_CELEBA),
