@@ -183,6 +183,8 @@ def test_the_report_says_no_more_than_the_intervals_allow():
     assert {found[name] for name in ("badd", "gsft", "MABA")} == {verdicts.FAILS}
     assert not lead("gmbm", "badd").is_resolved and lead("gmbm", "bc-bb").high < 0
     assert lead("badd", "bc-bb").gain < 0 and lead("gmbm", "gmbm-mean").low < 0
+    assert found["faces, badd"] == verdicts.INCONCLUSIVE
+    assert lead("gmbm", "badd", plan.TUNED_CELEBA).low > 0
     ours, *rivals = plan.SEARCHED.values()
     assert all(lead(ours, rival).gain > 0 for rival in rivals) and lead(ours, rivals[0]).high < 3
     lifts = [lead(name, usual).gain for usual, name in plan.SEARCHED.items()]
