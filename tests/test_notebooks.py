@@ -62,7 +62,7 @@ def test_every_notebook_runs(
     results = pd.read_csv(folder / "results.csv")
     digits = {"fb-cmnist", "tmp-mnist", "biased-mnist", "multi-color-mnist"}
     streams = {"changing-stream", "steady-stream"}
-    assert set(results["dataset"]) == digits | streams | {"celeba", "coco"}
+    assert set(results["dataset"]) == digits | streams | {"celeba", "celeba-tuned", "coco"}
     assert results["value"].notna().all()
     assert "not run" not in "".join((folder / f"table_{n}.md").read_text() for n in (4, "gsft"))
     assert (folder / "claims.md").read_text().startswith("# The tiny profile gives no verdicts")
