@@ -3,7 +3,7 @@
 from functools import partial
 
 from gmbm_utils.engine.core.notes import counted
-from gmbm_utils.study.plan import CONTROL, HARDEST_Q, SEARCHED, TUNED_CELEBA, stored_q
+from gmbm_utils.study.plan import HARDEST_Q, SEARCHED, TUNED_CELEBA, stored_q
 from gmbm_utils.study.report import published, trial
 from gmbm_utils.study.report.claims import main_verdicts
 from gmbm_utils.study.report.grid import NOT_RUN
@@ -35,15 +35,6 @@ def _mean(
 def _filled(name: str, results: Results) -> str:
     from jinja2 import Environment, PackageLoader, StrictUndefined
 
-    def lead(method: str, rival: str, *where: str, q: float = HARDEST_Q, digits: int = 1) -> str:
-        pair = Pair(method, rival, *where, q=q)  # type: ignore[misc, arg-type]
-        found = pair.difference(results)
-        return found.show(digits) if found else pair.lack(results)
-
-    def pooled(method: str, rival: str) -> str:
-        found = trial.pooled_lead(results, method, rival)
-        return found.show() if found else Pair(method, rival, TUNED_CELEBA).lack(results)
-
     environment = Environment(
         loader=PackageLoader("gmbm_utils.study.report"),
         undefined=StrictUndefined,
@@ -53,8 +44,8 @@ def _filled(name: str, results: Results) -> str:
     return environment.get_template(f"{name}.md.jinja").render(
         mean=partial(_mean, results),
         interval=partial(_mean, results, with_interval=True),
-        lead=lead,
-        pooled=pooled,
+        lead=lambda *pair, **where: Pair(*pair, **where).shown(results),
+        pooled=partial(trial.shown_lead, results),
         size=lambda dataset, part: f"{(results.data_used(dataset) or {}).get(part, 0):,}",
         verdict=main_verdicts(results),
         control=trial.control(results),
@@ -62,7 +53,6 @@ def _filled(name: str, results: Results) -> str:
         qs=published.QS,
         searched=SEARCHED,
         faces=TUNED_CELEBA,
-        race=CONTROL,
         release=RELEASE,
     )
 

@@ -117,11 +117,10 @@ class Pair:
         q = stored_q(self.dataset, self.q)
         return [title_on(results, self.dataset, q, name) for name in (self.method, self.rival)]
 
-    def shown(self, results: Results, digits: int = 1) -> str:
-        """Such as "+2.1 [-0.3, +4.5], unresolved"."""
-        if (found := self.difference(results)) is None:
-            return self.lack(results)
-        return found.show(digits) + ("" if found.is_resolved else ", unresolved")
+    def shown(self, results: Results) -> str:
+        """Such as "+2.1 [-0.3, +4.5]", or why there is none."""
+        found = self.difference(results)
+        return found.show() if found else self.lack(results)
 
     def sentence(self, results: Results, digits: int = 1) -> str:
         """Empty without enough seeds."""

@@ -61,6 +61,14 @@ def pooled_lead(
     return Difference(*pooled.lead(ours, theirs, attributes), FOLDS)
 
 
+def shown_lead(
+    results: Results, method: str, rival: str, attributes: Sequence[int] = (0, 1)
+) -> str:
+    """The pooled lead, or why there is none."""
+    lead = pooled_lead(results, method, rival, attributes)
+    return lead.show() if lead else Pair(method, rival, TUNED_CELEBA).lack(results)
+
+
 def celeba_verdict(results: Results, rival: str, method: str = "gmbm") -> Finding:
     """Whether GMBM beats `rival` on our sample of the paper's own task."""
     if (found := control(results)).verdict != HOLDS:
@@ -103,12 +111,11 @@ def pooled_leads(results: Results) -> Table:
     titles = ATTRIBUTES[TUNED_CELEBA].values()
     columns = {title: [j] for j, title in enumerate(titles)} | {"Their mean": [0, 1]}
 
-    def shown(method: str, rival: str, attributes: list[int]) -> str:
-        lead = pooled_lead(results, method, rival, attributes)
-        return lead.show() if lead else Pair(method, rival, TUNED_CELEBA).lack(results)
-
     rows = [
-        [" − ".join(map(variants.title, pair)), *(shown(*pair, x) for x in columns.values())]
+        [
+            " − ".join(map(variants.title, pair)),
+            *(shown_lead(results, *pair, x) for x in columns.values()),
+        ]
         for pair in _PAIRS
     ]
     note = (
