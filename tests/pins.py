@@ -47,6 +47,7 @@ AGAIN = {
     "unlabelled-long",
     "unlabelled-uncapped",
     "gmbm-as-printed-long",
+    "abil-as-printed-long",
     "erm-as-printed-long",
 } - {
     "similarity-0-0",

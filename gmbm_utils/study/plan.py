@@ -48,7 +48,7 @@ PUBLISHED_PHOTOS = ("utkface-race", "isic-trap")
 ON_PUBLISHED_PHOTOS = ("erm-linear", "dfr", "gmbm", "auto", "unlabelled")
 CONTROL, TUNED_CELEBA = "utkface-race-tuned", "celeba-tuned"
 TUNED_PHOTOS = (CONTROL, TUNED_CELEBA, "utkface-tuned")
-ON_TUNED_PHOTOS = ("erm", "logit-adjustment", "badd", "abil", "gmbm")
+ON_TUNED_PHOTOS = ("erm", "logit-adjustment", "badd", "abil", "gmbm", "abil-per-value")
 # The grid that chose BC+BB's weight had as many trials, on the same rows.
 SEARCH_TRIALS, SEARCH_RULE = 6, "mean-balanced"
 SEARCHED = {

@@ -89,6 +89,9 @@ RECIPE_STUDY = {
     "gmbm-as-printed-long": Variant(
         "Algorithm 1 as printed, 80 + 10 epochs", lambda s: _printed_in_full(s).gmbm(scope="all")
     ),
+    "abil-as-printed-long": Variant(
+        "ABIL as printed, 80 epochs", lambda s: _printed_in_full(s).abil()
+    ),
     "erm-as-printed-long": Variant(
         "ERM without the recipe, 80 epochs", lambda s: _printed_in_full(s).base
     ),

@@ -185,6 +185,13 @@ def test_the_report_says_no_more_than_the_intervals_allow():
     assert lead("badd", "bc-bb").gain < 0 and lead("gmbm", "gmbm-mean").low < 0
     assert found["faces, badd"] == verdicts.INCONCLUSIVE
     assert lead("gmbm", "badd", plan.TUNED_CELEBA).low > 0
+    for metric in ("worst_group", "unbiased"):
+        assert lead("gmbm", "erm", "utkface-tuned", metric).low > 0
+        assert not lead("gmbm", "badd", "utkface-tuned", metric).is_resolved
+    assert abs(lead("gmbm", "logit-adjustment", "utkface-tuned", "worst_group").gain) < 2
+    assert lead("erm", "logit-adjustment", "utkface-tuned").low > 0
+    assert lead("gmbm-as-printed-long", "abil-as-printed-long").high < 2
+    assert max(mean(name) for name in variants.RECIPE_STUDY if "as-printed" in name) < 65
     ours, *rivals = plan.SEARCHED.values()
     assert all(lead(ours, rival).gain > 0 for rival in rivals) and lead(ours, rivals[0]).high < 3
     lifts = [lead(name, usual).gain for usual, name in plan.SEARCHED.items()]
@@ -249,9 +256,7 @@ def test_the_committed_profile_is_complete():
     parts = plan.plan(PROFILES["full"], search.chosen_weights(FULL))
     for run in (run for part in parts.values() for run in part):
         record = results.records.get(str(run.key))
-        # The tables say "not run" of these, until they are.
-        is_long = run.key.dataset in plan.TUNED_PHOTOS or run.key.method.endswith("printed-long")
-        if record or not (is_long or run.key.dataset in plan.FIELD_PHOTOS):
+        if record or run.key.dataset not in plan.FIELD_PHOTOS:
             # docs/reproducing.md says that precisions differ.
             spec = json.dumps(record["spec"]).replace('"precision": "fast"', '"precision": "auto"')
             assert RunSpec.from_dict(json.loads(spec)) == run.spec

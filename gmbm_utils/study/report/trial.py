@@ -27,7 +27,7 @@ _LEAST_SCORE, _LEAST_LEAD = 90, 2
 _PAIRS = [
     ("gmbm", "erm"), ("gmbm", "badd"), ("gmbm", "abil"), ("gmbm", "logit-adjustment"),
     ("badd", "erm"), ("logit-adjustment", "erm"), ("gmbm-skewed", "erm"),
-    ("gmbm-skewed", "badd-skewed"), ("gmbm", "gmbm-skewed"),
+    ("gmbm-skewed", "badd-skewed"), ("gmbm", "gmbm-skewed"), ("abil-per-value", "abil"),
 ]  # fmt: skip
 _ENCODERS = (
     "BAdd and GMBM share their frozen encoders, which were trained on balanced groups. The "
