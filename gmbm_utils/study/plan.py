@@ -49,6 +49,7 @@ ON_PUBLISHED_PHOTOS = ("erm-linear", "dfr", "gmbm", "auto", "unlabelled")
 CONTROL, TUNED_CELEBA = "utkface-race-tuned", "celeba-tuned"
 TUNED_PHOTOS = (CONTROL, TUNED_CELEBA, "utkface-tuned")
 ON_TUNED_PHOTOS = ("erm", "logit-adjustment", "badd", "abil", "gmbm", "abil-per-value")
+ON_TUNED_CELEBA = (*variants.RELEASE_ENCODERS, "gmbm-lambda-0")
 # The grid that chose BC+BB's weight had as many trials, on the same rows.
 SEARCH_TRIALS, SEARCH_RULE = 6, "mean-balanced"
 SEARCHED = {
@@ -232,7 +233,7 @@ def plan(profile: Profile, weights: Weights) -> dict[str, list[Experiment]]:
         + on_each(FIELD_PHOTOS, extra(ON_FIELD_PHOTOS))
         + runs(extra(ON_BENCHMARKS), "biased-mnist", BIASED_MNIST_QS),
         "tuned": on_each(TUNED_PHOTOS, extra(ON_TUNED_PHOTOS))
-        + runs(extra(variants.RELEASE_ENCODERS), TUNED_CELEBA),
+        + runs(extra(ON_TUNED_CELEBA), TUNED_CELEBA),
         "search": [],  # its trials decide its runs
         "gating": runs(extra(ON_STREAMS), "changing-stream", STREAM_QS)
         + runs(extra(ON_STREAMS), "steady-stream"),

@@ -21,7 +21,7 @@ from gmbm_utils.study import plan, search, theory, variants
 from gmbm_utils.study.bench import timing
 from gmbm_utils.study.bench.training import bench
 from gmbm_utils.study.profiles import PROFILES
-from gmbm_utils.study.report import result_plots, verdicts
+from gmbm_utils.study.report import result_plots, trial, verdicts
 from gmbm_utils.study.report.claims import claims_page, main_verdicts
 from gmbm_utils.study.report.findings import report, summary
 from gmbm_utils.study.report.grid import cell
@@ -185,6 +185,13 @@ def test_the_report_says_no_more_than_the_intervals_allow():
     assert lead("badd", "bc-bb").gain < 0 and lead("gmbm", "gmbm-mean").low < 0
     assert found["faces, badd"] == verdicts.INCONCLUSIVE
     assert lead("gmbm", "badd", plan.TUNED_CELEBA).low > 0
+    assert trial.celeba_verdict(results, "erm", "gmbm-skewed").verdict == found["faces, erm"]
+    with_releases_encoders = trial.celeba_verdict(results, "badd-skewed", "gmbm-skewed")
+    assert with_releases_encoders.verdict == found["faces, badd"]
+    assert abs(trial.pooled_lead(results, "gmbm", "gmbm-lambda-0").gain) < 0.2
+    assert lead("abil-per-value", "abil", "utkface", "worst_group").low > 0
+    for dataset in plan.TUNED_PHOTOS:
+        assert lead("gmbm", "erm", dataset).low > 0 > lead("abil-per-value", "abil", dataset).gain
     for metric in ("worst_group", "unbiased"):
         assert lead("gmbm", "erm", "utkface-tuned", metric).low > 0
         assert not lead("gmbm", "badd", "utkface-tuned", metric).is_resolved

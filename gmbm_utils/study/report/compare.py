@@ -293,7 +293,7 @@ def _set_up(results: Results, place: Place, titles: dict[str, str]) -> str:
             schedules.setdefault(f"{frozen}{spec.network.name}, {length}", []).append(title)
             validated += [title] if record.get("n_validation") else []
     source = benchmark(place.dataset)
-    ours = "; ".join(f"{how} ({', '.join(who)})" for how, who in schedules.items())
+    ours = "; ".join(f"{how} ({'; '.join(who)})" for how, who in schedules.items())
     sentences = [f"Ours: {ours}."] if ours else []
     if validated:
         sentences.append(

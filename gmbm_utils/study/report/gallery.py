@@ -76,7 +76,8 @@ CAPTIONS = {
     "paired_differences": "The differences behind the verdicts. GMBM's lead over ERM is large, "
     "and its second stage changes little.",
     "accuracy_by_cell": "ERM is right mainly on the diagonal: a digit's training colour.",
-    "trial_differences": "The fine-tuned trial, as leads on matched seeds.",
+    "trial_differences": "The fine-tuned trial, as leads on matched seeds. On CelebA the verdicts "
+    "rest on the pooled images, where GMBM's lead over BAdd is unresolved.",
     "photographs": "On a frozen trunk, Auto lifts the worst group far more than GMBM does.",
     "controls_bars": "One change at a time. The recipe matters far more than the penalty's weight.",
     "metrics_under_shift": "Shift alone raises a perfect classifier's MABA, and moves an imperfect "

@@ -27,7 +27,8 @@ _LEAST_SCORE, _LEAST_LEAD = 90, 2
 _PAIRS = [
     ("gmbm", "erm"), ("gmbm", "badd"), ("gmbm", "abil"), ("gmbm", "logit-adjustment"),
     ("badd", "erm"), ("logit-adjustment", "erm"), ("gmbm-skewed", "erm"),
-    ("gmbm-skewed", "badd-skewed"), ("gmbm", "gmbm-skewed"), ("abil-per-value", "abil"),
+    ("gmbm-skewed", "badd-skewed"), ("gmbm", "gmbm-skewed"), ("gmbm", "gmbm-lambda-0"),
+    ("abil-per-value", "abil"),
 ]  # fmt: skip
 _ENCODERS = (
     "BAdd and GMBM share their frozen encoders, which were trained on balanced groups. The "
@@ -100,7 +101,7 @@ def beside_table_4(results: Results) -> Table:
         results,
         "The task of Table 4 with every layer fine-tuned, on our sample of CelebA (%).",
         "Method",
-        method_rows([*plan.ON_TUNED_PHOTOS, *variants.RELEASE_ENCODERS]),
+        method_rows([*plan.ON_TUNED_PHOTOS, *plan.ON_TUNED_CELEBA]),
         attribute_columns(TUNED_CELEBA),
         published.TABLES["4"],
         [f"Each seed tests on another third of the images. {_ENCODERS}"],
