@@ -21,7 +21,7 @@ METHOD_STYLES = {
     "bc-bb": {"color": PURPLE, "marker": "D"},
     "badd": {"color": ORANGE, "marker": "s"},
     "abil": {"color": SKY, "marker": "v"},
-    "abil-per-value": {"color": "#332288", "marker": "<"},
+    "abil-per-value": {"color": "#44AA99", "marker": "<"},
     "gmbm": {"color": BLUE, "marker": "o"},
     "gmbm-plus": {"color": GREEN, "marker": "^"},
     "auto": {"color": RED, "marker": "P"},
