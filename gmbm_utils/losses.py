@@ -17,7 +17,14 @@ from torch import Tensor, nn
 from gmbm_utils.errors import check_choice
 
 FUSIONS = ("softmax", "negative", "scaled", "mean")
-PENALTIES = ("gradient", "alternative", "similarity", "cosine")
+PENALTIES = (
+    "gradient",
+    "alternative",
+    "similarity",
+    "cosine",
+    "released-digits",
+    "released-photos",
+)
 Head = Callable[[Tensor], Tensor]
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
@@ -122,6 +129,12 @@ def penalties(kind: str, features: Tensor, bias_features: Tensor, gradient: Tens
         return (h * bias_features).sum(2).mean(0)
     if kind == "cosine":  # Eq. S7 as the release computes it
         return F.cosine_similarity(h, bias_features, dim=2).mean(0)
+    # The authors' code takes the gradient of the batch's mean loss, as a constant.
+    released = gradient.detach()[:, None] / len(gradient)
+    if kind == "released-digits":  # squared after the mean, and subtracted
+        return -(released * residual(h, bias_features)).sum(2).mean(0).square()
+    if kind == "released-photos":  # not squared
+        return (released * residual(bias_features, h)).sum(2).mean(0)
     # Eq. S8 is minus the residual of h against b; the square removes the sign.
     directions = residual(h, bias_features) if kind == "alternative" else residual(bias_features, h)
     return (gradient[:, None] * directions).sum(2).square().mean(0)

@@ -43,6 +43,8 @@ NAMES += ["badd, balanced"]
 AGAIN = {
     *variants.SWEEPS,
     *variants.RELEASE_ENCODERS,
+    *variants.RELEASE,
+    *variants.ENCODER_TRIALS,
     "erm-long",
     "unlabelled-long",
     "unlabelled-uncapped",

@@ -38,6 +38,8 @@ def entry(experiment: Experiment, run: Run, workspace: Workspace, with_latent: b
     history = run.history.drop(columns="seed").round(4).reset_index().to_dict("list")
     record = {"run": run.folder.name[-16:]} | {name: run.record[name] for name in _KEPT_FROM_RECORD}
     record |= {"title": experiment.title, "history": history}
+    if run.spec.recipe.keep == "best":
+        record["kept_epoch"] = run.record["kept_epoch"]
     if experiment.search:
         record["search"] = experiment.search
     if METHODS[run.spec.method].reads_validation:
@@ -104,6 +106,11 @@ def measure(run: Run, brief: bool = False) -> dict[str, float]:
     scored = outcomes(run)
     values = scored.summary()
     values |= own_scores(run)
+    if run.spec.recipe.keep == "best":
+        last = Outcomes(
+            run["labels"], run["last_epoch_predictions"], run["biases"], len(run.schema.classes)
+        )
+        values["last_epoch:unbiased"] = last.summary()["unbiased"]
     if len(run.schema.classes) == 2 and np.ptp(run["labels"]):
         from sklearn.metrics import roc_auc_score  # a second to import, and few runs need it
 

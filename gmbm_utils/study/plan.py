@@ -62,6 +62,7 @@ BIASED_MNIST_QS = (0.995, 0.999)
 PARTS = (
     "abil", "gsft", "baselines", "ablations", "plus", "celeba", "coco", "latent",
     "photographs", "unlabelled", "words", "benchmarks", "tuned", "search", "gating",
+    "bridge", "release",
 )  # fmt: skip
 _EMBEDDING_SIZE = 168
 _SEEDS_WHEN_CLOSE = 5
@@ -70,6 +71,7 @@ _CLOSE = (
     "erm", "abil", "gmbm", "badd", "bc-bb", "logit-adjustment", *variants.WEIGHTINGS,
     *variants.ABIL_READINGS, *variants.GSFT_READINGS, *variants.GSFT_ON_ERM, *variants.SWEEPS,
 )  # fmt: skip
+_ONE_SEED = (*variants.TUNED_TRUNK, *variants.RELEASE, *variants.ENCODER_TRIALS)
 
 
 @dataclass(frozen=True)
@@ -175,7 +177,7 @@ def plan(profile: Profile, weights: Weights) -> dict[str, list[Experiment]]:
         methods: Iterable[str], dataset: str = "fb-cmnist", qs: Iterable[float] = (HARDEST_Q,)
     ) -> list[Experiment]:
         def seeds(method: str, q: float) -> int:
-            if method in variants.TUNED_TRUNK:  # no verdict rests on these
+            if method in _ONE_SEED:
                 return 1
             is_close = (dataset, q) == DIGITS_AT_HARDEST and method in _CLOSE
             return seeds_when_close(profile) if is_close else profile.seeds
@@ -237,6 +239,8 @@ def plan(profile: Profile, weights: Weights) -> dict[str, list[Experiment]]:
         "search": [],  # its trials decide its runs
         "gating": runs(extra(ON_STREAMS), "changing-stream", STREAM_QS)
         + runs(extra(ON_STREAMS), "steady-stream"),
+        "bridge": runs(extra([*variants.ENCODER_TRIALS, *variants.BRIDGE])),
+        "release": runs(extra(variants.RELEASE)),
     }
 
 

@@ -10,6 +10,7 @@ from gmbm_utils.engine.framework import registry
 from gmbm_utils.engine.framework.pipelines import Setup
 from gmbm_utils.engine.framework.spec import RunSpec
 from gmbm_utils.errors import InputError, check_choice
+from gmbm_utils.study import release
 
 
 @dataclass(frozen=True)
@@ -210,6 +211,50 @@ RELEASE_ENCODERS = {
     ),
     "gmbm-skewed": Variant("GMBM, the release's encoders", lambda s: s.gmbm(encoders="frozen")),
 }
+
+
+def _released(title: str, build: Callable[[Setup], RunSpec]) -> Variant:
+    return Variant(title, lambda s: build(release.on_digits(s)))
+
+
+def _bridging(title: str, build: Callable[[Setup], RunSpec]) -> Variant:
+    return Variant(f"{title}, compact network", lambda s: build(release.on_digits(s, Network())))
+
+
+def _encoder_trial(training: str, epochs: int) -> Variant:
+    def build(setup: Setup) -> RunSpec:
+        short = setup.with_recipe(epochs=min(20, setup.base.recipe.epochs))
+        return replace(short, encoder_epochs=epochs).abil(encoders=training)
+
+    return _bridging(f"First stage, {training} encoders of {epochs} epochs", build)
+
+
+# The authors' digit experiment. The last two change only its second stage's penalty.
+RELEASE = {
+    "erm-release": _released("ERM as released", lambda s: s.base),
+    "abil-release": _released("First stage as released", lambda s: s.abil()),
+    "gmbm-release": _released("GMBM as released", lambda s: s.gmbm()),
+    "gmbm-release-lambda-0": _released("GMBM as released, λ = 0", lambda s: s.gmbm(weight=0.0)),
+    "gmbm-release-printed": _released(
+        "GMBM as released, the printed penalty", lambda s: s.gmbm(penalty="gradient")
+    ),
+}
+# The same recipe on our network: the step between their figure and ours.
+BRIDGE = {
+    "erm-bridge": _bridging("ERM as released", lambda s: s.base),
+    "abil-bridge": _bridging("First stage as released", lambda s: s.abil()),
+    "gmbm-bridge": _bridging("GMBM as released", lambda s: s.gmbm()),
+    "abil-bridge-attention": _bridging(
+        "First stage with attention", lambda s: s.abil(fusion="softmax")
+    ),
+    "gmbm-bridge-attention": _bridging("GMBM with attention", lambda s: s.gmbm(fusion="softmax")),
+}
+# The release lacks the encoders' training, so these chose it by their validation scores.
+ENCODER_TRIALS = {
+    f"abil-bridge-{training}-{epochs}": _encoder_trial(training, epochs)
+    for training in ("frozen", "balanced")
+    for epochs in (1, 3)
+}
 ON_A_STREAM = {
     "stream-untouched": Variant("Doing nothing", lambda s: s.build("gating").stages()[0]),
     "stream-tuned": Variant("Plain fine-tuning", lambda s: s.build("gating", strength=0.0)),
@@ -217,6 +262,7 @@ ON_A_STREAM = {
 _FIXED = (
     WEIGHTINGS | CONTROLS | PLUS_STUDY | TUNED_TRUNK | SWEEPS | DIAGNOSIS | WITH_FEW_LABELS
     | AT_PUBLISHED_LENGTH | WITH_SAMPLER | RELEASE_ENCODERS | ON_A_STREAM
+    | RELEASE | BRIDGE | ENCODER_TRIALS
 )  # fmt: skip
 VARIANTS = View(lambda: METHODS | _FIXED)
 

@@ -5,7 +5,7 @@ import torch
 from pytest import approx
 
 from gmbm_utils import Method, Study, comparison, register_method
-from gmbm_utils.engine.networks.feed import crop
+from gmbm_utils.engine.networks.augmentations import crop
 from gmbm_utils.engine.training.loop import Trainer
 from gmbm_utils.study import entries, pooled
 from gmbm_utils.study.report import trial

@@ -16,7 +16,7 @@ MLPS = ("mlp", "mlp-faint")
 DINOV2 = "facebook/dinov2-small"
 SIGLIP = "google/siglip-base-patch16-224"
 GIVEN_EMBEDDINGS = "embeddings"  # the backbone of a user who has features already
-AUGMENTS = ("warp", "warp-jitter", "mirror", "crop", "none")
+AUGMENTS = ("warp", "warp-jitter", "mirror", "crop", "release", "none")
 _SCHEDULES = ("one-cycle", "steps", "constant")
 _BACKBONES = ("small", "release", *MLPS, *RESNETS, DINOV2, "timm/NAME")
 # Of embeddings. With auto, what is scored or predicted is float32, and the rest may be fast.
@@ -75,6 +75,8 @@ class DataSpec:
     official_partition: bool = False  # CelebA
     strict_captions: bool = False  # COCO
     known_share: float = 1.0  # the share of training rows whose attributes are shown
+    # Digits: a tenth of the training digits, painted again at q = 0.1, are the validation rows.
+    repainted_validation: bool = False
 
     def __post_init__(self) -> None:
         if self.q is not None and not (isinstance(self.q, int | float) and 0 <= self.q <= 1):
@@ -144,9 +146,11 @@ class Recipe:
     augment: str = "warp"
     # The thread count changes how sums round, so it is a setting. 0 means every core.
     threads: int = 1
+    keep: Literal["last", "best"] = "last"  # which epoch; the best is judged on validation rows
 
     def __post_init__(self) -> None:
         check_whole("epochs", self.epochs, 1)
         check_whole("batch size", self.batch_size, 2)
         check_choice("schedule", self.schedule, _SCHEDULES)
         check_choice("augment", self.augment, AUGMENTS)
+        check_choice("keep", self.keep, ("last", "best"))

@@ -92,19 +92,25 @@ def painted_digits(
         train, test = (train[0][kept], train[1][kept]), (train[0][held_out], train[1][held_out])
 
     rng = np.random.default_rng(spec.seed)
-    splits = []
     unbiased = dict.fromkeys(attributes, UNBIASED_Q)
-    for first_row, labels, qs in ((0, train[1], strengths), (len(train[1]), test[1], unbiased)):
+    parts = [(*train, strengths), (*test, unbiased)]
+    if spec.repainted_validation:
+        _, tenth = development_rows(len(train[1]))
+        parts.append((train[0][tenth], train[1][tenth], unbiased))
+    splits: list[Split] = []
+    for _, labels, qs in parts:
         biases = np.stack([draw_attribute(labels, q, rng) for q in qs.values()], axis=1)
-        splits.append(Split(first_row + np.arange(len(labels)), labels, biases))
+        splits.append(Split(sum(map(len, splits)) + np.arange(len(labels)), labels, biases))
 
     def paint_all() -> np.ndarray:
         biases = np.concatenate([split.biases for split in splits])
-        return paint(np.concatenate([train[0], test[0]]), biases)
+        return paint(np.concatenate([digits for digits, _, _ in parts]), biases)
 
     # A painted sample puts the painting code itself into the fingerprint.
     sample = paint(test[0][:300], splits[1].biases[:300])
     images = Images(digest(sample, *(split.biases for split in splits)), paint_all)
     names = tuple("0123456789")
     schema = Schema("digit", names, attributes, (names,) * len(attributes))
-    return Dataset(schema, images, splits[0], splits[1], source.source if spec.stand_in else "")
+    note = source.source if spec.stand_in else ""
+    validation = splits[2] if spec.repainted_validation else None
+    return Dataset(schema, images, splits[0], splits[1], note, validation)

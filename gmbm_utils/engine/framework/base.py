@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
-import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
@@ -86,7 +85,7 @@ class Method(nn.Module):
         # Some training rows' logits from models that never saw them, and their labels, if known.
         self.held_out: tuple[np.ndarray, np.ndarray] | None = None
         self._frozen: list[nn.Module] = []
-        self.whole_image_features: Rows | None = None
+        self.stored_bias_features: Rows | None = None
 
     def readout(self) -> Readout:
         return Readout(self.unit_features)
@@ -143,18 +142,22 @@ class Method(nn.Module):
             raise InputError(f"{self.context.spec.method} needs a parent run that trained {name}.")
         module.load_state_dict(state)
 
-    def encode_whole_images(self, feed: Feed) -> None:
-        """A crop may cut an attribute out of view, so frozen encoders read whole images."""
-        if self.context.spec.recipe.augment == "crop" and self.encoders in self._frozen:
-            self.whole_image_features = feed.encoded(self.encoders)
+    def store_bias_features(self, feed: Feed) -> None:
+        """Run frozen encoders once for each image, where the recipe lets them sit out the steps.
+
+        A crop may cut an attribute out of view, so under `crop` they read whole images.
+        """
+        view = {"crop": "none", "release": "release"}.get(self.context.spec.recipe.augment)
+        if view and self.encoders in self._frozen:
+            self.stored_bias_features = feed.encoded(self.encoders, view)
+            self._rows_of = feed.rows_of
 
     def bias_features(self, batch: Batch) -> Tensor:
         """One for each image and attribute: [n, k, d]."""
         assert self.encoders is not None
-        if self.whole_image_features is None:
+        if self.stored_bias_features is None:
             return self.encoders(batch.inputs)
-        rows = torch.from_numpy(self.context.dataset.train.rows).to(batch.index.device)
-        return self.whole_image_features[rows[batch.index]].float()
+        return self.stored_bias_features[self._rows_of(batch.index)].float()
 
     def inherited_encoders(self) -> BiasEncoders:
         encoders = self.new_encoders()

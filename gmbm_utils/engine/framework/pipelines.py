@@ -1,6 +1,7 @@
 """What the methods of one table share, and the stages of training behind each."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from gmbm_utils.engine.core.settings import Option
@@ -20,6 +21,11 @@ class Setup:
     penalty_weight: Option = 0.01
     encoder_epochs: int | None = None  # of those that are trained first; None leaves it to the data
     has_one_attribute: bool = False
+    # What the two stages take in place of their defaults.
+    abil_options: Mapping[str, Option] = field(default_factory=dict, hash=False)
+    gsft_options: Mapping[str, Option] = field(default_factory=dict, hash=False)
+    tuning_rate: float = 1e-4
+    tuning_keep: str = "last"
 
     @property
     def frozen_encoders(self) -> Option:
@@ -63,9 +69,13 @@ class Setup:
         return self.base.using(method).with_recipe(epochs=brief)
 
     def tuned(self, parent: RunSpec, **options: Option) -> RunSpec:
-        """Stage 2, with the paper's constant learning rate of 1e-4."""
-        stage = self.base.using("gsft", parent, **options)
-        return stage.with_recipe(epochs=self.tuning_epochs, learning_rate=1e-4, schedule="constant")
+        """Stage 2, at a constant learning rate."""
+        return self.base.using("gsft", parent, **{**self.gsft_options, **options}).with_recipe(
+            epochs=self.tuning_epochs,
+            learning_rate=self.tuning_rate,
+            schedule="constant",
+            keep=self.tuning_keep,
+        )
 
     def encoders(self, training: Option = "frozen") -> RunSpec:
         stage = self.preliminary("balanced-encoders" if training == "balanced" else "bias-encoders")

@@ -47,6 +47,8 @@ class ABIL(Method):
     @classmethod
     def stages(cls, setup: Setup, **options: Option) -> RunSpec:
         options.setdefault("encoders", setup.encoder_training)
+        if cls is ABIL:
+            options = {**setup.abil_options, **options}
         parent = None if options["encoders"] == "joint" else setup.encoders(options["encoders"])
         return setup.base.using(cls.name, parent, **options)
 
@@ -119,6 +121,7 @@ class BAdd(ABIL):
     @classmethod
     def stages(cls, setup: Setup, **options: Option) -> RunSpec:
         """It gets GMBM's second stage, with no penalty."""
+        options = {**setup.abil_options, **options}
         encoders = options.setdefault("encoders", setup.frozen_encoders)
         first = setup.base.using(cls.name, setup.encoders(encoders), **options)
         if setup.has_one_attribute and cls is BAdd:

@@ -29,10 +29,20 @@ class GSFT(Method):
     @dataclass(frozen=True)
     class Options(Method.Options):
         # "pruning" has no penalty: the gradient by h loses its part along the residuals.
-        penalty: Literal["gradient", "alternative", "similarity", "cosine", "pruning"] = "gradient"
+        penalty: Literal[
+            "gradient",
+            "alternative",
+            "similarity",
+            "cosine",
+            "pruning",
+            "released-digits",
+            "released-photos",
+        ] = "gradient"
         weight: float = 0.01
         second_weight: float | Literal["same"] = "same"
         scope: Literal["head", "last-norm", "last-block", "all"] = "last-norm"
+        # Of the batch norms outside the scope. The authors' code lets them move.
+        statistics: Literal["fixed", "moving"] = "fixed"
 
     options: Options
     version = 1
@@ -53,14 +63,13 @@ class GSFT(Method):
     def cost(cls, spec: RunSpec) -> float:
         if spec.options["scope"] == "all":
             return cls.relative_cost
-        return 0.25 if spec.network.name == "small" or spec.network.has_frozen_trunk else 1.0
+        return 0.25 if _is_cached(spec) else 0.5
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self._start_gsft()
 
     def _start_gsft(self) -> None:
-        network = self.context.spec.network
         self.inherit("classifier", self.classifier)
         self.encoders = self.inherited_encoders()
         weights = torch.full((len(self.encoders.each),), float(self.options.weight))
@@ -71,7 +80,9 @@ class GSFT(Method):
         backbone = self.classifier.backbone
         if self.options.scope == "all":
             return
-        self.freeze(backbone)
+        backbone.requires_grad_(False)
+        if self.options.statistics == "fixed":
+            self.freeze(backbone)
         if self.options.scope == "last-block":
             last_block(backbone).requires_grad_(True)
             return
@@ -80,8 +91,7 @@ class GSFT(Method):
             return
         last_norm = norms[-1]
         last_norm.requires_grad_(self.options.scope == "last-norm")
-        # The other networks' last batch norm reads maps too large to cache, so they run live.
-        if network.name == "small" or network.has_frozen_trunk:
+        if _is_cached(self.context.spec):
             self._cut = list(backbone).index(last_norm)
 
     def draw(self, feed: Feed, index: Tensor) -> Batch:
@@ -139,3 +149,9 @@ class GSFT(Method):
             return Rows(np.concatenate(list(chunks())), feed.device)
         path = feed.cache / f"activations-{self.context.parent_key}.bin"
         return Rows(cached_array(path, chunks), feed.device)
+
+
+def _is_cached(spec: RunSpec) -> bool:
+    """Whether what enters the last batch norm never changes, and is small enough to store."""
+    is_small = spec.network.name == "small" or spec.network.has_frozen_trunk
+    return is_small and spec.options["statistics"] == "fixed"

@@ -1,6 +1,5 @@
 """From a dataset to batches on the device: inputs and their augmentation."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,12 +9,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from gmbm_utils.digits import resample, warp
+from gmbm_utils.digits import warp
 from gmbm_utils.engine.core.dataset import Dataset, Split
 from gmbm_utils.engine.core.files import digest
 from gmbm_utils.engine.core.settings import Network
 from gmbm_utils.engine.core.stores import DiskArray, cached_array
 from gmbm_utils.engine.networks import devices
+from gmbm_utils.engine.networks.augmentations import as_released, crop, jitter
 from gmbm_utils.engine.networks.classifier import frozen_trunk, normalise
 from gmbm_utils.engine.networks.embeddings import embeddings_of
 from gmbm_utils.engine.networks.patches import has_patches, tokens_of
@@ -24,7 +24,6 @@ from gmbm_utils.engine.networks.weights import weights_digest
 
 RESIDENT_BYTES = 256 << 20  # on a CPU, larger arrays are read from disk a batch at a time
 _RESIDENT_SHARE = 0.5  # of a GPU's free memory
-_LEAST_AREA, _MOST_STRETCH = 0.6, 4 / 3  # of a random crop
 
 
 @dataclass(frozen=True)
@@ -33,34 +32,6 @@ class Batch:
     labels: Tensor
     biases: Tensor
     index: Tensor  # positions in the training split
-
-
-def crop(images: Tensor) -> Tensor:
-    """Enlarge a random part of each square image to the whole, and mirror half of them."""
-    area, stretch, across, down, side = torch.rand(5, len(images), device=images.device)
-    area = _LEAST_AREA + (1 - _LEAST_AREA) * area
-    stretch = _MOST_STRETCH ** (2 * stretch - 1)
-    width = (area * stretch).sqrt().clamp(max=1)
-    height = (area / stretch).sqrt().clamp(max=1)
-    left, top = (2 * across - 1) * (1 - width), (2 * down - 1) * (1 - height)
-    zero = torch.zeros_like(width)
-    matrices = torch.stack([width.copysign(side - 0.5), zero, left, zero, height, top], 1)
-    return resample(images, matrices)
-
-
-def jitter(images: Tensor) -> Tensor:
-    """Turn each image's hue by any angle, and vary its saturation, contrast and brightness.
-
-    No method gets this but a control: on coloured digits it uses knowledge of the bias.
-    """
-    turn, saturation, contrast, brightness = torch.rand(
-        4, len(images), 1, 1, 1, device=images.device
-    )
-    grey = images.mean(1, keepdim=True)
-    across = (images.roll(1, 1) - images.roll(-1, 1)) / math.sqrt(3)
-    colour = (images - grey) * (turn * math.tau).cos() + across * (turn * math.tau).sin()
-    varied = (grey + colour * (0.6 + 0.8 * saturation)) * (0.6 + 0.8 * contrast)
-    return (varied + 0.8 * brightness - 0.4).contiguous(memory_format=torch.channels_last)
 
 
 class Rows:
@@ -108,7 +79,10 @@ class Feed:
             # Only an image and its mirror are cached, so mirroring is the one augmentation.
             views = 0 if augment == "none" else torch.randint(2, rows.shape, device=rows.device)
             return self._rows[2 * rows + views].float()
-        images = normalise(self._rows[rows], self.network)
+        pixels = self._rows[rows]
+        if augment == "release":
+            pixels = as_released(pixels.permute(0, 3, 1, 2).float()).permute(0, 2, 3, 1)
+        images = normalise(pixels.contiguous(), self.network)
         if augment == "mirror":
             mirrored = torch.rand(len(images), 1, 1, 1, device=self.device) < 0.5
             return torch.where(mirrored, images.flip(3), images)
@@ -123,6 +97,10 @@ class Feed:
         return Batch(
             self.inputs(rows, augment) if inputs is None else inputs, labels, biases, index
         )
+
+    def rows_of(self, index: Tensor) -> Tensor:
+        """The image numbers of some positions in the training split."""
+        return self._train[0][index]
 
     def tokens(self, rows: np.ndarray) -> Iterator[Tensor]:
         """Chunks of the images' tokens, on the CPU."""
@@ -152,19 +130,28 @@ class Feed:
             chunks = (F.adaptive_avg_pool2d(x, 7 if x.shape[1] == 3 else 1) for x in chunks)
         return torch.cat([chunk.flatten(1).cpu() for chunk in chunks])
 
-    def encoded(self, encoders: nn.Module) -> Rows:
-        """Frozen `encoders`' output for every image. All runs that have those encoders share it."""
+    def encoded(self, encoders: nn.Module, augment: str = "none") -> Rows:
+        """Frozen `encoders`' output for every image. All runs that have those encoders share it.
+
+        They read one augmented view of each training image.
+        """
 
         @torch.no_grad()
         def chunks() -> Iterator[np.ndarray]:
-            for rows in torch.arange(len(self.dataset.images.array)).split(128):
-                with devices.mixed_precision(self.device, is_large=True):
-                    features = encoders(self.inputs(rows))
+            every = torch.arange(len(self.dataset.images.array))
+            is_trained_on = torch.isin(every, torch.from_numpy(self.dataset.train.rows))
+            for rows in every.split(128):
+                is_varied = is_trained_on[rows].view(-1, 1, 1, 1).to(self.device)
+                inputs = self.inputs(rows, augment).where(is_varied, self.inputs(rows))
+                with devices.mixed_precision(self.device, self.network.pretrained):
+                    features = encoders(inputs)
                 yield features.half().cpu().numpy()
 
         weights = (tensor.cpu().numpy() for tensor in encoders.state_dict().values())
-        name = digest(self.dataset.images.fingerprint, *weights)
-        return Rows(cached_array(self.cache / f"encoded-{name}.bin", chunks), self.device)
+        name = digest(self.dataset.images.fingerprint, augment, *weights)
+        with torch.random.fork_rng(devices=[self.device] if self.device.type == "cuda" else []):
+            torch.manual_seed(0)
+            return Rows(cached_array(self.cache / f"encoded-{name}.bin", chunks), self.device)
 
     def of(self, dataset: Dataset) -> "Feed":
         """A feed of other rows or attributes of the same images, which are not loaded again."""

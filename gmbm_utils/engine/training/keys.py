@@ -6,6 +6,7 @@ import logging
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import MISSING, fields
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,9 @@ _log = logging.getLogger(__name__)
 
 # Stored runs and results name a method's version 1 by the digest that its code then had.
 _FIRST_VERSIONS = json.loads(Path(__file__).with_name("first_versions.json").read_bytes())
+# The settings that every key holds. Any other counts only away from its default, so that adding one
+# changes no key.
+_FIRST_SETTINGS = json.loads(Path(__file__).with_name("first_settings.json").read_bytes())
 # The small module's code, as it was when the pins last held. `python tests/pins.py` writes it.
 PINNED_CODE = Path(__file__).with_name("pinned_code.txt")
 _SMALL_MODULE = (digits, losses, models, nn)
@@ -46,6 +50,12 @@ def one_request() -> Iterator[None]:
 def run_key(spec: RunSpec, fingerprint: str) -> str:
     """The device and the process count are left out: they are facts in the run's record."""
     settings = spec.to_dict()
+    for part in ("data", "network", "recipe"):
+        kind = type(getattr(spec, part))
+        _drop_later_defaults(settings[part], kind, kind.__name__)
+    ours = next((x for x in METHODS[spec.method].__mro__ if _is_versioned(x)), None)
+    if ours:
+        _drop_later_defaults(settings["options"], ours.Options, ours.name)
     settings["parent"] = spec.parent and run_key(spec.parent, fingerprint)
     settings["network"]["weights"] = _weights_identity(spec.network)
     del settings["network"]["precision"]  # it is part of that identity, where it has an effect
@@ -53,6 +63,13 @@ def run_key(spec: RunSpec, fingerprint: str) -> str:
         del settings["options"][name]
     key = digest(settings, fingerprint, code_name(spec.method))
     return f"{spec.data.name}-{spec.method}-{key}"
+
+
+def _drop_later_defaults(values: dict[str, Any], kind: Any, owner: str) -> None:
+    for field in fields(kind):
+        is_later = field.name not in _FIRST_SETTINGS.get(owner, ())
+        if is_later and values.get(field.name, MISSING) == field.default:
+            del values[field.name]
 
 
 def _weights_identity(network: Network) -> str:

@@ -1,10 +1,12 @@
 """The one training loop."""
 
+import copy
 import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,15 +16,16 @@ from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 from torch.optim import lr_scheduler
 
-from gmbm_utils.engine.core.dataset import Dataset
+from gmbm_utils.engine.core.dataset import Dataset, Split
 from gmbm_utils.engine.core.files import partial_files
 from gmbm_utils.engine.core.notes import kind_of
 from gmbm_utils.engine.core.settings import ALL_STAGES, Recipe
 from gmbm_utils.engine.framework.base import Solved
 from gmbm_utils.engine.framework.completion import completed
+from gmbm_utils.engine.framework.registry import is_built_in
 from gmbm_utils.engine.framework.spec import RunSpec
 from gmbm_utils.engine.methods import METHODS, Context, Method
-from gmbm_utils.engine.networks import devices
+from gmbm_utils.engine.networks import devices, fourier
 from gmbm_utils.engine.networks.embeddings import frozen_for
 from gmbm_utils.engine.networks.feed import Feed
 from gmbm_utils.engine.training.runs import Run, commit, load_checkpoint, save_checkpoint
@@ -30,6 +33,7 @@ from gmbm_utils.errors import DivergedError, InputError
 from gmbm_utils.nn import summed
 
 OnEpoch = Callable[[RunSpec, dict[str, float]], None]
+VALIDATION = "validation_accuracy"  # in a run's history, in percent
 
 
 def _seed(*parts: int) -> int:
@@ -77,6 +81,8 @@ class Trainer:
         self.steps = len(dataset.train) // self.batch_size
         if self.batch_size < 2 * devices.processes():
             raise InputError(f"A batch of {self.batch_size} is too small for this many processes.")
+        if spec.recipe.keep == "best" and not dataset.validation:
+            raise InputError(f"{spec.data.name} has no validation rows to choose the best epoch.")
         self.feed = _trial.feed if _trial else Feed(dataset, spec.network, cache, device)
         if METHODS[spec.method].reads_patches and not _trial:
             self.feed.embed_with_patches()
@@ -106,22 +112,15 @@ class Trainer:
         self.feed = self.feed.of(shown)
         torch.manual_seed(_seed(self.spec.seed))
         key = self.parent.folder.name if self.parent else ""
-        method = kind(Context(self.spec, shown, inherited, key, self._fit_trial))
+        method = kind(Context(self.spec, shown, inherited, key, partial(_fit_trial, self.feed)))
         devices.to_device(method, self.device).train()
+        # A user's method may hook a layer or differentiate twice, which that route cannot serve.
+        if self.spec.network.name == "release" and self.device.type == "cpu" and is_built_in(kind):
+            fourier.speed_up(method)
         method.findings["notes"] += notes
-        method.encode_whole_images(self.feed)
+        method.store_bias_features(self.feed)
         method.prepare(self.feed)
         return method
-
-    def _fit_trial(self, spec: RunSpec, dataset: Dataset) -> Method:
-        weights = None
-        for stage in spec.stages():
-            trial = _Trial(self.feed.of(dataset), weights)
-            trainer = Trainer(stage, dataset, self.feed.cache, self.device, None, trial)
-            for number in range(1, trainer.epochs + 1):
-                trainer.epoch(number)
-            weights = trainer.method.state_dict()
-        return trainer.method.eval()
 
     @property
     def epochs(self) -> int:
@@ -177,7 +176,20 @@ class Trainer:
                 f"{number}. Lower the learning rate or the loss weights. Finished runs are kept."
             )
         times, self._times = self._times, dict.fromkeys(self._times, 0.0)
+        if self.dataset.validation and not isinstance(self.method, Solved):
+            means[VALIDATION] = self._validation_accuracy(self.dataset.validation)
         return {"epoch": number, "seed": seed, **times, **means}
+
+    @torch.no_grad()
+    @devices.true_float32()
+    def _logits(self, split: Split) -> np.ndarray:
+        classifier = self.method.eval().classifier
+        logits = torch.cat([classifier(inputs) for inputs in self.feed.in_order(split)])
+        self.method.train()
+        return logits.cpu().numpy()
+
+    def _validation_accuracy(self, validation: Split) -> float:
+        return float(100 * np.mean(self._logits(validation).argmax(1) == validation.labels))
 
     def _steps(self, seed: int) -> dict[str, float]:
         """The means of what the steps record. They stay on the device until the epoch ends."""
@@ -197,9 +209,9 @@ class Trainer:
             "optimiser": self.optimiser,
             "scheduler": self.scheduler,
         }
-        history = []
+        history, best = [], None
         if state := load_checkpoint(checkpoint):
-            history = state["history"]
+            history, best = state["history"], state.get("best")
             for name, part in parts.items():
                 part.load_state_dict(state[name])
         # Build any cache now, so that the epochs' seconds are training alone.
@@ -207,16 +219,28 @@ class Trainer:
         devices.barrier()
         for number in range(len(history) + 1, self.epochs + 1):
             history.append(self.epoch(number))
+            if self._kept_epoch(history) == number and self.spec.recipe.keep == "best":
+                best = copy.deepcopy(self.method.state_dict())
             if leads and not isinstance(self.method, Solved):
                 state = {name: part.state_dict() for name, part in parts.items()}
-                save_checkpoint(checkpoint, state | {"history": history})
+                save_checkpoint(checkpoint, state | {"history": history, "best": best})
                 if on_epoch:
                     on_epoch(self.spec, history[-1])
         if leads:
-            run.save(self._outputs(), self.method.state_dict(), self._record(history, code))
+            outputs = {}
+            if best:
+                outputs["last_epoch_predictions"] = self._logits(self.dataset.test).argmax(1)
+                self.method.load_state_dict(best)
+            outputs |= self._outputs()
+            run.save(outputs, self.method.state_dict(), self._record(history, code))
             for leftover in (checkpoint, *partial_files(run.folder)):
                 leftover.unlink(missing_ok=True)
         devices.barrier()
+
+    def _kept_epoch(self, history: list[dict[str, float]]) -> int:
+        if self.spec.recipe.keep == "last" or isinstance(self.method, Solved):
+            return len(history)
+        return 1 + int(np.argmax([epoch[VALIDATION] for epoch in history]))
 
     @torch.no_grad()
     @devices.true_float32()
@@ -229,11 +253,11 @@ class Trainer:
             features = method.classifier.backbone(inputs.to(self.device))
             chunks["features"].append(features.half().cpu())
             chunks["logits"].append(method.classifier.logits(features).cpu())
-            if method.encoders is not None and method.whole_image_features is None:
+            if method.encoders is not None and method.stored_bias_features is None:
                 chunks["bias_features"].append(method.encoders(inputs).half().cpu())
-        if method.whole_image_features is not None:
+        if method.stored_bias_features is not None:
             chunks["bias_features"] = [
-                method.whole_image_features[torch.from_numpy(test.rows)].cpu()
+                method.stored_bias_features[torch.from_numpy(test.rows)].cpu()
             ]
         outputs = {name: torch.cat(parts).numpy() for name, parts in chunks.items() if parts}
         outputs["predictions"] = outputs["logits"].argmax(1)
@@ -261,6 +285,7 @@ class Trainer:
             "device_name": devices.name(self.device),
             "processes": devices.processes(),
             "history": history,
+            "kept_epoch": self._kept_epoch(history),
         }
 
     def _precision(self) -> str | None:
@@ -269,3 +294,18 @@ class Trainer:
         if not network.embeds or images.embeddings is not None:
             return None
         return frozen_for(images, network).name_and_precision(self.feed.cache, self.device)[1]
+
+
+def _fit_trial(feed: Feed, spec: RunSpec, dataset: Dataset) -> Method:
+    """Train `spec` in memory, on other rows of `feed`'s images.
+
+    It must not hold a trainer: that cycle would keep a finished stage's data on the device.
+    """
+    weights = None
+    for stage in spec.stages():
+        trial = _Trial(feed.of(dataset), weights)
+        trainer = Trainer(stage, dataset, feed.cache, feed.device, None, trial)
+        for number in range(1, trainer.epochs + 1):
+            trainer.epoch(number)
+        weights = trainer.method.state_dict()
+    return trainer.method.eval()

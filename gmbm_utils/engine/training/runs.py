@@ -22,7 +22,7 @@ from gmbm_utils.engine.networks.classifier import Classifier, Readout
 from gmbm_utils.errors import InputError
 from gmbm_utils.metrics import Outcomes
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 RECORD = "run.json"
 WEIGHTS = "weights.safetensors"
 OUTPUTS = "outputs.npz"
