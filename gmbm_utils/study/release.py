@@ -20,7 +20,7 @@ def on_digits(setup: Setup, network: Network = DIGIT_NETWORK) -> Setup:
     return Setup(
         replace(setup.base, data=data, network=network, recipe=recipe),
         tuning_epochs,
-        encoder_training="balanced",
+        encoder_training="frozen",
         encoder_epochs=1,
         abil_options={"fusion": "mean", "features": "shuffled"},
         gsft_options={"penalty": "released-digits", "statistics": "moving"},
