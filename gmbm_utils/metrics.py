@@ -23,6 +23,7 @@ MOST_ATTRIBUTES = 10  # whose every subset is scored
 MOST_SUBSETS = 2**MOST_ATTRIBUTES - 1
 MOST_WORK = 20_000_000  # subsets of attributes times distinct rows
 _Z = 1.959964  # 95%
+_PLAIN_SKEW = 0.2  # the correlation of a class and an attribute, if each has two values
 
 
 def wilson(correct: ArrayLike, n: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
@@ -129,7 +130,7 @@ class Outcomes:
         """Accuracy in each non-empty (label, values of `attributes`) cell.
 
         A cell is conflicting unless its values are more common within its label than overall, in
-        the training data or, without those, in these rows.
+        the training data or, without those, in these rows. If these cannot show it, none is.
         """
         rows, test, train = self._rows_knowing(attributes)
         values = rows[:, 2:][:, list(attributes)]
@@ -149,10 +150,29 @@ class Outcomes:
             "n_train": np.bincount(ids, train).astype(int),
             "conflicting": np.bincount(ids, reference) * reference.sum() <= expected[first],
         }
+        columns["conflicting"] &= self.shows_conflicts(attributes)
         cells = {name: column[columns["n"] > 0] for name, column in columns.items()}
         low, high = wilson(cells["correct"], cells["n"])
         accuracy = 100 * cells["correct"] / cells["n"]
         return pd.DataFrame(cells | {"accuracy": accuracy, "low": low, "high": high})
+
+    def shows_conflicts(self, attributes: Sequence[int]) -> bool:
+        """Whether the rows can tell which cells conflict, as a balanced test set cannot.
+
+        Without training rows, it takes Pearson's chi-squared test at about 1%, or a plain skew.
+        """
+        if self.train_labels is not None or not len(attributes):
+            return True
+        rows, counts, _ = self._rows_knowing(attributes)
+        rows, counts = rows[counts > 0], counts[counts > 0]
+        labels, values = group_ids(rows[:, :1]), group_ids(rows[:, 2:][:, list(attributes)])
+        if not (freedom := labels.max(initial=0) * values.max(initial=0)):
+            return False
+        ids, n = refine_groups(labels, values), counts.sum()
+        margins = np.bincount(labels, counts)[labels] * np.bincount(values, counts)[values]
+        chi_squared = n * (counts @ (np.bincount(ids, counts)[ids] / margins) - 1)
+        critical = freedom + 4 * math.sqrt(2 * freedom)
+        return bool(chi_squared > min(critical, _PLAIN_SKEW**2 * n * freedom))
 
     @cached_property
     def subsets(self) -> list[tuple[int, ...]]:
@@ -288,34 +308,77 @@ def maba(
 def _outcomes(
     labels: ArrayLike, predictions: ArrayLike, biases: ArrayLike, training: Sequence[ArrayLike] = ()
 ) -> Outcomes:
-    def table(name: str, values: Any) -> pd.DataFrame:
-        # A tensor's `tolist` works on any device, and with a gradient.
-        frame = pd.DataFrame(values.tolist() if hasattr(values, "detach") else values)
-        if frame.empty or frame.isna().any(axis=None):
-            raise InputError(f"{name} is empty, or has missing values. Drop those rows.")
-        return frame.set_axis(range(frame.shape[1]), axis=1)
-
-    ys = [table("labels", labels), table("predictions", predictions)]
-    bs = [table("biases", biases)]
+    """Check what a user's loop collected, and number its values."""
+    ys = [_as_table("labels", labels), _as_table("predictions", predictions)]
+    bs = [_as_table("biases", biases)]
     if training:
-        ys.append(table("train_labels", training[0]))
-        bs.append(table("train_biases", training[1]))
+        ys.append(_as_table("train_labels", training[0]))
+        bs.append(_in_order_of(bs[0], _as_table("train_biases", training[1])))
     if any(y.shape[1] > 1 for y in ys):
-        raise InputError("Give one class a row. For logits or probabilities, take the argmax.")
+        raise InputError(
+            "Give one class a row. For logits or probabilities, take the argmax. Join a list of "
+            "batches into one."
+        )
     n = len(ys[0])
     fits = len(ys[1]) == len(bs[0]) == n and bs[-1].shape == (len(ys[-1]), bs[0].shape[1])
     if not fits:
         raise InputError(
             f"The shapes do not fit: labels {[len(y) for y in ys]}, biases {[b.shape for b in bs]}."
         )
-    y, classes = pd.factorize(pd.concat(ys)[0])
-    if len(classes) == len(set(y[:n])) + len(set(y[n : 2 * n])) > 2:
-        raise InputError(
-            "The predictions share no value with the labels. Give classes, not scores."
-        )
-    b = np.column_stack([pd.factorize(column)[0] for _, column in pd.concat(bs).items()])
+    truth, answers, *trained = (set(y.iloc[:, 0].unique()) for y in ys)
+    _check_same_classes("predictions", answers, truth.union(*trained))
+    for found in trained:
+        _check_same_classes("train_labels", found, truth)
+    y, classes = pd.factorize(pd.concat(y.iloc[:, 0] for y in ys))
+    columns = [pd.concat(b.iloc[:, j] for b in bs) for j in range(bs[0].shape[1])]
+    b = np.column_stack([pd.factorize(column)[0] for column in columns])
+    if training and not all(np.isin(column[:n], column[n:]).any() for column in b.T):
+        raise InputError("An attribute shares no value with train_biases. Write both alike.")
     train: tuple[Any, Any] = (y[2 * n :], b[n:]) if training else (None, None)
     return Outcomes(y[:n], y[n : 2 * n], b[:n], len(classes), *train)
+
+
+def _as_table(name: str, values: Any) -> pd.DataFrame:
+    frame = pd.DataFrame(_without_tensors(values))
+    if frame.empty or frame.isna().any(axis=None):
+        raise InputError(f"{name} is empty, or has missing values. Drop those rows.")
+    return frame
+
+
+def _without_tensors(values: Any) -> Any:
+    """Tensors are compared by identity, so each would be a class of its own."""
+    if isinstance(values, dict):
+        return {name: _without_tensors(column) for name, column in values.items()}
+    if isinstance(values, list | tuple):
+        return list(map(_without_tensors, values))
+    if isinstance(values, pd.DataFrame | pd.Series):
+        return values.map(_without_tensors) if np.any(values.dtypes == "O") else values
+    is_numeric_array = isinstance(values, np.ndarray) and values.ndim and values.dtype != "O"
+    if is_numeric_array or not hasattr(values, "tolist"):
+        return values
+    return values.tolist() if hasattr(values, "detach") else _without_tensors(values.tolist())
+
+
+def _in_order_of(biases: pd.DataFrame, train: pd.DataFrame) -> pd.DataFrame:
+    """Match columns by name, where the two tables share any."""
+    if list(biases) == list(train) or not set(biases) & set(train):
+        return train
+    if set(biases) != set(train):
+        raise InputError(f"biases has the columns {list(biases)}, and train_biases {list(train)}.")
+    return train[list(biases)]
+
+
+def _check_same_classes(name: str, found: set[Any], classes: set[Any]) -> None:
+    strays = found - classes
+    if any(isinstance(x, float | np.floating) and x % 1 for x in strays):
+        raise InputError(f"The {name} hold fractions. Give classes, not scores.")
+    is_renumbered = len(found) == len(classes) > 1 and set(range(len(found))) in (found, classes)
+    if strays and (is_renumbered or (strays == found and len(found | classes) > 2)):
+        ours, theirs = (", ".join(sorted(map(str, each))[:6]) for each in (found, classes))
+        raise InputError(
+            f"The {name} ({ours}) and the labels ({theirs}) do not name the classes alike. Give "
+            "classes, not scores, and write both in one way."
+        )
 
 
 def _representatives(ids: np.ndarray) -> np.ndarray:

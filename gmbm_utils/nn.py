@@ -131,6 +131,14 @@ class GroupDROLoss(nn.Module):
         self.groups = nn.Buffer(torch.from_numpy(rows[first]))
         self.weights = nn.Buffer(torch.ones(len(first)).softmax(0))
 
+    def _apply(self, *arguments: Any, **named: Any) -> "GroupDROLoss":
+        """Keep the weights wide when the module is cast: half precision loses their small steps."""
+        weights = self.weights
+        super()._apply(*arguments, **named)
+        if self.weights.dtype in (torch.float16, torch.bfloat16):
+            self.weights = weights.to(self.weights.device)
+        return self
+
     @losses.in_float32
     def forward(self, logits: Tensor, labels: Tensor, biases: Tensor) -> Tensor:
         labels, biases = labels.flatten().long(), _columns(biases, self.groups.shape[1] - 1)
@@ -145,7 +153,8 @@ class GroupDROLoss(nn.Module):
         processes = self.processes or (dist.get_world_size() if dist.is_initialized() else 1)
         shares = members @ each / summed(members.sum(1), processes).clamp(min=1)
         weights = losses.reweight(self.weights, summed(shares, processes), self.step)
-        self.weights.copy_(weights)
+        # A batch that overflowed gets its step skipped, and must leave no trace here either.
+        self.weights.copy_(weights.where(weights.isfinite().all(), self.weights))
         # DDP averages the processes' gradients, and the shares must add up.
         return processes * weights @ shares
 

@@ -1,5 +1,6 @@
 """A column of model-labelled values: how marks correct it, how wrong it is, and what to look at."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -14,12 +15,33 @@ from gmbm_utils.engine.framework.heads import Head
 from gmbm_utils.metrics import UNKNOWN, wilson
 from gmbm_utils.tools.audit.figures import with_interval
 from gmbm_utils.tools.data.data import Data
-from gmbm_utils.tools.data.marks import COLUMNS, POSITION, Marks
+from gmbm_utils.tools.data.marks import CORRECTION, SAMPLE, SAVED, Marks
 from gmbm_utils.tools.output import web
 
-_SAVED = [*COLUMNS, POSITION]
 _PICTURES = 60  # of an attribute, shared among its values
 _FEWEST_FOR_A_RATE = 20
+
+
+@dataclass(frozen=True)
+class Marked:
+    """What a person said of one attribute. Every array has one entry a row."""
+
+    codes: np.ndarray  # UNKNOWN where there is no mark
+    weights: np.ndarray  # how many images a mark of a confirmed sample stands for; else 0
+    is_correction: np.ndarray  # a page's, outside any sample
+
+    @classmethod
+    def of(cls, marks: Marks | None, name: str, values: Sequence[str], data: Data) -> "Marked":
+        if not marks or not marks.named(name):
+            return cls(np.full(len(data), UNKNOWN), np.zeros(len(data)), np.zeros(len(data), bool))
+        return cls(
+            marks.codes(name, values, data),
+            marks.of_kind(SAMPLE).weights(name, data),
+            marks.of_kind(CORRECTION).weights(name, data) > 0,
+        )
+
+    def take(self, rows: np.ndarray) -> "Marked":
+        return Marked(self.codes[rows], self.weights[rows], self.is_correction[rows])
 
 
 @dataclass(frozen=True)
@@ -30,6 +52,7 @@ class Column:
     values: Sequence[str]
     logits: np.ndarray  # [n, values], once the marks have been spread
     marks: np.ndarray  # the codes that a person gave, and UNKNOWN elsewhere
+    weights: np.ndarray  # as in `Marked`
     first: np.ndarray  # the codes before any mark
     unseen: np.ndarray  # where there is a mark: the code that the other marks lead to
     leads: np.ndarray  # of the last value's logit over the first's, halved, before any mark
@@ -41,21 +64,28 @@ class Column:
         name: str,
         values: Sequence[str],
         vectors: np.ndarray,
-        marks: np.ndarray,
+        marked: Marked,
         is_learnt: np.ndarray,
         logits: np.ndarray | None = None,
     ) -> "Column":
-        """Marks move the `logits` of similar images. With none, they are all that is known."""
+        """A confirmed sample moves the `logits` of similar images. Other marks change one cell.
+
+        A head that learnt from corrections would see the hard cases alone, and spoil good tags.
+        With no `logits`, the marks that were written by hand are spread too: they define it.
+        """
+        marks, weights = marked.codes, marked.weights
         start = np.zeros((len(marks), len(values)), np.float32) if logits is None else logits
         first, rows = start.argmax(1), np.flatnonzero(is_learnt)
         leads = (start[:, -1] - start[:, 0]) / 2
-        if (marks[rows] == UNKNOWN).all():
-            return cls(name, values, start, marks, first, first, leads)
-        head, held_out = tagging.correction(vectors[rows], start[rows], marks[rows])
+        spreads = ~marked.is_correction if logits is None else weights > 0
+        taught = np.where(spreads, marks, UNKNOWN)[rows]
+        if (taught == UNKNOWN).all():
+            return cls(name, values, start, marks, weights, first, first, leads)
+        head, held_out = tagging.correction(vectors[rows], start[rows], taught)
         moved = start + vectors @ head.weight.numpy().T + head.bias.numpy()
         unseen = moved.argmax(1)
-        unseen[rows[marks[rows] != UNKNOWN]] = held_out
-        return cls(name, values, moved, marks, first, unseen, leads, head)
+        unseen[rows[taught != UNKNOWN]] = held_out
+        return cls(name, values, moved, marks, weights, first, unseen, leads, head)
 
     @property
     def is_marked(self) -> np.ndarray:
@@ -75,16 +105,12 @@ class Column:
         return np.array(self.values, object)[self.codes]
 
     def error_rate(self) -> tuple[float, float, float] | None:
-        """In percent, with its interval, if the marks are a fair sample of each first value.
-
-        Only corrections are no such sample. Each first value counts by its share of all the rows.
-        """
-        marks, first = self.marks[self.is_marked], self.first[self.is_marked]
-        is_whole = set(first) == set(self.first) and len(marks) >= _FEWEST_FOR_A_RATE
-        if not is_whole or (marks != first).all():
+        """In percent, with its interval, if enough marks are a confirmed sample."""
+        sample = self.weights > 0
+        if sample.sum() < _FEWEST_FOR_A_RATE:
             return None
-        weights = np.bincount(self.first)[first] / np.bincount(first)[first]
-        rate = np.average(self.unseen[self.is_marked] != marks, weights=weights)
+        weights = self.weights[sample]
+        rate = np.average((self.unseen != self.marks)[sample], weights=weights)
         worth = weights.sum() ** 2 / np.square(weights).sum()  # as many rows of equal weight
         worth /= 2  # the folds learn from the same marks, so their errors go together
         low, high = wilson(rate * worth, worth)
@@ -92,17 +118,18 @@ class Column:
 
 
 @worded(Level.FINDING)
-def marked(column: Column) -> str:
+def marks_kept(column: Column) -> str:
     moved = ((column.codes != column.first) & ~column.is_marked).sum()
-    text = f"Kept your {counted(column.is_marked.sum(), 'mark')} of {quoted(column.name)}, "
-    is_new = not np.ptp(column.first)
-    text += "and spread them to the rest. " if is_new else f"which moved {moved:,} more. "
+    text = f"Kept your {counted(column.is_marked.sum(), 'mark')} of {quoted(column.name)}"
+    if not column.correction:
+        text += ", and changed no other image. "
+    elif np.ptp(column.leads):
+        text += f", whose confirmed sample moved {moved:,} more. "
+    else:
+        text += ", and spread them to the rest. "
     if rate := column.error_rate():
-        return text + (
-            f"By marks that were held out in turn, {with_interval(*rate)} percent of the other "
-            "images are wrong, if you marked pictures as they came."
-        )
-    return text + "For an error rate, check all the pictures that the page shows for it."
+        return text + f"By that sample, {with_interval(*rate)} percent of the others are wrong."
+    return text + "The others are unchecked, until you confirm all the pictures on the page."
 
 
 def block(
@@ -115,28 +142,37 @@ def block(
     rows = np.random.default_rng(seed).permutation(rows[~column.is_marked[rows]])
     each, names, paths = max(1, _PICTURES // len(column.values)), data.image_names, data.paths
 
-    def lines(row: int) -> list[str]:
-        """Its row of a marks file, for each value."""
+    def lines(row: int, weight: float) -> list[str]:
+        """Its row of a marks file for each value, but for the kind, which the page adds."""
         place = f"{column.leads[row]:.2f}" if hints else ""
-        marks = (pd.DataFrame([[names[row], column.name, x, place]]) for x in column.values)
-        return [to_csv(mark.set_axis(_SAVED, axis=1)).partition("\n")[2] for mark in marks]
+        marks = ([names[row], column.name, x, place, f"{weight:.2f}", ""] for x in column.values)
+        texts = (to_csv(pd.DataFrame([mark], columns=list(SAVED))) for mark in marks)
+        return [text.partition("\n")[2].removesuffix("\n") for text in texts]
 
     groups = []
     for code, value in enumerate(hints or column.values):
-        drawn = rows[column.codes[rows] == code][:each]
+        pool = rows[column.codes[rows] == code]
+        drawn = pool[:each]
         thumbnails = web.thumbnails([paths[row] for row in drawn], data.window)
         pictures = [
-            {"name": names[row], "lines": lines(row), **thumbnail}
+            {"name": names[row], "lines": lines(row, len(pool) / len(drawn)), **thumbnail}
             for row, thumbnail in zip(drawn, thumbnails, strict=True)
         ]
         groups.append({"value": value, "n": (column.codes == code).sum(), "pictures": pictures})
-    return {"name": column.name, "options": hints or column.values, "groups": groups}
+    return {"name": column.name, "options": hints or _differing(column.values), "groups": groups}
+
+
+def _differing(phrases: Sequence[str]) -> list[str]:
+    """Drop the words that all start with, since a menu under a picture shows only a few."""
+    words = [phrase.split() for phrase in phrases]
+    shared = min(len(os.path.commonprefix(words)), min(map(len, words)) - 1)
+    return [f"… {' '.join(each[shared:])}" for each in words] if shared else list(phrases)
 
 
 def saving(marks: Marks | None) -> dict[str, str]:
     """The start of the file that the page saves, so that no mark is lost, and what to do next."""
     earlier = marks.cells.frame.astype(object) if marks else pd.DataFrame()
     return {
-        "earlier": to_csv(earlier.reindex(columns=_SAVED, fill_value="")),
+        "earlier": to_csv(earlier.reindex(columns=SAVED, fill_value="")),
         "step": again(marks="marks.csv", overwrite=True),
     }

@@ -7,10 +7,12 @@ import pytest
 import torch
 from pytest import approx
 from safetensors.torch import load_file, save_file
+from torch import nn
 
 from gmbm_utils import InputError, embed, fit, predict
 from gmbm_utils.engine.core.settings import DINOV2, Network
 from gmbm_utils.engine.networks import backbones
+from gmbm_utils.engine.networks.weights import load_whole, read_weights
 
 
 def kinds(notes):
@@ -91,3 +93,19 @@ def test_dinov2s_converted_weights_give_what_transformers_gives(size, tmp_path):
     torch.testing.assert_close(
         ours, torch.cat([tokens[:, 0], tokens[:, 1:].mean(1)], 1), atol=1e-4, rtol=1e-4
     )
+
+
+def test_a_backbone_is_found_under_a_checkpoints_key_and_prefix(tmp_path):
+    own, fresh = (nn.Sequential(nn.Conv2d(3, 2, 1), nn.BatchNorm2d(2)) for _ in range(2))
+    wrapper = nn.ModuleDict({"backbone": own, "head": nn.Linear(2, 5)})
+    optimiser = torch.optim.Adam(wrapper.parameters())
+    saved = {"epoch": 9, "net": wrapper.state_dict(), "optimiser": optimiser.state_dict()}
+    torch.save(saved, tmp_path / "best.pth")
+    load_whole(fresh, read_weights(str(tmp_path / "best.pth")))
+    assert torch.equal(fresh[0].weight, own[0].weight)
+
+
+def test_a_checkpoint_with_two_such_networks_is_refused_by_their_prefixes():
+    pair = nn.ModuleDict({"student": nn.Linear(2, 2), "teacher": nn.Linear(2, 2)})
+    with pytest.raises(ValueError, match="student., teacher."):
+        load_whole(nn.Linear(2, 2), pair.state_dict())

@@ -15,7 +15,7 @@ from gmbm_utils.tools.data import training_rows
 from gmbm_utils.tools.data.marks import Marks
 from gmbm_utils.tools.data.request import Reading, Roles
 from gmbm_utils.tools.discover.attributes import marks_of as marks_for
-from gmbm_utils.tools.review import Column
+from gmbm_utils.tools.review import Column, Marked, block
 
 pytestmark = pytest.mark.usefixtures("dinov2")
 
@@ -85,13 +85,14 @@ def test_a_click_corrects_the_picture_that_was_clicked(
     download.value.save_as(tmp_path / "marks.csv")
     assert pd.read_csv(tmp_path / "marks.csv").values[:, :3].tolist() == [[name, "shortcut_1", "B"]]
     browser_page.locator(".checked").first.check()
-    assert "--bias" not in browser_page.inner_text("pre")
     assert browser_page.get_by_text("New marks: 60.").is_visible()
+    browser_page.locator(".checked").first.uncheck()
+    assert browser_page.locator("pre").is_hidden() and browser_page.locator(".copy").is_disabled()
     browser_page.locator(".tick").first.check()
     browser_page.goto("about:blank")
     browser_page.go_back()
     browser_page.wait_for_function("document.querySelector('pre').textContent.includes('--bias')")
-    assert shlex.split(browser_page.inner_text("pre"))[-2:] == ["--bias", "shortcut_1"]
+    assert browser_page.inner_text("pre").endswith(" --bias shortcut_1 --marks marks.csv")
     assert not browser_page.faults
 
     before = pd.read_csv(tmp_path / "found/attributes.csv")
@@ -99,7 +100,7 @@ def test_a_click_corrects_the_picture_that_was_clicked(
     assert main(shlex.split(browser_page.locator("code", has_text="--marks").inner_text())[1:]) == 0
     after = pd.read_csv(tmp_path / "found/attributes.csv")
     changed = after["image"][after["shortcut_1"] != before["shortcut_1"]]
-    assert any(path.endswith(name) for path in changed) and len(changed) < 10
+    assert len(changed) == 1 and changed.iloc[0].endswith(name)
 
 
 @pytest.mark.parametrize("from_a_page", [True, False])
@@ -127,7 +128,15 @@ def test_marks_of_another_split_are_refused_and_the_rest_are_shown(pictures, fro
         marks_for("shortcut_1", given, data, positions)
 
 
-def tagged(n, marked, seed=0):
+def as_sample(codes):
+    return Marked(codes, 1.0 * (codes != UNKNOWN), np.zeros(len(codes), bool))
+
+
+def as_corrections(codes):
+    return Marked(codes, np.zeros(len(codes)), codes != UNKNOWN)
+
+
+def tagged(n, marked, seed=0, kind=as_sample):
     """Tags that are wrong on a cluster of a fifth of the images, and on a few others."""
     rng = np.random.default_rng(seed)
     truth, is_odd = rng.integers(2, size=n), rng.random(n) < 0.2
@@ -136,10 +145,10 @@ def tagged(n, marked, seed=0):
     lead = np.where(is_odd, -2, 3) * (2 * truth - 1) + rng.normal(0, 2, n)
     marks = np.where(marked(truth, lead), truth, UNKNOWN)
     logits = np.outer(lead, [-0.5, 0.5]).astype("f")
-    return Column.of("x", "ab", vectors, marks, np.ones(n, bool), logits), truth, is_odd
+    return Column.of("x", "ab", vectors, kind(marks), np.ones(n, bool), logits), truth, is_odd
 
 
-def test_marks_spread_to_similar_images_and_one_does_not_end_all_doubt():
+def test_a_sample_spreads_to_similar_images_and_one_does_not_end_all_doubt():
     many, truth, is_odd = tagged(600, lambda truth, _: np.arange(600) < 60)
     assert (many.first == truth)[is_odd].mean() < 0.3 < 0.8 < (many.codes == truth)[is_odd].mean()
     first_error = np.flatnonzero(many.first != truth)[0]
@@ -159,7 +168,7 @@ def test_marks_do_not_wipe_out_a_rare_value():
         for shown in (np.flatnonzero(lead > 0)[:30], np.flatnonzero(lead <= 0)[:30]):
             marks[shown] = truth[shown]
         logits = np.outer(lead, [-1, 1]).astype("f")
-        column = Column.of("x", "ab", vectors, marks, np.ones(1000, bool), logits)
+        column = Column.of("x", "ab", vectors, as_sample(marks), np.ones(1000, bool), logits)
         kept.append(column.codes[truth & ~column.is_marked].mean())
     assert np.mean(kept) > 1 / 3  # if each mark counts alike, about a quarter is left
 
@@ -171,3 +180,76 @@ def test_the_marks_error_rate_covers_the_true_one():
         _, low, high = column.error_rate()
         covered += low <= 100 * (column.codes != truth)[60:].mean() <= high
     assert covered >= 92
+
+
+def test_bare_corrections_change_their_own_cells_and_give_no_error_rate():
+    def is_wrong(truth, lead):
+        return ((lead > 0) != truth) & (np.arange(600) < 200)
+
+    column, truth, _ = tagged(600, is_wrong, kind=as_corrections)
+    assert column.is_marked.sum() > 40 and column.error_rate() is None
+    assert (column.codes == np.where(column.is_marked, truth, column.first)).all()
+
+
+def test_the_error_rate_counts_each_mark_for_the_images_that_it_stands_for():
+    first, marks = np.repeat([0, 1], 20), np.repeat([0, 1, 0], [20, 10, 10])
+    weights = np.repeat([45.0, 5.0], 20)  # half of a value that a tenth of the images have
+    column = Column("x", "ab", np.eye(2)[first], marks, weights, first, first, np.zeros(40))
+    assert column.error_rate()[0] == pytest.approx(5)
+
+
+def test_menus_show_the_part_of_the_phrases_that_differs(pictures):
+    table = pictures(8)
+    data = training_rows.usable_rows(table, Roles("file", "y"), Reading())
+    phrases, nothing = ["a person who is young", "a person who is old"], np.full(8, UNKNOWN)
+    column = Column.of("age", phrases, np.eye(8), as_sample(nothing), np.ones(8, bool))
+    assert block(column, np.arange(8), data)["options"] == ["… young", "… old"]
+
+
+def test_marks_of_a_column_that_is_not_named_are_not_adjusted_for(pictures):
+    rows = pd.read_csv(table := pictures(40))
+    rows.assign(other="no").to_csv(table, index=False)
+    marks = pd.DataFrame({"image": rows["file"][:2], "attribute": ["mark", "other"], "value": "1"})
+    given = Marks.read(marks)
+    data = training_rows.usable_rows(table, Roles("file", "y", ["mark"]), Reading(), given)
+    assert data.schema.attributes == ("mark",) and data.biases[0, 0] == 1
+    assert "marks_not_adjusted_for" in [note.kind for note in data.notes]
+
+
+def test_corrections_of_a_column_that_the_table_lacks_are_refused(pictures):
+    marks = marks_of(pd.read_csv(table := pictures(40)), "corner").assign(kind="correction")
+    with pytest.raises(InputError, match="corrects 'corner', which .* lacks"):
+        fit(table, "file", "y", marks=marks, backbone="small", check_only=True)
+
+
+def test_a_pages_marks_reach_fit_on_a_table_with_its_own_split(
+    pictures, tmp_path, browser_page, monkeypatch, briefly
+):
+    rows = pd.read_csv(table := pictures(200, agreement=0.8)).drop(columns="mark")
+    rows.assign(split=np.where(rows.index < 150, "train", "test")).to_csv(table, index=False)
+    monkeypatch.chdir(tmp_path)
+    columns = ["--image", "file", "--label", "y", "--backbone", "small"]
+    assert main(["discover", str(table), *columns, "--out", "found"]) == 0
+    browser_page.goto((tmp_path / "found/report.html").as_uri())
+    browser_page.get_by_text("Correct its pictures").first.click()
+    browser_page.locator(".tick").first.check()
+    browser_page.locator(".review select").first.select_option(index=1)
+
+    def save():
+        with browser_page.expect_download() as download:
+            browser_page.get_by_text("Save marks.csv").click()
+        download.value.save_as(tmp_path / "marks.csv")
+
+    save()
+    assert main([*shlex.split(browser_page.inner_text("pre"))[1:], "--method", "dfr"]) == 0
+    sides = pd.read_csv("found/attributes.csv")["shortcut_1"][:150]
+    runs = (tmp_path / "home/data/runs").glob("own-dfr-*/outputs.npz")
+    assert max(np.load(run)["train_biases"].sum() for run in runs) == (sides == "B").sum() + 1
+
+    browser_page.locator(".checked").first.check()
+    assert browser_page.locator(".copy").is_disabled()
+    save()
+    options = ["--marks", "marks.csv", "--method", "dfr", "--out", "from_marks"]
+    assert main(["fit", str(table), *columns, *options]) == 0
+    notes = json.loads((tmp_path / "from_marks/metrics.json").read_text())["notes"]
+    assert any("its groups could not be scored" in note for note in notes)

@@ -1,6 +1,7 @@
 """Tags, described classes, named candidates and measured properties."""
 
 import io
+import shlex
 
 import numpy as np
 import pandas as pd
@@ -160,7 +161,7 @@ def test_tags_are_right_and_whatever_rests_on_them_says_so(
     assert "model_labelled" in [note.kind for note in again.warnings()]
 
 
-def test_a_persons_corrections_are_kept_and_move_the_images_like_them(reader, photos, tmp_path):
+def test_edited_cells_are_kept_and_move_no_other(reader, photos, tmp_path):
     first = tag(photos(), attribute="foot=dull,blue", out=tmp_path / "a.csv").table
     is_like = (first["mark"] == "1") & (first["foot"] == "dull")
     corrected = first.index[is_like][:8]
@@ -171,12 +172,44 @@ def test_a_persons_corrections_are_kept_and_move_the_images_like_them(reader, ph
     second = tag(tmp_path / "a.csv", attribute="foot=dull,blue", out=tmp_path / "b.csv")
     assert "Kept your 8 marks of 'foot'" in str(second)
     assert (second.table["foot"][corrected] == "blue").all()
-    assert (second.table["foot"][is_like].drop(corrected) == "blue").mean() > 0.5
+    assert (second.table["foot"][is_like].drop(corrected) == "dull").all()
     third = tag(tmp_path / "b.csv", attribute="foot=dull,blue")
     assert list(third.table["foot"]) == list(second.table["foot"])
     marks = pd.DataFrame({"image": first["image"][corrected], "attribute": "Foot", "value": "blue"})
     clicked = tag(tmp_path / "t.csv", attribute="foot=dull,blue", marks=marks)
     assert list(clicked.table["foot"]) == list(second.table["foot"])
+
+
+def test_two_rounds_of_corrections_on_the_page_and_then_a_confirmed_sample(
+    reader, photos, tmp_path, browser_page, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    assert main(["tag", str(photos()), "--attribute", "top=plain,red", "--out", "tags.csv"]) == 0
+    expected = pd.read_csv("tags.csv").set_index("image")["top"]
+    browser_page.goto((tmp_path / "tags.html").as_uri())
+    assert "Unchecked" in browser_page.inner_text(".answer")
+
+    def save_and_follow_the_page():
+        with browser_page.expect_download() as download:
+            browser_page.get_by_text("Save marks.csv").click()
+        download.value.save_as(tmp_path / "marks.csv")
+        assert main(shlex.split(browser_page.inner_text("code:has-text('gmbm tag')"))[1:]) == 0
+        browser_page.reload()
+        return pd.read_csv("tags.csv").set_index("image")["top"]
+
+    for _ in range(2):
+        for picture in browser_page.locator(".review figure").all()[:12]:
+            picture.locator("select").select_option(index=1)
+            expected[picture.locator("figcaption").inner_text()] = "red"
+        assert save_and_follow_the_page().equals(expected)
+        assert "percent" not in browser_page.inner_text(".answer")
+
+    browser_page.locator(".checked").check()
+    save_and_follow_the_page()
+    kinds = pd.read_csv("marks.csv")["kind"].value_counts().to_dict()
+    assert kinds == {"correction": 24, "sample": 60}
+    assert "By that sample, 0.0 [0.0, " in browser_page.inner_text(".answer")
+    assert not browser_page.faults
 
 
 def test_tag_loses_nothing_that_a_person_wrote(reader, photos, tmp_path):

@@ -74,7 +74,9 @@ class Table:
 
     def _numeric(self) -> list[bool]:
         """Which columns hold numbers, and so align to the right."""
-        number = r"[+-]?[\d.,]+(e[+-]\d+)?( ± \S+| \[.+\])?|not run|undefined|–|\d of \d seeds"
+        number = (
+            r"[+-]?[\d.,]+(e[+-]\d+)?( ± \S+| \[.+\])?|not run|undefined|unknown|–|\d of \d seeds"
+        )
         return [
             j > 0 and all(re.fullmatch(number, str(cell)) for cell in self.frame.iloc[:, j])
             for j in range(self.frame.shape[1])

@@ -1,9 +1,11 @@
 """Pretrained weights, from a file or the model hub. Random ones never stand in for them."""
 
 import re
-from collections.abc import Container
+from collections.abc import Container, Iterator, Mapping
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 import torch
 from safetensors.torch import load_file
@@ -82,15 +84,37 @@ def read_weights(weights: str) -> dict[str, Tensor]:
         state = torch.load(path, "cpu", weights_only=True)
         for inner in ("state_dict", "model_state_dict", "model"):
             state = state.get(inner, state)
-    state = {_WRAPPERS.sub("", name): tensor for name, tensor in state.items()}
-    # A training script's own module holds the network under a name, such as model or net.
-    while all("." in name for name in state) and len({x.split(".")[0] for x in state}) == 1:
+    return _without_shared_prefix({_WRAPPERS.sub("", name): x for name, x in _tensors_in(state)})
+
+
+def _tensors_in(saved: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Tensor]]:
+    for name, value in saved.items():
+        if isinstance(value, Tensor):
+            yield f"{prefix}{name}", value
+        elif isinstance(value, Mapping) and "param_groups" not in value:  # as an optimiser has
+            yield from _tensors_in(value, f"{prefix}{name}.")
+
+
+def _without_shared_prefix(state: dict[str, Tensor]) -> dict[str, Tensor]:
+    """A training script's own module holds the network under a name, such as model or net."""
+    while state and all("." in x for x in state) and len({x.split(".")[0] for x in state}) == 1:
         state = {_WRAPPERS.sub("", name.split(".", 1)[1]): x for name, x in state.items()}
     return state
 
 
 def load_whole(module: nn.Module, state: dict[str, Tensor], spare: Container[str] = ()) -> None:
-    """Every tensor of `module` must be in `state`, and every other of `state` be `spare`."""
+    """Every tensor of `module` must be in `state`, and every other of `state` be `spare`.
+
+    They may stand under one prefix, as a backbone does beside its head.
+    """
+    first = next(iter(module.state_dict()))
+    if first not in state:
+        prefixes = [name.removesuffix(first) for name in state if name.endswith(f".{first}")]
+        prefixes = [x for x in prefixes if all(x + name in state for name in module.state_dict())]
+        if len(prefixes) > 1:
+            raise ValueError(f"it has several, under the prefixes {some(prefixes)}; save one alone")
+        for prefix in prefixes:
+            state = {k.removeprefix(prefix): x for k, x in state.items() if k.startswith(prefix)}
     found = module.load_state_dict(state, strict=False)
     if found.missing_keys:
         raise ValueError(f"it lacks {some(found.missing_keys, 2)}")
@@ -100,8 +124,11 @@ def load_whole(module: nn.Module, state: dict[str, Tensor], spare: Container[str
 
 def wrong_weights(weights: str, network: str, error: Exception) -> InputError:
     cause = f"it lacks {error}" if isinstance(error, KeyError) else " ".join(str(error).split())
+    with suppress(Exception):  # the file may be no state dictionary at all
+        prefixes = dict.fromkeys(name.partition(".")[0] for name in read_weights(weights))
+        cause = f"{short(cause, 160)}; its names start with {some(prefixes, 4)}"
     return InputError(
-        f"{weights_file(weights)} does not hold {network} weights ({short(cause, 160)}). Give a "
+        f"{weights_file(weights)} does not hold {network} weights ({short(cause, 260)}). Give a "
         ".safetensors or .pth state dictionary of that network, under the names of timm or "
         "torchvision; for DINOv2, of transformers."
     )

@@ -104,6 +104,22 @@ def conflicts_from_audited_rows() -> str:
 
 
 @note
+def conflicts_unknown(attributes: list[str]) -> str:
+    return (
+        f"In these rows the class hardly goes with {some(map(quoted, attributes))}, so they cannot "
+        f"show which cells conflict. Give {option('train')} for that, and for MABA."
+    )
+
+
+@warning
+def never_known(attribute: str) -> str:
+    return (
+        f"{quoted(attribute)} is known on none of the scored rows, so its groups could not be "
+        "scored. To score them, give its value for some test rows too."
+    )
+
+
+@note
 def order_limited(order: int | None) -> str:
     return f"SBA and MABA cover combinations of at most {order} attributes."
 
@@ -189,7 +205,9 @@ def _small_groups(model: ModelScores) -> list[Note]:
     for attribute, found in scores["attributes"].items():
         sizes = {value: rates["n"] for value, rates in found["values"].items()}
         rare = {value: n for value, n in sizes.items() if n < STRAY_ROWS}
-        if 0 < len(rare) < len(sizes):
+        if not sizes:
+            notes.append(never_known(attribute))
+        elif 0 < len(rare) < len(sizes):
             notes.append(stray_values(attribute, rare))
     if scores["worst_group"] < scores["worst"]["accuracy"]:
         small = model.cells(model.joint)["too_small"].sum()
@@ -208,7 +226,10 @@ def metric_cautions(model: ModelScores) -> list[Note]:
     notes = []
     terms = {"SBA": (pairs["scaled_gap"], pairs["n"])}
     if outcomes.train_biases is None:
-        notes.append(conflicts_from_audited_rows())
+        unknown = [
+            model.schema.attributes[j] for j in model.joint if not outcomes.shows_conflicts([j])
+        ]
+        notes.append(conflicts_unknown(unknown) if unknown else conflicts_from_audited_rows())
     else:
         terms["MABA"] = pairs["delta"], pairs[["n", "n_train"]].min(axis=1)
         if untrained := (pairs["leads"] & (pairs["n_train"] == 0)).sum():

@@ -20,8 +20,9 @@ from gmbm_utils.tools.audit.gate import Gate
 from gmbm_utils.tools.audit.report import Audit
 from gmbm_utils.tools.audit.scores import Target
 from gmbm_utils.tools.data.classes import positive_class
+from gmbm_utils.tools.data.data import Data
 from gmbm_utils.tools.data.read import Answers, read_data
-from gmbm_utils.tools.data.request import Names, Reading, Roles, as_list, column_names
+from gmbm_utils.tools.data.request import NONE, Names, Reading, Roles, as_list, column_names
 from gmbm_utils.tools.data.tables import NoSuchColumn
 
 _Arguments = ParamSpec("_Arguments")
@@ -95,27 +96,50 @@ def audit(
         check_whole(option("max_order"), max_order, 1)
     attribute_subsets(len(roles.biases), max_order)  # refuse before reading anything
     answers = _second_table(predictions, on, names)
+
+    def audit_as(roles: Roles, reading: Reading) -> tuple[Audit, Data]:
+        data = _read(table, roles, reading, answers, train)
+        return _score(data, list(names.values()), positive, threshold, target, max_order)
+
+    asked = Reading(separator=separator, **reading)
+    report, data = audit_as(roles, asked)
+    report = replace(report, rules=replace(gate, coverage=data.coverage))
+    if report.gate and report.gate["verdict"] == "pass":
+        doubt = _reading_that_stops(gate, roles, data, audit_as)
+        report = replace(report, rules=replace(report.rules, other_reading=doubt))
+    if page:
+        write_text(Path(page), report.to_html())
+    if tex:
+        write_text(Path(tex), report.to_latex())
+    return report
+
+
+def _read(table: Any, roles: Roles, reading: Reading, answers: Answers | None, train: Any) -> Data:
     try:
-        data = read_data(
-            table,
-            roles,
-            Reading(separator=separator, **reading),
-            only_scored=True,
-            answers=answers,
-            train=train,
-        )
+        data = read_data(table, roles, reading, only_scored=True, answers=answers, train=train)
     except NoSuchColumn as error:
-        if answers or error.column not in names:
+        if answers or error.column not in roles.answers:
             raise
         raise InputError(
             f"{error} To take predictions from a second table, pass {option('predictions')} and "
             f"{option('on')}."
         ) from None
-    if data.reading.images and not image:
+    if reading.images and not roles.image:
         data.notes.append(unused_option("images", f"without {option('image')}"))
+    return data
 
-    chosen = positive_class(data.schema.classes, positive, is_needed=bool(scored))
-    if scored and chosen is not None:
+
+def _score(
+    data: Data,
+    names: Sequence[str],
+    positive: object,
+    threshold: float | None,
+    target: Target | None,
+    max_order: int | None,
+) -> tuple[Audit, Data]:
+    """Turn any scores into classes, and audit the models of `names`."""
+    chosen = positive_class(data.schema.classes, positive, is_needed=bool(data.scores))
+    if data.scores and chosen is not None:
         if threshold is None:
             scores.refuse_confidences(data)
         data, chosen = scores.against_the_rest(data, chosen)
@@ -131,7 +155,7 @@ def audit(
             None if training is None else training.biases,
             max_order,
         )
-        for name in names.values()
+        for name in names
     }
     report = Audit(
         data.schema,
@@ -140,16 +164,51 @@ def audit(
         subjects=data.subjects,
         positive=chosen,
         scores=dict(data.scores),
-        pictures=data if image else None,
-        multi_label=bool(separator),
+        pictures=data if data.roles.image else None,
+        multi_label=bool(data.reading.separator),
         target=target,
-        rules=replace(gate, coverage=data.coverage),
     )
-    if page:
-        write_text(Path(page), report.to_html())
-    if tex:
-        write_text(Path(tex), report.to_latex())
-    return report
+    return report, data
+
+
+def _reading_that_stops(
+    gate: Gate,
+    asked: Roles,
+    data: Data,
+    audit_as: Callable[[Roles, Reading], tuple[Audit, Data]],
+) -> dict[str, str] | None:
+    """Find another reading of the guessed split or subjects, under which the gate does not pass."""
+
+    def read(split: str, subjects: Sequence[str] | None) -> tuple[Audit, Data]:
+        reading = data.reading
+        if split != data.roles.split:  # training rows need not have answers
+            reading = replace(reading, drop_blank=True, test=())
+        return audit_as(replace(asked, split=split, subjects=subjects), reading)
+
+    def passes(report: Audit) -> bool:
+        decided = replace(report, rules=gate).gate
+        return bool(decided and decided["verdict"] == "pass")
+
+    guessed_split = str(data.roles.split)
+    # Whoever names the test rows' values has confirmed the split.
+    is_open = data.guesses.get("split") and not as_list(data.reading.test)
+    for split in dict.fromkeys(
+        [guessed_split, *([*data.guesses["split"], NONE] if is_open else ())]
+    ):
+        rows = data
+        if split != guessed_split:
+            doubt = {"option": "split", "column": guessed_split if split == NONE else split}
+            try:
+                report, rows = read(split, asked.subjects)
+            except InputError:
+                return doubt
+            if not passes(report):
+                return doubt
+        columns = rows.guesses.get("subject", [])
+        for subjects in [*([column] for column in columns), []] if columns else ():
+            if subjects != list(rows.roles.subjects or ()) and not passes(read(split, subjects)[0]):
+                return {"option": "subject", "column": (subjects or columns)[0]}
+    return None
 
 
 def _model_names(models: list[str], baseline: str | None, taken: Sequence[str]) -> dict[str, str]:

@@ -12,6 +12,7 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
+from gmbm_utils.metrics import TINY_GROUP
 from gmbm_utils.tools.audit import evidence, uncertainty
 from gmbm_utils.tools.audit.findings import SETTLES, Doubt, Finding, falls, hidden_fall
 from gmbm_utils.tools.audit.groupings import Groupings, Kind
@@ -182,7 +183,7 @@ class Comparison:
             is_gain["conflicts"] = is_fair and mean["change"] > 0
         by = next((x for x in is_gain if is_gain[x] and self.direction(x) > 0), None)
         outcome: Outcome = "unclear"
-        if self.decision == "better" or by:
+        if (self.decision == "better" or by) and self.new.skill is Skill.ABOVE_CHANCE:
             outcome = "helped"
         elif self.decision == "worse" or self.direction("groups") < 0:
             outcome = "harmed"
@@ -237,7 +238,17 @@ class Comparison:
             "leading": self.new.leading(self.falls, self.interval),
             "leading_gains": self.new.leading(self.gains, self.interval),
             "hidden": self.new.doubted(self.doubt),
+            "small_fall": self._small_fall(),
         }
+
+    def _small_fall(self) -> dict[str, Any] | None:
+        """The lowest group, if it fell far but is too small to judge. A report shows its figure."""
+        cells = self._cells(self.new.joint)
+        for cell in cells.nsmallest(1, "accuracy").to_dict("records"):
+            is_small = cell["too_small"] or (cell["n"] < TINY_GROUP and not self.falls)
+            if is_small and cell["accuracy"] < self._worst["before"] - SETTLES:
+                return self.new.named(cell) | {x: cell[x] for x in ("before", "accuracy")}
+        return None
 
     def _paired(self) -> dict[str, Any]:
         old, new = self.old, self.new

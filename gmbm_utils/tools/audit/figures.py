@@ -17,7 +17,7 @@ TITLES = {
 
 
 def shown(value: float, style: str = ".1f") -> str:
-    return "undefined" if math.isnan(value) else format(value, style)
+    return "unknown" if math.isnan(value) else format(value, style)
 
 
 def with_interval(value: float, low: float, high: float, style: str = ".1f") -> str:

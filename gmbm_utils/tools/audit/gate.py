@@ -31,6 +31,8 @@ class Gate:
     floor: float | None = None
     margin: float | None = None
     coverage: Coverage | None = None
+    # A guessed `column` and its `option`, if the gate does not pass when that is read otherwise.
+    other_reading: dict[str, str] | None = None
 
     def check(self, models: int) -> None:
         check_share("floor", self.floor, may_be_all=False)
@@ -66,6 +68,8 @@ class Gate:
 
     def _unscored(self, model: ModelScores) -> dict[str, Any]:
         """What stops a pass though every scored group is good enough."""
+        if self.other_reading:
+            return {"verdict": "undecided", "guess": self.other_reading}
         if self.coverage and (rows := self.coverage.dropped_rows()):
             return {"verdict": "undecided", "dropped": rows}
         absent = _absent_group(model) or (self.coverage and self.coverage.unscored_group())

@@ -101,11 +101,11 @@ def worst_place(found: dict[str, Any]) -> tuple[dict[str, str], dict[str, Any]] 
 
     places = []
     for attribute, values in found["attributes"].items():
-        best = min(max(gap(x, "share_low"), gap(x, "share_high")) for x in values.values())
+        widest = [max(gap(x, "share_low"), gap(x, "share_high")) for x in values.values()]
         places += [
             ({attribute: value}, each)
             for value, each in values.items()
-            if each["is_off"] and (best < gap(each) / 2 or not found["is_off"])
+            if each["is_off"] and (min(widest) < gap(each) / 2 or not found["is_off"])
         ]
     if places:
         return max(places, key=lambda place: gap(place[1]))

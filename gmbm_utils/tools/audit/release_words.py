@@ -3,7 +3,7 @@
 import math
 
 from gmbm_utils.engine.core.dataset import Schema
-from gmbm_utils.engine.core.notes import Note, Text, counted
+from gmbm_utils.engine.core.notes import Note, Text, counted, quoted
 from gmbm_utils.errors import option
 from gmbm_utils.tools.audit.figures import change, group_name, rounded_up, with_interval
 from gmbm_utils.tools.audit.findings import SETTLES
@@ -21,16 +21,22 @@ _MEASURES = {
 
 
 def _reason(schema: Schema, found: Facts, sign: int) -> str:
-    """The broadest evidence in one direction, with its figures."""
+    """Word the broadest evidence in one direction. For a fall, also say who is worse off."""
     verb = "rose" if sign > 0 else "fell"
+    moves = [(x, x["yardstick"]) for x in found["leading_gains" if sign > 0 else "leading"]]
+    if sign < 0:
+        moves += [(x, x["before"]) for x in found["worse"]]
+    in_groups = [
+        f"accuracy on {group_name(schema, group)} {verb} from {before:.1f} to "
+        f"{group['accuracy']:.1f}"
+        for group, before in moves[:1]
+    ]
     for name, title in _MEASURES.items():
         each = found["overall"].get(name)
         if each and (each["low"] > 0 if sign > 0 else each["high"] < 0):
-            return f"{title} {verb} from {each['before']:.1f} to {each['after']:.1f}"
-    for group in found["leading_gains" if sign > 0 else "leading"]:
-        ends = f"from {group['yardstick']:.1f} to {group['accuracy']:.1f}"
-        return f"accuracy on {group_name(schema, group)} {verb} {ends}"
-    return f"some groups {verb}"
+            overall = f"{title} {verb} from {each['before']:.1f} to {each['after']:.1f}"
+            return overall if sign > 0 else ", and ".join([overall, *in_groups])
+    return in_groups[0] if in_groups else f"some groups {verb}"
 
 
 @finding
@@ -42,13 +48,18 @@ def decision(new: str, old: str, schema: Schema, found: Facts, rows: str = "rows
         "better": f"{new} does better than {old}, but is unsettled for "
         f"{group_name(schema, hidden)} (n = {hidden['n']:,}): {up}, yet a fall of up to "
         f"{hidden['gap']:.0f} points could be hidden there.",
-        "worse": f"{new} does worse than {old}: {down}, and no group clearly did better.",
+        "worse": f"{new} does worse than {old}: {down}. No group clearly did better.",
         "trade-off": f"Against {old}, {new} is a trade-off: {up}, but {down}.",
         "alike": f"{new} does about as well as {old}, so either will do.",
         "undecided": f"These rows cannot tell whether {new} is better than {old}.",
     }[found["decision"]]
     if found["can_replace"]:
-        verdict = f"{new} can replace {old}: {up}, and no group fell far."
+        verdict = f"{new} can replace {old}: {up}, and no group with enough rows fell far."
+    if small := found["small_fall"]:
+        verdict += (
+            f" The group {group_name(schema, small)} fell from {small['before']:.1f} to "
+            f"{small['accuracy']:.1f}, but is too small to judge (n = {small['n']:,})."
+        )
     total, changes = overall["accuracy"]["n"], []
     for name in ("accuracy", "auroc", "groups"):
         if (each := overall.get(name)) and not math.isnan(each["change"]):
@@ -59,10 +70,12 @@ def decision(new: str, old: str, schema: Schema, found: Facts, rows: str = "rows
                 f"{_MEASURES[name]}{some} went from {each['before']:.1f} to {each['after']:.1f}, "
                 f"or {change(each)}"
             )
+    intervals = "Brackets are 95% intervals"
+    if overall["confidence"] > 95:
+        intervals += ", widened because several things were compared"
     return (
         verdict[0].upper() + verdict[1:],
-        f"On {total:,} {rows}, {'; '.join(changes)}. The intervals are at "
-        f"{overall['confidence']:.4g}%.",
+        f"On {total:,} {rows}, {'; '.join(changes)}. {intervals}.",
     )
 
 
@@ -71,6 +84,14 @@ def gain_hidden() -> str:
     return (
         "These rows share any shortcut of the training rows. So with no attributes, they show what "
         "doing without it costs, and cannot show what it gains."
+    )
+
+
+@finding
+def classes_weighed_alike(cost: float) -> str:
+    return (
+        f"Weighing the classes alike, though some are more common, costs {cost:.1f} points of "
+        "accuracy. The cap on the price counts the mean over classes, and so leaves that out."
     )
 
 
@@ -118,7 +139,11 @@ def debiased(
 ) -> list[Note]:
     """The verdict of `fit` and `repair`."""
     is_hidden = evidence["is_gain_hidden"] and evidence["outcome"] != "helped"
-    return [decision(new, old, schema, found, rows), *[gain_hidden()] * is_hidden]
+    lines = [decision(new, old, schema, found, rows)]
+    cost = min(evidence["groups"]["change"], 0) - evidence["accuracy"]["change"]
+    if not schema.attributes and evidence["accuracy"]["high"] < 0 and cost >= 1:
+        lines.append(classes_weighed_alike(cost))
+    return [*lines, gain_hidden()] if is_hidden else lines
 
 
 def rows_that_settle(evidence: Facts, share_scored: float) -> str:
@@ -155,6 +180,12 @@ def gate(model: str, schema: Schema, found: Facts) -> str:
         held = " and ".join(text for rule, text in rules.items() if found[rule] is not None)
         return f"{model} passes: at 95% confidence, {held}."
     group, rule = found["group"], rules[found["rule"]]
+    if guess := found.get("guess"):
+        role = {"split": "the split", "subject": "the subjects"}[guess["option"]]
+        return (
+            f"Whether {model} passes depends on whether the column {quoted(guess['column'])} holds "
+            f"{role}, which we can only guess."
+        )
     if dropped := found.get("dropped"):
         return (
             f"These rows cannot tell whether {model} passes: the scored ones do, but "
@@ -182,6 +213,12 @@ def gate_step(model: str, schema: Schema, found: Facts) -> str:
     if found["verdict"] == "fail":
         where = group_name(schema, found["group"])
         return f"Next: do not release {model}. Look at its errors on {where}, and at their labels."
+    if guess := found.get("guess"):
+        name = guess["option"]
+        return (
+            f"Next: if it does, pass {option(name, guess['column'])}. If not, pass "
+            f"{option(name, 'none')}."
+        )
     if found.get("dropped"):
         return (
             "Next: give every row an answer, so that none is dropped. For a blank attribute, pass "

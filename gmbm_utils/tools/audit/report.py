@@ -25,6 +25,8 @@ from gmbm_utils.tools.data.data import Data
 from gmbm_utils.tools.output import web
 
 _MOST_PICTURES = 16
+_OURS = "this model"  # a method's name, such as auto, would read as a puzzle
+_FIGURES = ("All rows", "Mean over groups", "Worst group")
 _TONES = {
     **dict.fromkeys(("pass", "can-replace", "even"), "good"),
     **dict.fromkeys(("fail", "worse", "difference", "none_right", "no_skill"), "bad"),
@@ -111,7 +113,8 @@ class Audit:
     @cached_property
     def _story(self) -> tuple[list[str], str]:
         """The answer to the question that was asked, then the evidence; and the next step."""
-        name, first, schema = quoted(self.name), quoted(self._first), self.schema
+        name = _OURS if self.headline else quoted(self.name)
+        first, schema = quoted(self._first), self.schema
         lines = words.verdicts(self.main, name, self.target)
         step = words.next_step(lines[0], self.main.summary["hidden"], schema)
         if (change := self._compared.get(self.name)) and self.headline:
@@ -126,7 +129,7 @@ class Audit:
         for other, found in self._compared.items():
             if other != self.name and not self.headline:
                 lines += release_words.compared(quoted(other), first, schema, found)
-        return [*self.opening, *lines], self.closing or step
+        return [*self.opening, *map(_capitalised, lines)], self.closing or step
 
     def findings(self) -> list[str]:
         """The answer in a few sentences. The first is the verdict."""
@@ -214,16 +217,21 @@ class Audit:
         found = lead.facts["found"] if lead.kind == "decision" else self._compared.get(self.name)
         scores = self.main.summary
         figures = [[scores[name]] for name in ("accuracy", "group_mean", "worst_group")]
-        state = lead.kind
+        state = "unsure" if lead.facts.get("small") else lead.kind
         if found:
             pairs = found["overall"]["accuracy"], found["overall"]["groups"], found["worst_group"]
             figures = [[pair["before"], pair["after"]] for pair in pairs]
-            state = "can-replace" if found["can_replace"] else found["decision"]
+            is_clean = found["can_replace"] and not found["small_fall"]
+            state = "can-replace" if is_clean else found["decision"]
         return {
             "lead": lead,
             "rest": rest,
             "tone": _TONES.get(self.gate["verdict"] if self.gate else state, "unsure"),
-            "figures": [list(map(shown, values)) for values in figures],
+            "figures": {
+                title: list(map(shown, values))
+                for title, values in zip(_FIGURES, figures, strict=True)
+                if not math.isnan(values[-1])
+            },
         }
 
     def to_html(self) -> str:
@@ -297,6 +305,12 @@ class Audit:
             "Every metric": [self.summary(), *(self.drivers(name) for name in models if joint)],
         }
         return {heading: found for heading, found in sections.items() if found}
+
+
+def _capitalised(line: Note) -> Note:
+    if not line.startswith(_OURS):
+        return line
+    return note(line.kind, ("T" + line.headline[1:], line.body), line.level, **line.facts)
 
 
 def plain(value: Any) -> Any:

@@ -80,12 +80,13 @@ def _accuracy_cells(cell: dict[Any, Any]) -> list[str]:
 def groups(name: str, model: ModelScores, attributes: Sequence[int], most: int) -> Table:
     schema = model.schema
     every = model.cells(attributes)
+    otherwise = "no" if model.outcomes.shows_conflicts(attributes) else "unknown"
     rows = [
         [
             schema.classes[cell["label"]],
             *(schema.values[j][cell[f"value_{j}"]] for j in attributes),
             *_accuracy_cells(cell),
-            "yes" if cell["conflicting"] and attributes else "no",
+            "yes" if cell["conflicting"] and attributes else otherwise,
             _TOO_SMALL if cell["too_small"] else "",
         ]
         for cell in every.nsmallest(most, "accuracy").to_dict("records")

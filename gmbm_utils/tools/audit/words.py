@@ -77,10 +77,17 @@ def skill_unknown(model: str, rows: int) -> str:
 
 
 @finding
-def even(model: str, gap: float) -> str:
-    return (
+def even(model: str, gap: float, schema: Schema, small: Facts | None) -> str:
+    """`small` is the lowest group, if it lies far below the others but is too small to judge."""
+    text = (
         f"{model} treats the groups about alike: none with enough rows is more than "
         f"{max(gap, 0.1):.1f} points below the rest of its class, at 95% confidence."
+    )
+    if not small:
+        return text
+    return (
+        f"{text} The group {group_name(schema, small)} has {small['accuracy']:.1f}%, but is too "
+        f"small to judge (n = {small['n']:,})."
     )
 
 
@@ -173,12 +180,19 @@ def verdicts(model: ModelScores, name: str, target: Target | None) -> list[Note]
         if hidden["gap"] > SETTLES:
             faults.append(undecided(name, schema, hidden))
         elif not example:
-            faults.append(even(name, hidden["gap"]))
+            faults.append(even(name, hidden["gap"], schema, _low_small_group(model)))
     if example:
         faults.append(untested(name, schema, example, count))
     elif not hidden:
         faults.append(nothing_to_compare(name))
     return faults + rest
+
+
+def _low_small_group(model: ModelScores) -> Facts | None:
+    if not model.summary["worst_group"] < model.summary["worst"]["accuracy"] - SETTLES:
+        return None
+    cells = model.cells(model.joint)
+    return model.cell_facts(cells.loc[cells["accuracy"].idxmin()])
 
 
 def _faults(model: ModelScores, name: str, target: Target | None) -> tuple[list[Note], list[Note]]:

@@ -46,6 +46,8 @@ class Data:
     training: Split | None = None  # the annotations of a second table, of training rows
     held: "Held | None" = None
     coverage: Coverage | None = None
+    # The columns that could be the "split" or the "subject", where none was named.
+    guesses: Mapping[str, list[str]] = field(default_factory=dict)
 
     # `with_images` or `with_vectors` fills these in.
     contents: np.ndarray | None = None  # a digest of each row's file or vector

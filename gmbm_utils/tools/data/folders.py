@@ -55,7 +55,7 @@ def _classes_below_splits(tops: dict[str, _Below]) -> set[str]:
     training = [top for top in named if named[top] == named[first]]
     classes = set().union(*(inside[top] for top in training))
     are_shared = len(classes) > 1 and all(classes & each for each in inside.values())
-    return classes if len(named) > 1 or len(tops) == 1 or are_shared else set()
+    return classes if len(named) > 1 or len(tops) == 1 or (len(tops) == 2 and are_shared) else set()
 
 
 def _sorted_by_class(

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from gmbm_utils.engine.core.notes import counted, note, quoted, some
-from gmbm_utils.errors import InputError
+from gmbm_utils.errors import InputError, option
 from gmbm_utils.metrics import UNKNOWN
 from gmbm_utils.tools.data import image_paths
 from gmbm_utils.tools.data.categories import encode, number, value_key
@@ -18,6 +18,10 @@ from gmbm_utils.tools.data.tables import read_table
 
 COLUMNS = ("image", "attribute", "value")
 POSITION = "position"  # of the image along its candidate, where a page wrote the mark
+WEIGHT = "weight"  # how many images a picture of a sample stands for
+KIND = "kind"  # blank, or one of:
+SAMPLE, CORRECTION = "sample", "correction"
+SAVED = (*COLUMNS, POSITION, WEIGHT, KIND)
 
 
 @dataclass(frozen=True)
@@ -26,9 +30,13 @@ class Marks:
 
     @classmethod
     def read(cls, source: str | Path | pd.DataFrame) -> "Marks":
-        cells = read_table(source, COLUMNS, lambda title, cells: title == POSITION)
+        cells = read_table(source, COLUMNS, lambda title, cells: title in SAVED)
         for column in COLUMNS:
             cells.parsed(column, lambda text: 0 if text else None, "Fill it in, or delete the row.")
+        if KIND in cells.frame:
+            remedy = f"Write {SAMPLE} or {CORRECTION}, or leave it blank."
+            cells = cells.renamed(KIND, {x: fold(x) for x in cells.frame[KIND].array.categories})
+            cells.parsed(KIND, {SAMPLE: 0, CORRECTION: 0, "": 0}.get, remedy)
         spellings: dict[str, str] = {}
         names = cells.frame["attribute"].array.categories
         same = {name: spellings.setdefault(fold(name), tidy(name)) for name in names}
@@ -84,28 +92,58 @@ class Marks:
             data.notes.append(note("marks_left_out", text, attribute=attribute, rows=lost))
         return codes
 
+    def of_kind(self, *kinds: str) -> "Marks":
+        """Those of a confirmed SAMPLE, each bare CORRECTION, or "" for those written by hand."""
+        kind = self.cells.frame.get(KIND, pd.Series("", self.cells.frame.index))
+        return Marks(self.cells.take(kind.isin(kinds).to_numpy()))
+
     def positions(self, attribute: str, data: Data) -> np.ndarray:
         """For each row of `data`, where its mark says that it lay, or NaN."""
-        cells, positions = self._of(attribute), np.full(len(data), np.nan)
-        if POSITION in cells.frame:
-            for rows, text in zip(_rows_of(cells, data), cells.frame[POSITION], strict=True):
-                positions[rows] = number(text)
-        return positions
+        return self._numbers(POSITION, attribute, data, None)
+
+    def weights(self, attribute: str, data: Data) -> np.ndarray:
+        """For each row of `data`, how many images its mark stands for, or 0 if it is no sample."""
+        return np.nan_to_num(self._numbers(WEIGHT, attribute, data, 1)).clip(min=0)
+
+    def _numbers(self, column: str, attribute: str, data: Data, blank: int | None) -> np.ndarray:
+        cells, numbers = self._of(attribute), np.full(len(data), np.nan)
+        texts = cells.frame.get(column, [""] * len(cells.frame))
+        for rows, text in zip(_rows_of(cells, data), texts, strict=True):
+            numbers[rows] = blank if (value := number(text)) is None else value
+        return numbers
 
 
 def with_marks(data: Data, marks: Marks) -> Data:
-    """Marks replace the cells of an attribute. Any other becomes one, unknown on unmarked rows."""
+    """Marks replace the cells of an attribute.
+
+    An attribute that the table lacks is defined by its marks, and is unknown on the other rows.
+    """
     schema, columns = data.schema, list(data.biases.T)
     for name, values, column in zip(schema.attributes, schema.values, columns, strict=True):
         codes = marks.codes(name, values, data)
         columns[schema.attributes.index(name)] = np.where(codes == UNKNOWN, column, codes)
-    new = [x for x in marks.attributes if fold(x) not in map(fold, schema.attributes)]
-    if taken := [name for name in new if fold(name) == fold(schema.target)]:
+    others = [x for x in marks.attributes if fold(x) not in map(fold, schema.attributes)]
+    if taken := [name for name in others if fold(name) == fold(schema.target)]:
         raise InputError(f"{marks.cells.name} marks {quoted(taken[0])}, which is the class.")
-    more = tuple(map(marks.values, new))
-    columns += [marks.codes(name, values, data) for name, values in zip(new, more, strict=True)]
+    new = [name for name in others if fold(name) not in map(fold, data.cells.frame)]
+    for name in [name for name in others if name not in new]:
+        text = (
+            f"The marks also correct the column {quoted(name)}, which is not adjusted for. If it "
+            f"should be, add {option('bias', [name])}."
+        )
+        data.notes.append(note("marks_not_adjusted_for", text, attribute=name))
+    # The other rows are predicted from these, and corrections alone are all hard cases.
+    defining = marks.of_kind(SAMPLE, "")
+    for name in filter(marks.of_kind(CORRECTION).named, new):
+        text = f"{marks.cells.name} corrects {quoted(name)}, which {data.cells.name} lacks."
+        if not defining.named(name):
+            raise InputError(f"{text} Use the table that the page was made with.")
+        data.notes.append(note("corrections_left_out", f"{text} Only its other marks count."))
+    more = tuple(map(defining.values, new))
+    columns += [defining.codes(name, values, data) for name, values in zip(new, more, strict=True)]
     schema = replace(schema, attributes=(*schema.attributes, *new), values=schema.values + more)
-    return replace(data, schema=schema, biases=np.column_stack(columns))
+    biases = np.array(columns, np.int64).reshape(-1, len(data)).T
+    return replace(data, schema=schema, biases=biases)
 
 
 def _rows_of(marks: Cells, data: Data) -> list[list[int]]:

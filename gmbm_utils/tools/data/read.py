@@ -58,8 +58,10 @@ def read_data(
         cells = sources.stored_cells(source, own, reading, every_column, only_scored)
     whole, asked = cells, roles
     free = [name for name in cells.frame if name not in roles.columns]
+    guesses: dict[str, list[str]] = {}
     if roles.split is None:
-        roles = replace(roles, split=splitting.found_split(cells, free, only_scored))
+        guesses["split"] = splitting.possible_splits(cells, free, only_scored)
+        roles = replace(roles, split=splitting.guess_split(cells, guesses["split"]))
     reading.check(roles)
     cells.notes.extend(_unused_weights(free))
     if only_scored:
@@ -84,7 +86,9 @@ def read_data(
         parts = splitting.parts_of(cells, str(roles.split), reading.test)
     if roles.subjects is None:
         free = [name for name in free if name != roles.split]
-        found = subjects.found_subjects(cells, free, roles.label, parts, not only_scored)
+        found, guesses["subject"] = subjects.guess_subjects(
+            cells, free, roles.label, parts, not only_scored
+        )
         roles = replace(roles, subjects=found)
         cells = blanks.blanked(cells, Roles(subjects=found), reading)
     cells.notes.extend(blanks.idle_entries(tables, roles, reading))
@@ -100,7 +104,7 @@ def read_data(
     places = np.searchsorted(whole.frame.index, tables[0].frame.index)
     data = _coded(tables, roles, reading, parts, len(whole.frame), places)
     coverage = Coverage(cells, shown, owed.to_numpy(), roles, reading)
-    return replace(data, subjects=people, held=held, coverage=coverage)
+    return replace(data, subjects=people, held=held, coverage=coverage, guesses=guesses)
 
 
 def read_images(given: Any, image: str, reading: Reading) -> Data:
@@ -146,7 +150,8 @@ def _training_table(train: Any, roles: Roles, reading: Reading) -> tuple[Cells, 
     cells = _named(sources.stored_cells(train, roles, reading, False, True), roles)
     if roles.split is None:
         free = [name for name in cells.frame if name not in roles.columns]
-        roles = replace(roles, split=splitting.found_split(cells, free, only_scored=False))
+        possible = splitting.possible_splits(cells, free, only_scored=False)
+        roles = replace(roles, split=splitting.guess_split(cells, possible))
     return cells, _part(cells, roles, reading, TRAIN)
 
 

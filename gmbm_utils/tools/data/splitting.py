@@ -49,13 +49,18 @@ def is_a_split(title: str, sizes: Mapping[str, int]) -> bool:
     return bool(_TITLE.fullmatch(fold(title))) or len(names - {None}) > 1 or is_mostly_training
 
 
-def found_split(cells: Cells, free: Sequence[str], only_scored: bool) -> str:
-    """The one of the `free` columns that plainly holds the split, or NONE."""
+def possible_splits(cells: Cells, free: Sequence[str], only_scored: bool) -> list[str]:
+    """List the `free` columns that look like a split."""
     sizes = {x: counts(cells.frame[x]) for x in free if cells.frame[x].nunique() <= _MOST_NAMES}
     found = [title for title in sizes if is_a_split(title, sizes[title])]
     if only_scored:  # training rows alone must not pass for a test
         titled = [x for x in sizes if _TITLE.fullmatch(fold(x)) and x not in found]
         found += [x for x in titled if set(map(part_named, sizes[x])) == {TRAIN}]
+    return found
+
+
+def guess_split(cells: Cells, found: Sequence[str]) -> str:
+    """Choose the one of the `possible_splits` that plainly holds the split, or NONE."""
     found = [title for title in found if fold(title) == "split"] or found
     if len(found) > 1:
         raise InputError(

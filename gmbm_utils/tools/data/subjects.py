@@ -2,9 +2,12 @@
 
 import re
 from collections.abc import Sequence
+from decimal import Decimal
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 from scipy.special import bdtrc
 
 from gmbm_utils.engine.core.dataset import leaders
@@ -12,7 +15,7 @@ from gmbm_utils.engine.core.notes import note, quoted, some
 from gmbm_utils.errors import InputError, option
 from gmbm_utils.metrics import UNKNOWN, refine_groups
 from gmbm_utils.tools.data.blanks import PLACEHOLDERS
-from gmbm_utils.tools.data.categories import value_key
+from gmbm_utils.tools.data.categories import number, value_key
 from gmbm_utils.tools.data.cells import Cells, fold
 from gmbm_utils.tools.data.request import NONE, Roles
 from gmbm_utils.tools.data.splitting import TEST, TRAIN
@@ -20,7 +23,8 @@ from gmbm_utils.tools.data.splitting import TEST, TRAIN
 # A subject may have rows in several classes. Then only its column's title can tell.
 _BARE = "subject|patient|participant"
 _WITH_ID = f"{_BARE}|lesion|person|individual|identity|case|animal|specimen|slide|video"
-_TITLE = re.compile(rf"{_BARE}|({_WITH_ID})[ _.-]?(id|uid|no|number|code)")
+_ID = "id|uid|no|number|code"
+_TITLE = re.compile(rf"{_BARE}|({_WITH_ID})[ _.-]?({_ID})")
 _FEWEST_SUBJECTS = 10  # under a bare title, which may also name a topic or a flag
 # Ids are many and small. A finer label, such as a breed, has a few large values in each class.
 _IDS_A_CLASS, _MOST_ROWS_AN_ID = 4, 25
@@ -33,27 +37,43 @@ def is_title(title: str) -> bool:
     return bool(_TITLE.fullmatch(fold(title)))
 
 
-def found_subjects(
+def guess_subjects(
     cells: Cells, free: Sequence[str], label: str | None, parts: np.ndarray | None, trains: bool
-) -> list[str]:
-    """The `free` columns whose rows must stay together.
+) -> tuple[list[str], list[str]]:
+    """Find the `free` columns whose rows must stay together, and list all that might be such.
 
-    Where the command `trains`, one that could as well be a finer label is refused.
+    Where the command `trains`, a column with two readings is refused.
     """
     repeating = [x for x in free if cells.frame[x].nunique() < len(cells.frame)]
     labels = _labels(cells, label if repeating else None)
     verdicts = {title: _is_subject(cells, title, labels, parts) for title in repeating}
-    found = [title for title in verdicts if verdicts[title]]
+    found = sorted((x for x in verdicts if verdicts[x]), key=lambda x: not is_title(x))
     doubtful = [title for title in verdicts if verdicts[title] is None]
     if doubtful and trains and label:
         raise _ask(cells, doubtful[0], found)
-    for title in found:
+    is_nested = _are_nested([_ids(cells.frame[title]) for title in found])
+    if trains and not is_nested:
+        raise InputError(
+            f"{cells.name}: {some(map(quoted, found))} could each be the subjects, but they group "
+            f"the rows differently. Name one, as in {option('subject', found[0])}."
+        )
+    taken = found if is_nested else found[:1]
+    for title in taken:
         text = (
             f"Took the column {quoted(title)} for the subjects; {option('subject', NONE)} "
             "ignores it."
         )
         cells.notes.append(note("column_guessed", text, column=title, role="subject"))
-    return found
+    return taken, found + doubtful
+
+
+def _are_nested(columns: Sequence[np.ndarray]) -> bool:
+    """Whether the others join no two subjects of one column, as lesions join no two patients."""
+    if len(columns) < 2:
+        return True
+    joined = units(list(map(_with_blanks_apart, columns)))
+    known = ((ids[ids != UNKNOWN], joined[ids != UNKNOWN]) for ids in columns)
+    return any(len(np.unique(own)) == len(np.unique(chained)) for own, chained in known)
 
 
 def _is_subject(
@@ -80,6 +100,11 @@ def _is_subject(
         agreement, chance = _agreement(ids, labels)
     if agreement < _MOSTLY or chance > _TO_TIE:
         return False
+    if title not in cells.folders and not _names_ids(title):
+        texts = cells.frame[title][is_known].iloc[np.unique(ids, return_index=True)[1]]
+        values: list[Any] = list(map(number, texts))
+        if None not in values and _is_quantity(values, ids, labels, agreement, chance):
+            return False
     is_parted = False
     if parts is not None and TEST in (parts := parts[is_known]):
         is_parted = np.isin(ids[parts == TEST], ids[parts == TRAIN]).mean() > 0.5
@@ -88,6 +113,31 @@ def _is_subject(
     if agreement < _WHOLLY or (parts is not None and TEST in parts and not is_parted):
         return agreement >= _WHOLLY  # the user's own split keeps them together already
     return None if chance < _TO_REFUSE else not is_parted
+
+
+def _names_ids(title: str) -> bool:
+    words = fold(re.sub("(?<=[a-z])(?=[A-Z])", " ", title))
+    return is_title(title) or bool(re.search(rf"(?<![a-z])({_ID})$", words))
+
+
+def _is_quantity(
+    values: Sequence[Decimal], ids: np.ndarray, labels: np.ndarray, agreement: float, chance: float
+) -> bool:
+    """Whether numbers measure something: near ones then share a class, where near ids need not.
+
+    `values` has the number behind each id. `agreement` and `chance` are those of equal ones.
+    """
+    has_fractions = len({value - value.to_integral_value("ROUND_FLOOR") for value in values}) > 1
+    if has_fractions or chance > _TO_REFUSE:  # a few measurements are equal by luck
+        return True
+    shares = sparse.csr_array((1 / np.bincount(ids)[ids], (ids, labels)))
+    shares = shares[np.argsort(np.array(values, float))]
+    agreeing, neighbours = shares[1:].multiply(shares[:-1]).sum(), len(values) - 1
+    luck = np.square(shares.mean(0)).sum()
+    if agreeing / neighbours - luck < agreement * (1 - luck) / 2:
+        return False
+    # A few ids, each within one class, can fall in the classes' order by luck.
+    return agreement < _WHOLLY or bdtrc(round(agreeing) - 1, neighbours, luck) < _TO_TIE
 
 
 def _agreement(ids: np.ndarray, labels: np.ndarray) -> tuple[float, float]:
@@ -139,8 +189,12 @@ def subject_numbers(cells: Cells, roles: Roles, was_named: bool) -> np.ndarray |
                 f"rows. If that means unknown, pass {option('missing', [f'{title}={value}'])}. If "
                 f"it is one subject, pass {option('subject', title)}."
             )
-        links.append(np.where(ids == UNKNOWN, -1 - np.arange(len(ids)), ids))
+        links.append(_with_blanks_apart(ids))
     return units(links) if links else None
+
+
+def _with_blanks_apart(ids: np.ndarray) -> np.ndarray:
+    return np.where(ids == UNKNOWN, -1 - np.arange(len(ids)), ids)
 
 
 def _labels(cells: Cells, label: str | None) -> np.ndarray:
@@ -161,8 +215,7 @@ def units(links: Sequence[np.ndarray]) -> np.ndarray:
 
 def connected(n: int, left: np.ndarray, right: np.ndarray) -> np.ndarray:
     """A number for each of n items, shared by those that a chain of pairs links."""
-    from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
 
-    graph = coo_array((np.ones(len(left)), (left, right)), (n, n))
+    graph = sparse.coo_array((np.ones(len(left)), (left, right)), (n, n))
     return connected_components(graph, directed=False)[1]

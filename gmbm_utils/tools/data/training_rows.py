@@ -42,7 +42,9 @@ def usable_rows(
     A dataset that is given to `watch` is seen by that alone, and its pictures are not kept.
     """
     keeps_pictures = embeddings is None and watch is None
-    data = read_data(source, roles, reading, watch=watch, keeps_pictures=keeps_pictures)
+    data = read_data(
+        source, roles, reading, every_column=bool(marks), watch=watch, keeps_pictures=keeps_pictures
+    )
     data = trainable(with_marks(data, marks) if marks else data)
     if embeddings is None:
         return data if watch and data.held else data.with_images()
@@ -148,11 +150,14 @@ def split_up(data: Data, seed: int, is_blind: bool) -> Data:
     if parts is None:
         parts = np.where(quarters(data, seed, is_blind) == TEST_QUARTER, TEST, TRAIN)
         by = "class" if is_blind else "group"
+        rows = int((parts == TEST).sum())
         text = (
-            f"Held out a quarter of each {by} with seed {seed}, keeping together rows with "
-            f"{' or '.join(data.links)}."
+            f"Held out {rows:,} of the {len(data):,} rows ({rows / len(data):.0%}) with seed "
+            f"{seed}, keeping together rows with {' or '.join(data.links)}. Each {by} gave as even "
+            "a share as that allows."
         )
-        data.notes.append(note("held_out", text, by=by, seed=seed, links=list(data.links)))
+        facts = {"by": by, "seed": seed, "links": list(data.links), "rows": rows}
+        data.notes.append(note("held_out", text, **facts))
     data = replace(data, parts=parts)
     learnt = np.unique(data.labels[parts == TRAIN])
     is_learnt = np.isin(data.labels, learnt)

@@ -21,7 +21,7 @@ from gmbm_utils.tools.data.request import NONE, Roles, as_list
 from gmbm_utils.tools.data.tables import FOUND
 from gmbm_utils.tools.discover.views import SIDES, Rule, View, Viewer
 from gmbm_utils.tools.networks import image_size
-from gmbm_utils.tools.review import Column
+from gmbm_utils.tools.review import Column, Marked
 
 _DRIFT = 0.2  # of the marked images' distance from the boundary
 
@@ -31,12 +31,12 @@ def of_candidate(
     rule: Rule,
     positions: np.ndarray,
     views: Mapping[View, np.ndarray],
-    codes: np.ndarray,
+    marked: Marked,
     is_learnt: np.ndarray,
 ) -> tuple[Column, Rule]:
     """The marks' correction goes into the rule too, so that it holds for new images."""
     logits = np.outer(positions, [-1, 1]).astype(np.float32)
-    column = Column.of(name, SIDES, views[rule.view], codes, is_learnt, logits)
+    column = Column.of(name, SIDES, views[rule.view], marked, is_learnt, logits)
     if head := column.correction:
         weight, offset = head.weight.diff(dim=0)[0].numpy() / 2, float(head.bias.diff()) / 2
         rule = replace(rule, weight=(rule.weight + weight).tolist(), offset=rule.offset + offset)
@@ -45,11 +45,12 @@ def of_candidate(
 
 def marks_of(
     name: str, marks: Marks | None, data: Data, positions: Mapping[str, np.ndarray]
-) -> np.ndarray:
+) -> Marked:
     """A name is only a rank, which another table gives to another split. Then they are refused."""
+    marked = Marked.of(marks, name, SIDES, data)
     if not marks or not marks.named(name):
-        return np.full(len(data), UNKNOWN)
-    codes, then = marks.codes(name, SIDES, data), marks.positions(name, data)
+        return marked
+    codes, then = marked.codes, marks.positions(name, data)
     is_marked, is_placed = codes != UNKNOWN, ~np.isnan(then)
     if is_placed.any():
         drift = np.abs(positions[name] - then)[is_placed].mean()
@@ -66,7 +67,7 @@ def marks_of(
             "the table and options that you marked them with, or rename their attribute, which "
             "then gets a column of its own."
         )
-    return codes
+    return marked
 
 
 def of_marks_alone(
@@ -86,13 +87,13 @@ def of_marks_alone(
                 "now. Use the table and options that you marked them with."
             )
         values = marks.values(name)
-        codes = marks.codes(name, values, data)
-        if len(np.setdiff1d(codes[is_learnt], [UNKNOWN])) < 2:
+        marked = Marked.of(marks, name, values, data)
+        if len(np.setdiff1d(marked.codes[is_learnt & ~marked.is_correction], [UNKNOWN])) < 2:
             raise InputError(
                 f"The marks of {quoted(name)} need two values among the training images, since "
                 "nothing is learnt from test rows. Mark more."
             )
-        columns.append(Column.of(name, values, vectors, codes, is_learnt))
+        columns.append(Column.of(name, values, vectors, marked, is_learnt))
     return columns
 
 
@@ -108,6 +109,7 @@ class Call:
     separator: str = ""
     end: str = ""
     quoted: Callable[[str], str] = json.dumps  # an attribute's name comes from the user
+    marks: str = ""  # what makes it read a page's corrections, if anything can
 
 
 def table(
@@ -165,7 +167,9 @@ def fit_command(
         if value:
             is_dashed = str(value).startswith("-")
             parts += [f"--{flag}={value}"] if is_dashed else [f"--{flag}", str(value)]
-    return Call(shlex.join(parts), " --bias NAME", quoted=shlex.quote)
+    # A dataset's marks name its items by position, and the table by their cached files.
+    marks = "" if data.held else " --marks marks.csv"
+    return Call(shlex.join(parts), " --bias NAME", quoted=shlex.quote, marks=marks)
 
 
 def repair_call(data: Data, asked: Roles, has_preprocess: bool, classes: object) -> Call:

@@ -209,9 +209,9 @@ def discover(
     for each in report.shortcuts:
         positions[each.name][learnt.rows] = each.candidate.position
     for each in report.shortcuts:
-        codes = attributes.marks_of(each.name, marked, data, positions)
+        own = attributes.marks_of(each.name, marked, data, positions)
         column, rules[each.name] = attributes.of_candidate(
-            each.name, rules[each.name], positions[each.name], views, codes, is_learnt
+            each.name, rules[each.name], positions[each.name], views, own, is_learnt
         )
         found.append(column)
         moved = column.positions[learnt.rows]
@@ -219,7 +219,7 @@ def discover(
     if marked:
         found += attributes.of_marks_alone(marked, list(rules), views, data, is_learnt)
     added |= {each.name: pd.Series(each.texts, data.cells.frame.index) for each in found}
-    on_marks = [review.marked(each) for each in found if each.is_marked.any()]
+    on_marks = [review.marks_kept(each) for each in found if each.is_marked.any()]
     written, renamed = attributes.table(as_table(every, bool(paths)), added, data.notes)
     for line in data.notes:
         _log.info("%s", line)

@@ -148,6 +148,7 @@ class DiscoveryReport:
         facts = self.schema, self.labels, self._correct, self.others, self.units
         found = describe("", split, *facts, max(among, self._looked_at), self._conflicts(split))
         found = replace(found, called=self._name(split.sides), was_looked_up=bool(self.lexicon))
+        found = replace(found, has_model=bool(self.answers))
         conflicts = self._conflicts(split)
         if not self._may_be_the_class(found) or conflicts.all() or not conflicts.any():
             return found

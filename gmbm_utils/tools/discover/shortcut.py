@@ -44,6 +44,7 @@ class Shortcut:
     leaves_the_class: bool = True  # whether the class can still be told without it
     rests_on_few: bool = False  # images that plainly go against their class
     has_borderline_exceptions: bool = False  # as the class has, where a shortcut's are plain
+    has_model: bool = False  # whether `accuracy` is that of the user's model
 
     @property
     def shares(self) -> np.ndarray:
@@ -80,7 +81,7 @@ class Shortcut:
             lines.append(words.called(self.called) if self.called else words.no_word_fits())
         if not self.candidate.goes_with_class:
             lines.append(words.goes_with_answers())
-        lines.append(words.plain_model(agrees, conflicts, self.is_leant_on))
+        lines.append(words.accuracy_by_side(agrees, conflicts, self.is_leant_on, self.has_model))
         if self.resembles:
             lines.append(words.resembles(self.resembles, self.agreement))
         if self.candidate.kind is not None:

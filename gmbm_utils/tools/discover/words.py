@@ -97,7 +97,10 @@ def goes_with_answers() -> str:
 
 
 @finding
-def plain_model(agrees: dict[Any, Any], conflicts: dict[Any, Any], is_clear: bool) -> str:
+def accuracy_by_side(
+    agrees: dict[Any, Any], conflicts: dict[Any, Any], is_clear: bool, has_model: bool
+) -> str:
+    whose = "Your model's" if has_model else "We trained a plain classifier to compare. Its"
     first, second = (
         f"{with_interval(x['value'], x['low'], x['high'])} (n = {x['n']:,})"
         for x in (agrees, conflicts)
@@ -110,7 +113,7 @@ def plain_model(agrees: dict[Any, Any], conflicts: dict[Any, Any], is_clear: boo
             f"No loss is beyond chance, but one of up to {max(most, 1):.0f} points could be hidden."
         )
     return (
-        f"The model's accuracy, as a mean over the classes, is {first} where the side agrees with "
+        f"{whose} accuracy, as a mean over the classes, is {first} where the side agrees with "
         f"the class, and {second} where it conflicts. {verdict}"
     )
 

@@ -22,7 +22,6 @@ from gmbm_utils.tools.audit.scores import Target
 from gmbm_utils.tools.data.data import Data
 from gmbm_utils.tools.data.request import NONE
 from gmbm_utils.tools.data.tables import MODELS_TAG
-from gmbm_utils.tools.data.training_rows import QUARTERS
 from gmbm_utils.tools.fit import words
 from gmbm_utils.tools.fit.plan import BASELINE
 from gmbm_utils.tools.fit.trained import Trained
@@ -126,7 +125,8 @@ class FitReport:
             column = self.unseen.schema.attributes[0]
             opening.append(words.at_unseen_sites(column, self.unseen.findings()[0]))
         tables = (*self._candidates(), *self._seed_table(), *self.site_table())
-        share = 1 if self._is_split_given else 1 / QUARTERS
+        tested, trained = len(self.dataset.test), len(self.dataset.train)
+        share = 1 if self._is_split_given else tested / (tested + trained)
         step = words.next_step(self.evidence, bool(self.dataset.schema.attributes), share)
         if self._scored.main.skill not in (Skill.ABOVE_CHANCE, Skill.UNKNOWN):
             step = words.only_guesses()

@@ -36,9 +36,9 @@ def kept_plain() -> str:
 @finding
 def price(cap: float, share: float, paid: float, whole: float) -> Text:
     """What `unlabelled` paid, in points of the mean over classes on held-out training rows."""
-    cost = (
-        f"which costs {f'{paid:.1f} points' if paid > 0 else 'nothing'} on held-out training rows"
-    )
+    cost = "which does not lower the mean over classes on held-out training rows"
+    if paid > 0:
+        cost = f"which lowers the mean over classes by {paid:.1f} points on held-out training rows"
     if share == 1:
         return f"The model is wholly the adjusted one, {cost}."
     model = f"{share:.0%} adjusted and {1 - share:.0%} plain, {cost}" if share else "plain ERM's"

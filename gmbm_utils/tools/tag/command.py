@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +24,7 @@ from gmbm_utils.tools import phrases, review
 from gmbm_utils.tools.arguments import command
 from gmbm_utils.tools.data.categories import value_key
 from gmbm_utils.tools.data.cells import Cells, fold
-from gmbm_utils.tools.data.data import as_table
+from gmbm_utils.tools.data.data import Data, as_table
 from gmbm_utils.tools.data.marks import Marks
 from gmbm_utils.tools.data.read import read_data
 from gmbm_utils.tools.data.request import (
@@ -35,7 +35,7 @@ from gmbm_utils.tools.data.splitting import TEST
 from gmbm_utils.tools.data.tables import MODELS_TAG
 from gmbm_utils.tools.discover.views import View, Viewer
 from gmbm_utils.tools.networks import image_size, named_network
-from gmbm_utils.tools.review import Column
+from gmbm_utils.tools.review import Column, Marked
 from gmbm_utils.tools.tag import report
 
 _log = logging.getLogger(__name__)
@@ -79,7 +79,8 @@ def tag(
 ) -> Tagged:
     """Give each row one phrase of each `attribute`, and write the table and a page beside it.
 
-    `marks`, and the cells of its column that a person changed, are kept and move similar images.
+    `marks`, and the cells of its column that a person changed, are kept. Only a confirmed
+    sample among the marks moves similar images.
     Past `sample` images, the tags are spread to the rest by a head on `backbone`.
     """
     wanted = phrases.attributes(attribute)
@@ -103,10 +104,7 @@ def tag(
 
     roles = Roles.of(table, image, None, None, split, subject)
     every = read_data(table, roles, Reading(**reading), every_column=True)
-    known = {name: _corrections(every.cells, name, values) for name, values in wanted.items()}
-    for name, values in wanted.items():
-        codes = given.codes(name, values, every) if given else known[name]
-        known[name] = np.where(codes == UNKNOWN, known[name], codes)
+    known = {name: _marks_and_edits(given, name, values, every) for name, values in wanted.items()}
     data = every.with_images()
     usable = np.searchsorted(every.places, data.places)
     viewer = Viewer(network, image_size(network, None), data.window)
@@ -132,9 +130,9 @@ def tag(
     found, unfit = [], {}
     for name, values in wanted.items():
         logits = _logits(tagging.scores(model, vectors, values), features, looked)
-        found.append(Column.of(name, values, features, known[name][usable], is_learnt, logits))
+        found.append(Column.of(name, values, features, known[name].take(usable), is_learnt, logits))
         unfit[name] = tagging.unfitting(model, vectors, values)
-        frame = _with_column(frame, found[-1], known[name], usable)
+        frame = _with_column(frame, found[-1], known[name].codes, usable)
     for note in data.notes:
         _log.info("%s", note)
     findings = report.findings(found, unfit, model.name)
@@ -189,7 +187,12 @@ def _refuse_edited(path: Path, page: Path) -> None:
         )
 
 
-def _corrections(cells: Cells, name: str, values: list[str]) -> np.ndarray:
+def _marks_and_edits(marks: Marks | None, name: str, values: list[str], data: Data) -> Marked:
+    edits, marked = _edited_cells(data.cells, name, values), Marked.of(marks, name, values, data)
+    return replace(marked, codes=np.where(marked.codes == UNKNOWN, edits, marked.codes))
+
+
+def _edited_cells(cells: Cells, name: str, values: list[str]) -> np.ndarray:
     """The code of each cell that a person wrote, and UNKNOWN elsewhere."""
     frame, codes = cells.frame, {value_key(x): i for i, x in enumerate(values)}
     if twins := [x for x in frame if fold(x) == fold(name) and x != name]:

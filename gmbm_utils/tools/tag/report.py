@@ -20,7 +20,7 @@ _SURE = 0.8
 
 @worded(Level.FINDING)
 def model_labelled(model: str) -> str:
-    return f"These tags are model-labelled, by {model}, and some will be wrong."
+    return f"These tags are model-labelled, by {model}."
 
 
 @worded(Level.FINDING)
@@ -28,7 +28,10 @@ def tagged(column: Column) -> str:
     sizes = np.bincount(column.codes, minlength=len(column.values))
     counts = some((f"{n:,} {quoted(x)}" for x, n in zip(column.values, sizes, strict=True)), 10)
     unsure = ((softmax(column.logits, axis=1).max(1) < _SURE) & ~column.is_marked).sum()
-    return f"{quoted(column.name)}: {counts}. Close calls: {unsure:,}."
+    text = f"{quoted(column.name)}: {counts}. Close calls: {unsure:,}."
+    if column.is_marked.any():  # `review.marks_kept` then says what is known
+        return text
+    return f"{text} Unchecked: any share may be wrong, until you confirm the page's sample."
 
 
 @worded(Level.WARNING)
@@ -65,7 +68,7 @@ def next_step(page: Path | None) -> str:
 
 def findings(columns: Sequence[Column], unfit: Mapping[str, list[str]], model: str) -> list[str]:
     lines: list[str] = [model_labelled(model), *map(tagged, columns)]
-    lines += [review.marked(each) for each in columns if each.is_marked.any()]
+    lines += [review.marks_kept(each) for each in columns if each.is_marked.any()]
     lines += [fit_no_image(name, phrases) for name, phrases in unfit.items() if phrases]
     for each in columns:
         counts = np.bincount(each.codes)
