@@ -44,7 +44,7 @@ if ! has_everything "$python"; then
   if ! has_everything "$root/.venv/bin/python"; then
     echo "Setting up $root/.venv. The first time takes a few minutes."
     "$root/.venv/bin/python" -m pip --version >/dev/null 2>&1 || "$python" -m venv "$root/.venv"
-    (cd "$root" && .venv/bin/python -m pip install --quiet --editable ".[$extras]")
+    (cd "$root" && .venv/bin/python -m pip install --quiet --constraint constraints.txt --editable ".[$extras]")
   fi
   python=$root/.venv/bin/python
 fi

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from gmbm_utils.engine.training.runs import Run
     from gmbm_utils.errors import InputError, TrainingError
     from gmbm_utils.metrics import maba, sba
-    from gmbm_utils.study.report.compare import compare
+    from gmbm_utils.study.compare import compare
     from gmbm_utils.study.report.our_tables import comparison
     from gmbm_utils.study.results import Results
     from gmbm_utils.study.study import Study
@@ -36,7 +36,7 @@ if TYPE_CHECKING:
     from gmbm_utils.tools.repair.repaired import Repaired
     from gmbm_utils.tools.tag.command import Tagged, tag
 
-__version__ = "0.5.0"
+__version__ = "0.6.0"
 
 # Imported on first use, so that an audit never pays for PyTorch.
 _HOMES = {
@@ -59,7 +59,7 @@ _HOMES = {
     "Tagged": "tools.tag.command",
     "TrainingError": "errors",
     "audit": "tools.audit.command",
-    "compare": "study.report.compare",
+    "compare": "study.compare",
     "comparison": "study.report.our_tables",
     "discover": "tools.discover.command",
     "embed": "tools.embed",

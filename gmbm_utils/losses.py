@@ -23,8 +23,13 @@ PENALTIES = (
     "similarity",
     "cosine",
     "released-digits",
-    "released-photos",
+    "released-celeba",
+    "released-coco",
 )
+BETA = 0.2  # the weight of the bias encoders' loss (Table 1)
+LAMBDA = 0.01  # of GSFT's penalty
+GROUP_DRO_STEP = 0.01
+LFF_GAMMA = 0.7
 Head = Callable[[Tensor], Tensor]
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
@@ -88,7 +93,7 @@ def abil(
     bias_features: Tensor,
     bias_heads: Iterable[Head] | None,
     biases: Tensor,
-    beta: float = 0.2,
+    beta: float = BETA,
 ) -> dict[str, Tensor]:
     """L_main + beta L_bias, with the head reading h' (lines 8 to 10).
 
@@ -129,15 +134,20 @@ def penalties(kind: str, features: Tensor, bias_features: Tensor, gradient: Tens
         return (h * bias_features).sum(2).mean(0)
     if kind == "cosine":  # Eq. S7 as the release computes it
         return F.cosine_similarity(h, bias_features, dim=2).mean(0)
-    # The authors' code takes the gradient of the batch's mean loss, as a constant.
-    released = gradient.detach()[:, None] / len(gradient)
-    if kind == "released-digits":  # squared after the mean, and subtracted
-        return -(released * residual(h, bias_features)).sum(2).mean(0).square()
-    if kind == "released-photos":  # not squared
-        return (released * residual(bias_features, h)).sum(2).mean(0)
+    if kind.startswith("released"):
+        return _released_penalties(kind, h, bias_features, gradient[:, None] / len(gradient))
     # Eq. S8 is minus the residual of h against b; the square removes the sign.
     directions = residual(h, bias_features) if kind == "alternative" else residual(bias_features, h)
     return (gradient[:, None] * directions).sum(2).square().mean(0)
+
+
+def _released_penalties(kind: str, h: Tensor, b: Tensor, gradient: Tensor) -> Tensor:
+    """The authors' three scripts each have their own, on the gradient of the batch's mean loss."""
+    if kind == "released-digits":
+        return -(gradient.detach() * residual(h, b)).sum(2).mean(0).square()
+    if kind == "released-celeba":
+        return (gradient.detach() * residual(b, h)).sum(2).mean(0)
+    return (gradient * (b - h + residual(h, b))).sum((0, 2)).square()
 
 
 @in_float32
@@ -146,7 +156,7 @@ def gsft(
     head: nn.Linear,
     labels: Tensor,
     bias_features: Tensor,
-    weight: float | Tensor = 0.01,
+    weight: float | Tensor = LAMBDA,
     penalty: Callable[[Tensor, Tensor, Tensor], Tensor] | None = None,
 ) -> dict[str, Tensor]:
     """L_ce + lambda L_grad, with the head reading h alone (lines 14 to 21).
@@ -278,7 +288,7 @@ def reweight(weights: Tensor, group_losses: Tensor, step: float) -> Tensor:
 
 
 @in_float32
-def generalised_cross_entropy(logits: Tensor, labels: Tensor, gamma: float = 0.7) -> Tensor:
+def generalised_cross_entropy(logits: Tensor, labels: Tensor, gamma: float = LFF_GAMMA) -> Tensor:
     """LfF's loss for its biased network: it gives up on the images that it finds hard."""
     each = F.cross_entropy(logits, labels, reduction="none")
     return (gamma * (-gamma * each.detach()).exp() * each).mean()

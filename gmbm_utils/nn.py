@@ -36,7 +36,7 @@ class ABILLoss(nn.Module):
         width: int,
         biases: ArrayLike,
         encoders: Iterable[nn.Module] | None = None,
-        beta: float = 0.2,
+        beta: float = losses.BETA,
         fusion: str = "softmax",
     ) -> None:
         super().__init__()
@@ -70,7 +70,7 @@ class GSFTLoss(nn.Module):
     It keeps a frozen copy of `encoders`, which are the first stage's.
     """
 
-    def __init__(self, encoders: Iterable[nn.Module], weight: float = 0.01) -> None:
+    def __init__(self, encoders: Iterable[nn.Module], weight: float = losses.LAMBDA) -> None:
         super().__init__()
         self.encoders = copy.deepcopy(nn.ModuleList(encoders)).requires_grad_(False)
         self.weight = weight
@@ -119,7 +119,9 @@ class GroupDROLoss(nn.Module):
     Draw the batches by `sampling_weights`. After `eval()` the weights stay as they are.
     """
 
-    def __init__(self, labels: ArrayLike, biases: ArrayLike, step: float = 0.01) -> None:
+    def __init__(
+        self, labels: ArrayLike, biases: ArrayLike, step: float = losses.GROUP_DRO_STEP
+    ) -> None:
         super().__init__()
         rows = np.column_stack(_training_rows(labels, biases))
         groups = group_ids(rows)
@@ -129,7 +131,7 @@ class GroupDROLoss(nn.Module):
         self.processes: int | None = None  # that share each batch; None: the whole process group
         self.sampling_weights = torch.from_numpy(1 / sizes[groups])
         self.groups = nn.Buffer(torch.from_numpy(rows[first]))
-        self.weights = nn.Buffer(torch.ones(len(first)).softmax(0))
+        self.weights: Tensor = nn.Buffer(torch.ones(len(first)).softmax(0))
 
     def _apply(self, *arguments: Any, **named: Any) -> "GroupDROLoss":
         """Keep the weights wide when the module is cast: half precision loses their small steps."""

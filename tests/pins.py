@@ -131,4 +131,5 @@ if __name__ == "__main__":
             new["values"] = old["values"]
     lines = [f"{json.dumps(name)}: {json.dumps(pinned)}" for name, pinned in found.items()]
     FILE.write_text("{\n" + ",\n".join(lines) + "\n}\n")
-    keys.PINNED_CODE.write_text(keys.small_module_code() + "\n")
+    pinned = [keys.small_module_code(), *keys.small_module_members()]
+    keys.PINNED_CODE.write_text("\n".join(pinned) + "\n")

@@ -49,7 +49,7 @@ def test_every_notebook_runs(
         "--profile", "tiny", "--data", "my data=1", "--weights", resnet_weights, cwd=tmp_path
     )
     assert done.returncode == 0, done.stderr
-    said = ["in all", "gmbm seed 0: unbiased", "badd seed 0: unbiased", "[20/20] 14_tables"]
+    said = ["in all", "gmbm seed 0: unbiased", "badd seed 0: unbiased", "[21/21] 14_tables"]
     assert (places := [done.stdout.index(words) for words in said]) == sorted(places)
     folder = workspace.figures / "tiny"
     tables = [f"table_{n}" for n in [*range(1, 10), *(f"s{n}" for n in range(1, 11))]]

@@ -41,7 +41,7 @@ def test_a_method_computes_what_its_version_did(name, store):
 
 
 def test_the_pins_were_last_held_against_this_code():
-    assert keys.small_module_code() == keys.PINNED_CODE.read_text().strip(), "Run tests/pins.py"
+    assert keys.small_module_code() == keys.PINNED_CODE.read_text().split()[0], "Run tests/pins.py"
 
 
 def test_the_released_methods_compute_what_they_did_then(tiny, dataset, store):

@@ -59,12 +59,13 @@ def _use_this_python(folder: Path) -> None:
 
 def _execute(notebook: Path, report: Path, parameters: dict[str, object], scratch: Path) -> Path:
     import papermill
+    import zmq
     from nbclient.exceptions import DeadKernelError
     from traitlets.config import Config
 
     executed = scratch / notebook.name  # until it is whole, so that no page shows a part of it
     # Kernels that start together could pick the same port, so each gets sockets in files.
-    sockets = {"transport": "ipc", "ip": str(scratch / notebook.name[:2])}
+    sockets = {"transport": "ipc", "ip": str(scratch / notebook.name[:2])} if zmq.has("ipc") else {}
     try:
         papermill.execute_notebook(
             *(notebook, executed, parameters),

@@ -76,9 +76,13 @@ def _add_reproduce(parser: argparse.ArgumentParser) -> None:
         action="extend",
         metavar="PART",
         help="abil, gsft, baselines, ablations, plus, celeba, coco, latent, photographs, "
-        "unlabelled, words, benchmarks, tuned, search or gating",
+        "unlabelled, words, benchmarks, tuned, search, gating, bridge or release",
     )
     add("--missing", action="store_true", help="train only what has no stored result")
+    add(
+        "--dry-run", action="store_true", help="list the runs, with their time and disk; train none"
+    )
+    add("--search-weights", action="store_true", help="first search the baselines' weights again")
     _add_shards(parser)
 
 
@@ -88,21 +92,29 @@ def _reproduce(
     shard: tuple[int, int] | None,
     missing: bool,
     no_train: bool,
+    dry_run: bool,
+    search_weights: bool,
     **settings: Any,
 ) -> None:
     from gmbm_utils.engine.networks import devices
-    from gmbm_utils.study.plan import PARTS
+    from gmbm_utils.study.plan import PARTS, PHOTOS
     from gmbm_utils.study.report.render import closing_words, render
 
     for part in only or ():
         check_choice("--only", part, PARTS)
     parts, study = only or PARTS, gmbm_utils.Study(**settings)
+    if dry_run:
+        print(study.dry_run(parts, missing))
+        return
     with devices.torchrun_group():
         if no_train:
             study.record(*parts)
         else:
+            study.require(only or (PHOTOS if shard else ()))
             if not yes:
                 study.confirm(parts)
+            if search_weights:
+                study.search_weights(parts)
             study.train(*parts, shard=shard or (0, 1), missing=missing)
         if devices.rank() > 0:
             return

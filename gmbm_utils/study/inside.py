@@ -6,9 +6,8 @@ from gmbm_utils.engine.methods import gating
 from gmbm_utils.engine.training import pool
 from gmbm_utils.study import latent, plan, search, theory, variants
 from gmbm_utils.study.workbench import Workbench
-from gmbm_utils.tools import examples, notebooks
 
 __all__ = [
-    "Workbench", "caption_gender", "examples", "gating", "latent", "notebooks", "plan", "pool",
+    "Workbench", "caption_gender", "gating", "latent", "plan", "pool",
     "priors", "search", "tagging", "theory", "variants",
 ]  # fmt: skip

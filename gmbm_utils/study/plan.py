@@ -11,7 +11,7 @@ from gmbm_utils.engine.framework.pipelines import Setup
 from gmbm_utils.engine.framework.spec import RunSpec
 from gmbm_utils.engine.methods import METHODS
 from gmbm_utils.engine.networks.siglip import Tower
-from gmbm_utils.study import variants
+from gmbm_utils.study import release, variants
 from gmbm_utils.study.profiles import PROFILES, RELEASE_WEIGHTS, Profile
 from gmbm_utils.study.results import Key
 from gmbm_utils.study.search import Weights
@@ -22,14 +22,15 @@ DIGITS_AT_HARDEST = "fb-cmnist", HARDEST_Q
 PHOTOS = ("celeba", "coco")  # the paper's
 OUR_PHOTOS = ("utkface", "celeba-blond")
 HEADLINE = ("erm", "bc-bb", "badd", "gmbm", "gmbm-plus")
-BASELINES = ("bc-bb", "end", "flac", "fairkl")
+# Beside BAdd, those that the paper's claims are about. A new baseline belongs in `gmbm compare`.
+PAPERS_BASELINES = ("bc-bb", "end", "flac", "fairkl")
 ON_TMP_MNIST = ("erm", "logit-adjustment", "gmbm", "plus-short", "gmbm-plus")
 # Epochs are made equal by cutting GMBM+ short, which costs far less than lengthening its rivals.
 ABOUT_PLUS = tuple(name for name in variants.PLUS_STUDY if not name.endswith(("long", "ceiling")))
 ON_PHOTOS = (
     "erm",
     "erm-sampler",
-    *BASELINES,
+    *PAPERS_BASELINES,
     "badd",
     "abil",
     "gmbm",
@@ -118,6 +119,8 @@ def setup(
     if source.recipe:
         recipe = source.recipe(recipe, network)
     shared = Setup(RunSpec(data, "erm", network, recipe, seed), profile.tuning_epochs)
+    if profile.as_released and dataset in release.SETUPS and not network.embeds:
+        return release.SETUPS[dataset](shared)
     return _for_the_trial(shared, profile) if dataset in TUNED_PHOTOS else shared
 
 
@@ -202,7 +205,7 @@ def plan(profile: Profile, weights: Weights) -> dict[str, list[Experiment]]:
     return {
         "abil": runs(["abil", "erm"], qs=profile.qs),
         "gsft": runs(["gmbm"], qs=profile.qs),
-        "baselines": runs(["badd", *BASELINES], qs=profile.qs),
+        "baselines": runs(["badd", *PAPERS_BASELINES], qs=profile.qs),
         "ablations": runs([*variants.WEIGHTINGS, *variants.SWEEPS], qs=profile.qs)
         + runs(extra(variants.CONTROLS)),
         "plus": runs(["gmbm-plus"], qs=profile.qs)

@@ -1,6 +1,6 @@
 """The named profiles: how much to run. Only the standard library is needed to read them."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from gmbm_utils.engine.core.settings import ALL_STAGES, Network, Recipe
 
@@ -29,9 +29,11 @@ class Profile:
     embedding_recipe: Recipe = Recipe(12, 1e-3, weight_decay=1e-3, sampler=False, augment="none")
     precision: str = "auto"
     stand_in: bool = False  # scikit-learn's digits, and the ResNet for every photograph
+    as_released: bool = False  # the paper's three datasets get the set-ups of `release.py`
 
 
-_PAPER_RECIPE = Recipe(80, 1e-3, "steps", weight_decay=1e-4, threads=0)
+RELEASE_DIGIT_RECIPE = Recipe(80, 1e-3, "constant", augment="release")
+RELEASE_PHOTO_RECIPE = Recipe(20, 1e-3, "steps", 64, sampler=False, augment="mirror", threads=0)
 
 PROFILES = {
     "quick": Profile(
@@ -49,13 +51,14 @@ PROFILES = {
     "paper": Profile(
         "paper",
         digit_network=Network("release"),
-        digit_recipe=_PAPER_RECIPE,
+        digit_recipe=RELEASE_DIGIT_RECIPE,
         tuning_epochs=10,
         photo_stages=ALL_STAGES,
-        photo_recipe=replace(_PAPER_RECIPE, epochs=20, sampler=False, augment="mirror"),
+        photo_recipe=RELEASE_PHOTO_RECIPE,
         photo_weights=RELEASE_WEIGHTS,
         photo_size=224,
         trial_epochs=20,
+        as_released=True,
     ),
     # For the tests: stand-in digits and a few steps. Its numbers mean nothing.
     "tiny": Profile(

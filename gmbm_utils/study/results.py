@@ -20,6 +20,7 @@ _log = logging.getLogger(__name__)
 FORMAT_VERSION = 1
 DATA_ONLY = "data"  # the `method` of values that describe a dataset and need no model
 FAILED = "failed"  # the one metric of a run that did not train
+_REMEDY = "Restore it from git. Or remove it and train again: cached runs are only scored."
 _SAME_SIZE = 0.9  # where each seed draws its own training rows, their number varies a little
 COLUMNS = [
     "dataset", "q", "method", "seed", "metric", "value", "n_train", "n_test",
@@ -63,7 +64,7 @@ def read_stored_csv(
 
 
 def _damaged(path: Path, error: Exception) -> InputError:
-    return InputError(f"{path} is damaged ({error}). Restore it from git, or remove it.")
+    return InputError(f"{path} is damaged ({error}). {_REMEDY}")
 
 
 class Results:
@@ -72,6 +73,8 @@ class Results:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.profile = folder.name
+        # Whose values were read, so that any table can say which of its rows are out of date.
+        self.asked: dict[tuple[str, float | None, str], None] = {}
 
     @cached_property
     def rows(self) -> pd.DataFrame:
@@ -88,6 +91,16 @@ class Results:
             return json.loads(path.read_text(encoding="utf-8"))["runs"] if path.exists() else {}
         except (ValueError, KeyError) as error:
             raise _damaged(path, error) from None
+
+    @cached_property
+    def stored_runs(self) -> dict[Key, str]:
+        """The run behind each result that both files hold. A kill may leave one without it."""
+        rows = self.rows.drop_duplicates(list(Key._fields))
+        return {
+            key: run
+            for key, run in zip(_keys(rows), rows["run"].fillna(""), strict=True)
+            if self.records.get(str(key), {}).get("run") == run
+        }
 
     @cached_property
     def _comparable(self) -> pd.DataFrame:
@@ -110,6 +123,7 @@ class Results:
     def values(self, dataset: str, q: float | None, method: str, metric: str) -> pd.Series:
         """One value per seed, and NaN for one that failed to train. Empty if it was not run."""
         metrics = self._index.get((dataset, q, method), {})
+        self.asked[dataset, q, method] = None
         failed = dict.fromkeys(metrics.get(FAILED, {}), math.nan)
         return pd.Series(failed | metrics.get(metric, {}), dtype=float).sort_index()
 
@@ -152,7 +166,12 @@ class Results:
         for (where, q, method), metrics in self._index.items():
             if where == dataset and method != DATA_ONLY:
                 seed = min(min(seeds) for seeds in metrics.values())
-                return self.records[str(Key(dataset, q, method, seed))]
+                if (key := str(Key(dataset, q, method, seed))) not in self.records:
+                    raise InputError(
+                        f"{self.folder / 'runs.json'} has no record of {key}. Restore it from git, "
+                        "or train again: cached runs are only scored."
+                    )
+                return self.records[key]
         return None
 
     def history(self, key: Key) -> pd.DataFrame | None:
@@ -189,7 +208,8 @@ def merge(folder: Path, entries: list[Entry]) -> None:
         for entry in entries:
             old = tables.get(entry.key)
             sizes = {name: entry.record[name] for name in ("n_train", "n_test")}
-            is_less = old is not None and any(x < old[name].iloc[0] for name, x in sizes.items())
+            # A larger sample may split otherwise, so only the total tells.
+            is_less = old is not None and sum(sizes.values()) < old[list(sizes)].iloc[0].sum()
             if is_less and _may_be_sampled(entry.key.dataset):
                 _log.warning("%s used less data than the stored result, which is kept.", entry.key)
                 continue

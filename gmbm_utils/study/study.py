@@ -3,17 +3,18 @@
 import copy
 import logging
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import product
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
 from gmbm_utils.engine.core.console import duration, show_progress
 from gmbm_utils.engine.core.dataset import Dataset
+from gmbm_utils.engine.core.notes import counted
 from gmbm_utils.engine.core.settings import Network, Option, check_whole, chosen_precision
+from gmbm_utils.engine.core.table import Table
 from gmbm_utils.engine.core.workspace import Workspace, cores
 from gmbm_utils.engine.datasets import benchmark, load_dataset
 from gmbm_utils.engine.framework.pipelines import Setup
@@ -21,10 +22,11 @@ from gmbm_utils.engine.framework.spec import RunSpec
 from gmbm_utils.engine.networks import devices
 from gmbm_utils.engine.networks.image_text import ImageText
 from gmbm_utils.engine.training import costs, pool
+from gmbm_utils.engine.training.forecast import forecast
 from gmbm_utils.engine.training.keys import one_request
 from gmbm_utils.engine.training.runs import Run
 from gmbm_utils.errors import InputError, MissingDataError, check_choice
-from gmbm_utils.study import plan, search, shift, tuning
+from gmbm_utils.study import plan, search, shift, tuning, weight_search
 from gmbm_utils.study.entries import entry
 from gmbm_utils.study.plan import HARDEST_Q, PARTS, Experiment
 from gmbm_utils.study.profiles import PROFILES
@@ -32,6 +34,7 @@ from gmbm_utils.study.results import FAILED, Key, Results, merge
 
 _log = logging.getLogger(__name__)
 _WHOLE = (0, 1)  # the one shard of one
+_WORTH_TIMING = 3600  # core-seconds; for less work, a guess will do
 
 
 class Study:
@@ -175,19 +178,70 @@ class Study:
             return str(error)
         return None
 
+    def require(self, parts: Iterable[str]) -> None:
+        """Refuse a part that can train nothing, so that no job passes for done without its data."""
+        for part in parts:
+            runs, lacking = self._possible(part)
+            if lacking and not runs:
+                raise InputError(f"The part {part} cannot be trained. {' '.join(lacking)}")
+
     @one_request()
     def estimate(self, parts: Iterable[str]) -> float:
-        """A guess of the seconds that the parts still need on this CPU."""
+        """Guess the seconds that the parts still need on this device."""
         return self._seconds([run for part in parts for run in self.plan(part)])
 
     def _seconds(self, runs: list[Experiment]) -> float:
         work = pool.missing_work([run.spec for run in runs], self.workspace)
+        if devices.pick_device().type != "cpu" or sum(work.values()) > _WORTH_TIMING:
+            return forecast(work, self.workspace).wall_seconds
         total = sum(work.values())
         for spec in {(s.data.name, s.network): s for s in work}.values():
             if spec.network.has_frozen_trunk:
                 dataset = self.dataset(spec.data.name)
                 total += costs.trunk_seconds(spec, len(dataset.train) + len(dataset.test))
         return total / min(cores(), pool.MOST_WORKERS)
+
+    @one_request()
+    def dry_run(self, parts: Iterable[str], missing: bool = False) -> Table:
+        """List what `train` would train, with its time on this device and its disk."""
+        runs, lacking = self._to_train(list(parts), _WHOLE, missing)
+        work = pool.missing_work([run.spec for run in runs], self.workspace)
+        found = forecast(work, self.workspace)
+        unclaimed, rows = dict(found.seconds), []
+        for run in runs:  # a stage that several runs share counts for the first
+            if run.spec in work:
+                seconds = sum(unclaimed.pop(stage, 0) for stage in run.spec.stages())
+                rows.append([str(run.key), duration(seconds)])
+        device = devices.name(devices.pick_device())
+        totals = (
+            f"In all: about {duration(found.wall_seconds)} on {device}, by a few timed steps of "
+            f"each network. Up to {found.cache_bytes / 1e9:.1f} GB of cache and "
+            f"{found.run_bytes / 1e9:.1f} GB of runs go to {self.workspace.store}. Decoding the "
+            "photographs, and the part `search`, are not counted."
+        )
+        return Table(
+            f"The {self.profile.name} profile has {counted(len(rows), 'run')} to train.",
+            pd.DataFrame(rows, columns=["Run", "Time in one worker"]),
+            (*(f"Not run: {advice}" for advice in lacking), *([totals] if rows else ())),
+        )
+
+    def _to_train(
+        self, parts: Sequence[str], shard: tuple[int, int], missing: bool
+    ) -> tuple[list[Experiment], list[str]]:
+        """List a shard's runs, and what to fetch for those that lack their data."""
+        possible = [self._possible(part) for part in parts]
+        runs = _share({run.key: run for some, _ in possible for run in some}.values(), *shard)
+        stored = self.results.stored_runs if missing else {}
+        lacking = dict.fromkeys(advice for _, each in possible for advice in each)
+        return [run for run in runs if run.key not in stored], list(lacking)
+
+    @one_request()
+    def search_weights(self, parts: Iterable[str]) -> None:
+        """Search the baselines' loss weights again on the parts' datasets, for searches.csv."""
+        runs = (run.key for part in parts for run in self.plan(part))
+        wanted = (key for key in runs if key.method in plan.PAPERS_BASELINES)
+        for dataset, method in dict.fromkeys((key.dataset, key.method) for key in wanted):
+            weight_search.run_grid(self.profile, self.workspace, self.folder, dataset, method)
 
     def confirm(self, parts: Iterable[str]) -> None:
         """Ask before the paper profile trains on a CPU, which takes months."""
@@ -208,12 +262,11 @@ class Study:
 
         `missing` skips the runs that have a stored result, even if it was made on another machine.
         """
-        possible = [self._possible(part) for part in parts]
-        for advice in dict.fromkeys(advice for _, lacking in possible for advice in lacking):
+        runs, lacking = self._to_train(parts, shard, missing)
+        for advice in lacking:
             _log.warning("Not run: %s", advice)
-        runs = _share({run.key: run for some, _ in possible for run in some}.values(), *shard)
-        stored = self.results.records if missing else {}
-        self._obtain([run for run in runs if str(run.key) not in stored])
+        self._obtain(runs)
+        stored = self.results.stored_runs if missing else {}
         self.record(*parts, again=False)  # adds the slower measures
         if "search" in parts and self.profile.extras:
             seeds = plan.seeds_when_close(self.profile)
@@ -221,7 +274,7 @@ class Study:
                 m: Key(*plan.DIGITS_AT_HARDEST, name, seeds - 1)
                 for m, name in plan.SEARCHED.items()
             }
-            methods = [method for method, key in last.items() if str(key) not in stored]
+            methods = [method for method, key in last.items() if key not in stored]
             self.with_enough_seeds(seeds).complete(
                 methods, [plan.DIGITS_AT_HARDEST], plan.SEARCH_TRIALS, plan.SEARCH_RULE, shard
             )
@@ -267,14 +320,15 @@ class Study:
         seconds = self._seconds([*runs, *(x for each in searches for x in each.trials)]) / shard[1]
         if seconds and devices.rank() == 0:
             _log.info(
-                "Training takes about %s on this CPU. Fewer seeds or trials are faster.",
+                "Training takes about %s on %s. Fewer seeds or trials are faster.",
                 duration(seconds),
+                devices.name(devices.pick_device()),
             )
         if searches:
             if self._train_trials(searches, shard) and shard[1] > 1:
                 return
             runs = [each.final() for each in searches]
-        stored = self.results.records
+        stored = self.results.stored_runs
         self._obtain([run for run in _share(runs, *shard) if not self._is_stored(run, stored)])
 
     def _searches(
@@ -323,7 +377,7 @@ class Study:
     ) -> None:
         if not runs or devices.rank() > 0:
             return
-        stored = {} if again or is_new else self.results.records
+        stored = {} if again or is_new else self.results.stored_runs
         entries = [
             entry(each, run, self.workspace, with_latent)
             for each in runs
@@ -337,9 +391,9 @@ class Study:
             else:
                 _log.info("%s: unbiased accuracy %.1f", made.key, made.values["unbiased"])
 
-    def _is_stored(self, experiment: Experiment, records: dict[str, dict[str, Any]]) -> bool:
+    def _is_stored(self, experiment: Experiment, stored: Mapping[Key, str]) -> bool:
         folder = pool.locate(experiment.spec, self.workspace).folder
-        return records.get(str(experiment.key), {}).get("run") == folder.name[-16:]
+        return stored.get(experiment.key) == folder.name[-16:]
 
 
 def _share(runs: Iterable[Experiment], index: int, count: int) -> list[Experiment]:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
+from gmbm_utils.engine.core.notes import counted
 from gmbm_utils.engine.core.settings import SIGLIP, Network, Option
 from gmbm_utils.engine.core.view import View
 from gmbm_utils.engine.datasets.multi_color_mnist import PUBLISHED_EPOCHS, WEIGHT_DECAY
@@ -10,6 +11,7 @@ from gmbm_utils.engine.framework import registry
 from gmbm_utils.engine.framework.pipelines import Setup
 from gmbm_utils.engine.framework.spec import RunSpec
 from gmbm_utils.errors import InputError, check_choice
+from gmbm_utils.losses import LAMBDA
 from gmbm_utils.study import release
 
 
@@ -31,7 +33,9 @@ WEIGHTINGS = {
     ),
     "gmbm-scaled": Variant("GMBM, scaled weighting", lambda s: s.tuned(s.abil(fusion="scaled"))),
 }
-_RELEASE_WEIGHT = 0.01 / 128**2  # the release squares a batch's mean, which shrinks its penalty so
+_RELEASE_WEIGHT = (
+    LAMBDA / 128**2
+)  # the release squares a batch's mean, which shrinks its penalty so
 
 # Readings of the paper that its text allows. Each makes one change to our GMBM.
 ABIL_READINGS = {
@@ -226,7 +230,8 @@ def _encoder_trial(training: str, epochs: int) -> Variant:
         short = setup.with_recipe(epochs=min(20, setup.base.recipe.epochs))
         return replace(short, encoder_epochs=epochs).abil(encoders=training)
 
-    return _bridging(f"First stage, {training} encoders of {epochs} epochs", build)
+    rows = "skewed" if training == "frozen" else training
+    return _bridging(f"Encoders on {rows} rows for {counted(epochs, 'epoch')}", build)
 
 
 # The authors' digit experiment. The last two change only its second stage's penalty.

@@ -1,11 +1,13 @@
 """Several processes, bfloat16, and GPUs. Tests marked `cuda` skip where there is none."""
 
+import gc
 import json
 import logging
 import os
 import subprocess
 import sys
 import threading
+import weakref
 from dataclasses import replace
 from pathlib import Path
 
@@ -18,6 +20,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from gmbm_utils import Study, fit, predict
 from gmbm_utils.cli import main
 from gmbm_utils.engine.core import files
+from gmbm_utils.engine.core.settings import Network
 from gmbm_utils.engine.framework import registry
 from gmbm_utils.engine.framework.base import Solved
 from gmbm_utils.engine.methods import METHODS
@@ -190,7 +193,60 @@ def test_workers_are_started_for_the_gpus_that_pytorch_sees(tiny, monkeypatch):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
     monkeypatch.setattr(pool, "cores", lambda: 6)
     work = {replace(tiny.base, seed=seed): 1.0 for seed in range(20)}
-    assert [each["LOCAL_RANK"] for each in pool._environments(work)] == list("010101")
+    ((_, workers),) = pool.queues(work)
+    assert [each["LOCAL_RANK"] for each in workers] == list("010101")
+
+
+@pytest.fixture
+def one_gpu(monkeypatch):
+    monkeypatch.setattr(devices, "pick_device", lambda: torch.device("cuda", 0))
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(pool, "cores", lambda: 8)
+
+
+def test_a_resnet_in_the_queue_leaves_small_runs_their_workers(tiny, one_gpu):
+    work = [replace(tiny.base, seed=seed) for seed in range(9)]
+    work += [replace(spec, network=Network("resnet18", tuned_stages=5)) for spec in work[:2]]
+    assert [(len(specs), len(workers)) for specs, workers in pool.queues(work)] == [(9, 4), (2, 1)]
+
+
+def test_gmbm_workers_limits_a_gpus_workers_too(tiny, one_gpu, monkeypatch):
+    monkeypatch.setenv("GMBM_WORKERS", "1")
+    assert len(pool.queues([replace(tiny.base, seed=seed) for seed in range(9)])[0][1]) == 1
+
+
+@pytest.mark.parametrize(("capability", "expected"), [((7, 0), "cpu"), ((8, 9), "cuda")])
+def test_a_gpu_without_kernels_in_this_build_is_passed_over(capability, expected, monkeypatch):
+    facts = {
+        "is_available": True,
+        "current_device": 0,
+        "device_count": 1,
+        "get_arch_list": ["sm_75", "sm_80", "sm_120", "compute_120"],
+        "get_device_capability": capability,
+    }
+    for name, fact in facts.items():
+        monkeypatch.setattr(torch.cuda, name, lambda *_, fact=fact: fact)
+    monkeypatch.setattr(devices, "_has_kernels", devices._has_kernels.__wrapped__)
+    monkeypatch.delenv("GMBM_DEVICE")
+    assert devices.pick_device().type == expected
+
+
+def test_a_run_that_may_take_every_core_obeys_omp_num_threads(monkeypatch):
+    monkeypatch.setattr(devices, "cores", lambda: 8)
+    with devices.isolated(CPU, threads=0):
+        assert torch.get_num_threads() == int(os.environ["OMP_NUM_THREADS"])
+
+
+def test_a_finished_trainer_is_freed_without_the_garbage_collector(tiny, dataset, workspace):
+    trainer = trainer_of(tiny.gmbm(), dataset, workspace)
+    trainer.epoch(1)
+    gc.disable()
+    try:
+        method = weakref.ref(trainer.method)
+        del trainer
+        assert method() is None
+    finally:
+        gc.enable()
 
 
 def test_a_gpu_that_pytorch_cannot_use_is_mentioned(tmp_path, monkeypatch, caplog):

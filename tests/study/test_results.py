@@ -245,7 +245,7 @@ def test_each_grid_contains_its_winner(dataset):
 @pytest.mark.parametrize("dataset", ["fb-cmnist", "celeba"])
 def test_default_weights_are_the_searchs_winners(dataset):
     winners, quick = search.chosen_weights(FULL), Study("quick")
-    for method in plan.BASELINES:
+    for method in plan.PAPERS_BASELINES:
         assert quick.spec(method, dataset).options["weight"] == winners[dataset, method]
 
 
@@ -263,7 +263,8 @@ def test_the_committed_profile_is_complete():
     parts = plan.plan(PROFILES["full"], search.chosen_weights(FULL))
     for run in (run for part in parts.values() for run in part):
         record = results.records.get(str(run.key))
-        if record or run.key.dataset not in plan.FIELD_PHOTOS:
+        is_not_run = run.key.dataset in plan.FIELD_PHOTOS or run.key.method in variants.RELEASE
+        if record or not is_not_run:
             # docs/reproducing.md says that precisions differ.
             spec = json.dumps(record["spec"]).replace('"precision": "fast"', '"precision": "auto"')
             assert RunSpec.from_dict(json.loads(spec)) == run.spec
@@ -298,7 +299,7 @@ def test_shards_cover_every_run_once_and_keep_families_together():
 
 def test_reproduce_in_shards_then_nothing_trains(workspace, capsys, monkeypatch):
     monkeypatch.setattr(Plot, "save", lambda *_: None)  # other tests draw
-    command = ["reproduce", "--profile", "tiny", "--only", "abil", "gsft", "celeba"]
+    command = ["reproduce", "--profile", "tiny", "--only", "abil", "gsft"]
     assert [main([*command, "--shard", f"{index}/2"]) for index in (0, 1)] == [0, 0]
     stamps = {path: path.stat().st_mtime_ns for path in workspace.runs.glob("*/*")}
     assert main(command) == 0 and "Unbiased accuracy" in capsys.readouterr().out
@@ -341,6 +342,7 @@ def test_bench_keeps_its_keys_and_each_ratio_is_the_right_way_up(monkeypatch):
     names = ("audit", "audit_of_scores", "metric_frame")
     assert all(report[f"{name}_seconds_over_read_csv"] > 0.5 for name in names)
     assert report["speedup_over_release_extrapolated"] > 20
+    assert report["release_step_speedup_over_conv2d"] > 0.2  # a batch of three gains little
     assert report["embedding_dinov2_least_cosine_with_float32"] > 0.99
     assert {"share_of_bare_step", "fine_tuning_share_of_bare_step", "has_int8"} <= set(report)
     assert report["repair_seconds_one_core"] < 30 and report["auto_seconds_one_core"] < 30

@@ -4,6 +4,7 @@ import ast
 import copyreg
 import dis
 import inspect
+import os
 import sys
 import textwrap
 from collections.abc import Iterable, Iterator
@@ -16,7 +17,7 @@ from typing import Any
 
 import numpy as np
 
-from gmbm_utils.engine.core.files import digest
+from gmbm_utils.engine.core.files import cached_file_digest, digest
 
 _OURS = __name__.partition(".")[0]
 
@@ -126,7 +127,16 @@ class Code:
         self._lineage = getattr(root, "__mro__", ())
         # Each value is kept beside its first name, so that no other can take its id.
         self._seen: dict[int, tuple[str, Any]] = {}
+        self._paths: set[str] = set()  # any text among the values may name a file
+        self._literals: set[str] = set()
         self._visit("", root)
+
+    def named_files(self) -> set[str]:
+        """Digest each file that a value or a literal names, alone or below a named folder."""
+        names = self._paths | self._literals
+        below = (str(Path(x, y)) for x in filter(os.path.isdir, names) for y in self._literals)
+        files = map(Path, filter(os.path.isfile, {*names, *below}))
+        return {f"{path.name} holds {cached_file_digest(path)}" for path in files}
 
     def _follows(self, module: str) -> bool:
         package = module.partition(".")[0]
@@ -135,6 +145,8 @@ class Code:
         return package == self._home.partition(".")[0] or not _is_library(module)
 
     def _visit(self, name: str, value: Any) -> None:
+        if isinstance(value, str | Path):
+            self._paths.add(str(value))
         if isinstance(value, bool | int | float | complex | str | bytes | None | np.generic):
             self.lines.add(f"{name} = {value!r}")
         elif isinstance(value, tuple):  # it cannot hold itself, and is often shared
@@ -210,6 +222,10 @@ class Code:
         text, names = _text_and_names(function.__code__)
         loaded, imported = _globals_and_imports(function.__code__)
         self.lines.add(f"{name}: {text}")
+        constants = (
+            step.argval for step in _instructions(function.__code__) if "CONST" in step.opname
+        )
+        self._literals.update(x for x in constants if isinstance(x, str))
         self._visit(f"{name} defaults", (function.__defaults__, function.__kwdefaults__))
         for each in sorted(names & loaded & function.__globals__.keys()):
             self._visit_global(each, function.__globals__[each], names)

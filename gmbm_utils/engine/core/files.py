@@ -7,6 +7,7 @@ import os
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -128,3 +129,13 @@ def digest(*parts: Any) -> str:
 def file_digest(path: Path) -> str:
     with path.open("rb") as stream:
         return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+def cached_file_digest(path: Path) -> str:
+    """Digest a file's content, reading it again only once it has changed."""
+    return _file_digest_at(path, stamp(path))
+
+
+@lru_cache
+def _file_digest_at(path: Path, version: object) -> str:
+    return file_digest(path)

@@ -1,6 +1,7 @@
 """Notes as typed values, and options spelt as their reader would write them."""
 
 import inspect
+import re
 import shlex
 from collections.abc import Callable, Iterable, Mapping
 from enum import Enum
@@ -81,6 +82,12 @@ def kind_of(value: object) -> str:
     if isinstance(value, tuple | list):
         return f"({some(type(part).__name__ for part in value)})"
     return f"{type(value).__name__} ({short(repr(value), 40)})"
+
+
+def cause_of(error: Exception) -> str:
+    """Word a library's error in one line, without the login that an address in it may hold."""
+    text = re.sub(r"(?<=//)\S+@", "", " ".join(str(error).split()))
+    return short(f"{type(error).__name__}: {text}", 160)
 
 
 def quoted(value: object) -> str:

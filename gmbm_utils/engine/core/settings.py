@@ -17,7 +17,7 @@ DINOV2 = "facebook/dinov2-small"
 SIGLIP = "google/siglip-base-patch16-224"
 GIVEN_EMBEDDINGS = "embeddings"  # the backbone of a user who has features already
 AUGMENTS = ("warp", "warp-jitter", "mirror", "crop", "release", "none")
-_SCHEDULES = ("one-cycle", "steps", "constant")
+_SCHEDULES = ("one-cycle", "steps", "quarters", "constant")
 _BACKBONES = ("small", "release", *MLPS, *RESNETS, DINOV2, "timm/NAME")
 # Of embeddings. With auto, what is scored or predicted is float32, and the rest may be fast.
 PRECISIONS = ("auto", "float32", "fast")
@@ -91,6 +91,7 @@ class Network:
     tuned_stages: int = 0  # ResNets: counted from the last
     width: int = 0  # of the embeddings, where the name does not tell it
     precision: str = "auto"
+    normalises: bool = True  # if not, a pretrained ResNet reads pixels from 0 to 1
 
     def __post_init__(self) -> None:
         if not self.embeds:

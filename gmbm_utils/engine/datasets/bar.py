@@ -27,7 +27,7 @@ PUBLISHED = Published(
 def load(spec: DataSpec, workspace: Workspace) -> Dataset:
     """The official split. The places are not labelled, and every test image has an unusual one."""
     for root in photos.search_roots(workspace.data, "bar"):
-        train, test = (sorted((root / part).glob("*_*.jpg")) for part in ("train", "test"))
+        train, test = (sorted((root / part).glob("[!.]*_*.jpg")) for part in ("train", "test"))
         if train and test:
             break
     else:

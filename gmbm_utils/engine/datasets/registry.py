@@ -65,11 +65,11 @@ class Benchmark:
         return _is_built_in(self.load)
 
     def version(self) -> object:
-        """It changes with a user's loader, and with any value that the loader reads."""
+        """It changes with a user's loader, and with any value or file that the loader names."""
         if self.is_built_in:
             return self
         code = Code(self.load)
-        return object() if code.opaque else (self, digest(sorted(code.lines)))
+        return object() if code.opaque else (self, digest(sorted(code.lines | code.named_files())))
 
 
 BENCHMARKS: dict[str, Benchmark] = {}

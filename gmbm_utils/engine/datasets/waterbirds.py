@@ -12,6 +12,7 @@ from gmbm_utils.engine.datasets.registry import Published, register_dataset, tra
 from gmbm_utils.errors import MissingDataError
 
 FOLDER = "waterbird_complete95_forest2water2"
+_WILDS_FOLDER = "waterbirds_v1.0"
 PUBLISHED = Published(
     "Sagawa et al., ICLR 2020; Kirichenko et al., ICLR 2023",
     "a fine-tuned ResNet-50, on the official split",
@@ -36,9 +37,9 @@ def scores(train: Split, test: Split, correct: np.ndarray) -> dict[str, float]:
 )
 def load(spec: DataSpec, workspace: Workspace) -> Dataset:
     roots = photos.search_roots(workspace.data, "waterbirds")
-    path = photos.first_existing(roots, [f"{FOLDER}/metadata.csv"])
+    path = photos.first_existing(roots, [f"{x}/metadata.csv" for x in (FOLDER, _WILDS_FOLDER)])
     # Outside a folder of its own name, a metadata.csv may be any dataset's.
-    named = roots if workspace.data.name in ("waterbirds", FOLDER) else roots[:-1]
+    named = roots if workspace.data.name in ("waterbirds", FOLDER, _WILDS_FOLDER) else roots[:-1]
     if not (path := path or photos.first_existing(named, ["metadata.csv"])):
         raise MissingDataError(
             f"Waterbirds is not in {workspace.data / 'waterbirds'}. Unpack {FOLDER}.tar.gz there; "

@@ -7,6 +7,7 @@ from typing import Any
 from gmbm_utils.engine.core.settings import Option
 from gmbm_utils.engine.framework.registry import METHODS, checked_options
 from gmbm_utils.engine.framework.spec import RunSpec
+from gmbm_utils.losses import LAMBDA
 
 PLUS_EPOCH_FACTOR = 3
 
@@ -18,7 +19,7 @@ class Setup:
     base: RunSpec
     tuning_epochs: int = 3
     encoder_training: Option = "joint"
-    penalty_weight: Option = 0.01
+    penalty_weight: Option = LAMBDA
     encoder_epochs: int | None = None  # of those that are trained first; None leaves it to the data
     has_one_attribute: bool = False
     # What the two stages take in place of their defaults.
@@ -48,7 +49,7 @@ class Setup:
 
     def printed(self) -> "Setup":
         """Algorithm 1's recipe as printed: plain shuffling, no augmentation, Adam at 1e-3."""
-        return self.with_recipe(
+        return Setup(self.base, self.tuning_epochs).with_recipe(
             sampler=False, augment="none", learning_rate=1e-3, schedule="constant"
         )
 
@@ -70,7 +71,8 @@ class Setup:
 
     def tuned(self, parent: RunSpec, **options: Option) -> RunSpec:
         """Stage 2, at a constant learning rate."""
-        return self.base.using("gsft", parent, **{**self.gsft_options, **options}).with_recipe(
+        options = {"weight": self.penalty_weight, **self.gsft_options, **options}
+        return self.base.using("gsft", parent, **options).with_recipe(
             epochs=self.tuning_epochs,
             learning_rate=self.tuning_rate,
             schedule="constant",

@@ -23,7 +23,7 @@ class ABIL(Method):
     class Options(Method.Options):
         fusion: Literal["softmax", "negative", "scaled", "mean"] = "softmax"
         encoders: Literal["joint", "frozen", "balanced"] = "joint"
-        beta: float = 0.2
+        beta: float = losses.BETA
         # An image gets its own bias feature, another's with the same value, or their mean.
         features: Literal["per-image", "shuffled", "per-value"] = "per-image"
         scale: float = 1.0  # of the bias features that are added; 0 leaves ERM beside encoders
@@ -42,6 +42,8 @@ class ABIL(Method):
     @classmethod
     def cost(cls, spec: RunSpec) -> float:
         is_whole = spec.network.name != "small" and not spec.network.has_frozen_trunk
+        if spec.options["encoders"] != "joint" and spec.recipe.augment in ("crop", "release"):
+            return 1.1  # their features are stored
         return 3.0 if is_whole and spec.options["encoders"] == "joint" else cls.relative_cost
 
     @classmethod

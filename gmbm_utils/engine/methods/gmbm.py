@@ -39,7 +39,7 @@ class GMBM(GSFT, ABIL):
         options = {k: x for k, x in vars(cls.Options()).items() if x != usual.get(k)} | options
         of_abil, of_gsft = (_among(options, stage) for stage in (ABIL, GSFT))
         first = setup.abil(**of_abil)
-        second = setup.tuned(first, **{"weight": setup.penalty_weight} | of_gsft)
+        second = setup.tuned(first, **of_gsft)
         if cls is GMBM:
             return second
         own = {name: x for name, x in options.items() if name not in of_abil | of_gsft}

@@ -15,7 +15,7 @@ from gmbm_utils.engine.framework.registry import register_method
 from gmbm_utils.engine.framework.spec import RunSpec
 from gmbm_utils.engine.networks import devices
 from gmbm_utils.engine.networks.feed import Batch
-from gmbm_utils.losses import adjusted_cross_entropy
+from gmbm_utils.losses import GROUP_DRO_STEP, adjusted_cross_entropy
 from gmbm_utils.nn import GroupDROLoss
 
 
@@ -69,7 +69,7 @@ class GroupWeights(Method):
 class GroupDRO(Method):
     @dataclass(frozen=True)
     class Options(Method.Options):
-        step: float = 0.01
+        step: float = GROUP_DRO_STEP
 
     options: Options
     version = 1

@@ -36,11 +36,12 @@ class GSFT(Method):
             "cosine",
             "pruning",
             "released-digits",
-            "released-photos",
+            "released-celeba",
+            "released-coco",
         ] = "gradient"
-        weight: float = 0.01
+        weight: float = losses.LAMBDA
         second_weight: float | Literal["same"] = "same"
-        scope: Literal["head", "last-norm", "last-block", "all"] = "last-norm"
+        scope: Literal["head", "last-norm", "last-block", "third-stage-block", "all"] = "last-norm"
         # Of the batch norms outside the scope. The authors' code lets them move.
         statistics: Literal["fixed", "moving"] = "fixed"
 
@@ -83,8 +84,8 @@ class GSFT(Method):
         backbone.requires_grad_(False)
         if self.options.statistics == "fixed":
             self.freeze(backbone)
-        if self.options.scope == "last-block":
-            last_block(backbone).requires_grad_(True)
+        if self.options.scope.endswith("block"):
+            last_block(backbone, self.options.scope).requires_grad_(True)
             return
         norms = [module for module in backbone.modules() if isinstance(module, _NORMS)]
         if not norms:

@@ -12,7 +12,7 @@ from gmbm_utils.engine.framework.registry import register_method
 from gmbm_utils.engine.networks import devices
 from gmbm_utils.engine.networks.classifier import Classifier
 from gmbm_utils.engine.networks.feed import Batch
-from gmbm_utils.losses import generalised_cross_entropy, relative_difficulty
+from gmbm_utils.losses import LFF_GAMMA, generalised_cross_entropy, relative_difficulty
 
 
 @register_method("lff", "LfF")
@@ -21,8 +21,8 @@ class LfF(Method):
 
     @dataclass(frozen=True)
     class Options(Method.Options):
-        gamma: float = 0.7
-        memory: float = 0.7  # of each image's running loss
+        gamma: float = LFF_GAMMA
+        memory: float = 0.7  # the EMA decay of each image's loss
 
     options: Options
     version = 1

@@ -92,6 +92,8 @@ def frozen_trunk(network: Network, pretrained: bool = True) -> nn.Sequential:
 
 def pixel_statistics(network: Network) -> tuple[list[float], list[float]]:
     """The mean and deviation by which pixels in [0, 1] are normalised."""
+    if not network.normalises:
+        return [0.0] * 3, [1.0] * 3
     if network.pretrained:
         return list(IMAGENET.mean), list(IMAGENET.std)
     if network.name == "mlp-faint":

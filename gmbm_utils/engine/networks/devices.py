@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import shutil
 import subprocess
 from collections.abc import Iterator
@@ -18,6 +19,9 @@ from gmbm_utils.errors import InputError, check_choice
 
 _log = logging.getLogger(__name__)
 _Answer = TypeVar("_Answer")
+_TOO_OLD = (
+    "this GPU is older than any that this PyTorch was built for. pytorch.org has other builds."
+)
 # A user's own process group is not ours to use: its other ranks may never call us.
 _shares_runs = ContextVar("shares_runs", default=False)
 
@@ -38,7 +42,22 @@ def pick_device() -> torch.device:
             f"Process {index} has no GPU: PyTorch sees {torch.cuda.device_count()}. "
             "Lower --nproc-per-node."
         )
-    return torch.device("cuda", index)
+    if _has_kernels(index):
+        return torch.device("cuda", index)
+    if "GMBM_DEVICE" in os.environ:
+        raise InputError(f"GMBM_DEVICE is cuda, but {_TOO_OLD}")
+    return torch.device("cpu")
+
+
+@lru_cache
+def _has_kernels(index: int) -> bool:
+    """Whether this build of PyTorch has code for the GPU. It may see one that it cannot run on."""
+    built = [int(x) for arch in torch.cuda.get_arch_list() for x in re.findall(r"sm_(\d+)", arch)]
+    if not built or divmod(min(built), 10) <= torch.cuda.get_device_capability(index):
+        return True
+    if "GMBM_DEVICE" not in os.environ:
+        _log.warning("The CPU trains, since %s", _TOO_OLD)
+    return False
 
 
 @lru_cache
@@ -138,9 +157,10 @@ def torchrun_group() -> Iterator[None]:
 
 @contextmanager
 def isolated(device: torch.device, threads: int) -> Iterator[None]:
-    """Use `threads` threads (0: all), then give back the caller's count and random state."""
+    """Use `threads` threads (0: all allowed), then restore the caller's count and random state."""
     previous = torch.get_num_threads()
-    torch.set_num_threads(threads or cores())
+    allowed = os.environ.get("OMP_NUM_THREADS", "")
+    torch.set_num_threads(threads or (int(allowed) if allowed.isdigit() else 0) or cores())
     # Gradients of well-fitted samples fall to denormals, which CPUs handle very slowly.
     was_flushing = bool(torch.tensor(1e-30) * 1e-10 == 0)
     torch.set_flush_denormal(True)

@@ -34,6 +34,21 @@ class Batch:
     index: Tensor  # positions in the training split
 
 
+def augmented(pixels: Tensor, network: Network, augment: str) -> Tensor:
+    """Turn bytes [n, h, w, 3] into a network's inputs, varied at random."""
+    if augment == "release":
+        pixels = as_released(pixels.permute(0, 3, 1, 2).float()).permute(0, 2, 3, 1)
+    images = normalise(pixels.contiguous(), network)
+    if augment == "mirror":
+        mirrored = torch.rand(len(images), 1, 1, 1, device=images.device) < 0.5
+        return torch.where(mirrored, images.flip(3), images)
+    if augment == "crop":
+        return crop(images)
+    if augment == "warp-jitter":
+        return jitter(warp(images))
+    return warp(images) if augment == "warp" else images
+
+
 class Rows:
     """An array's rows on the device: resident there if they fit, else streamed from disk."""
 
@@ -79,18 +94,7 @@ class Feed:
             # Only an image and its mirror are cached, so mirroring is the one augmentation.
             views = 0 if augment == "none" else torch.randint(2, rows.shape, device=rows.device)
             return self._rows[2 * rows + views].float()
-        pixels = self._rows[rows]
-        if augment == "release":
-            pixels = as_released(pixels.permute(0, 3, 1, 2).float()).permute(0, 2, 3, 1)
-        images = normalise(pixels.contiguous(), self.network)
-        if augment == "mirror":
-            mirrored = torch.rand(len(images), 1, 1, 1, device=self.device) < 0.5
-            return torch.where(mirrored, images.flip(3), images)
-        if augment == "crop":
-            return crop(images)
-        if augment == "warp-jitter":
-            return jitter(warp(images))
-        return warp(images) if augment == "warp" else images
+        return augmented(self._rows[rows], self.network, augment)
 
     def batch(self, index: Tensor, augment: str, inputs: Tensor | None = None) -> Batch:
         rows, labels, biases = (column[index] for column in self._train)

@@ -14,14 +14,14 @@ from torch import Tensor
 
 from gmbm_utils.engine.core.dataset import Files
 from gmbm_utils.engine.core.files import digest
-from gmbm_utils.engine.core.notes import quoted
+from gmbm_utils.engine.core.notes import cause_of, quoted
 from gmbm_utils.engine.core.settings import SIGLIP, Network
 from gmbm_utils.engine.core.stores import open_memo
 from gmbm_utils.engine.networks import devices
 from gmbm_utils.engine.networks.embeddings import Frozen
 from gmbm_utils.engine.networks.siglip import Tower
 from gmbm_utils.engine.networks.weights import weights_digest
-from gmbm_utils.errors import InputError, option, short
+from gmbm_utils.errors import InputError, option
 
 
 def _unit(vectors: np.ndarray) -> np.ndarray:
@@ -72,11 +72,10 @@ class ImageText:
                     return load(local_files_only=True)
                 return load()
         except Exception as error:  # the hub client's errors share no base class
-            cause = short(" ".join(str(error).split()), 120)
             raise InputError(
-                f"The image-text model {self.name} could not be loaded ({cause}). Download its "
-                f"files elsewhere, and name their folder with {option('text_model')} or "
-                "GMBM_TEXT_MODEL."
+                f"The image-text model {self.name} could not be loaded ({cause_of(error)}). "
+                f"Download its files elsewhere, and name their folder with {option('text_model')} "
+                "or GMBM_TEXT_MODEL."
             ) from None
 
     @cached_property

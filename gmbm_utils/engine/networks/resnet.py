@@ -49,13 +49,18 @@ def last_channels(network: Network) -> int:
     return 2048 if network.name == "resnet50" else 512
 
 
-def last_block(backbone: nn.Module) -> nn.Module:
+def last_block(backbone: nn.Sequential, scope: str) -> nn.Module:
+    """Find the last residual block of the last stage or, for that `scope`, of the one before."""
     from torchvision.models.resnet import BasicBlock, Bottleneck
 
-    blocks = [part for part in backbone.modules() if isinstance(part, BasicBlock | Bottleneck)]
-    if not blocks:
-        raise InputError("The scope last-block needs a ResNet with at least one tuned stage.")
-    return blocks[-1]
+    stages = [
+        [part for part in stage.modules() if isinstance(part, BasicBlock | Bottleneck)]
+        for stage in backbone
+    ]
+    needed = 1 if scope == "last-block" else 2
+    if len(stages := list(filter(None, stages))) < needed:
+        raise InputError(f"The scope {scope} needs a ResNet with at least {needed} tuned stages.")
+    return stages[-needed][-1]
 
 
 def frozen_stages(network: Network, pretrained: bool = True) -> list[nn.Module]:

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Container, Iterator, Mapping
 from contextlib import suppress
-from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +10,8 @@ import torch
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from gmbm_utils.engine.core.files import file_digest, stamp
-from gmbm_utils.engine.core.notes import some
+from gmbm_utils.engine.core.files import cached_file_digest
+from gmbm_utils.engine.core.notes import cause_of, some
 from gmbm_utils.errors import InputError, option, short
 
 _PICKLES = (".pt", ".pth", ".bin", ".ckpt")
@@ -55,19 +54,13 @@ def weights_file(weights: str) -> Path:
         return Path(hf_hub_download(weights, _FILES[-1]))
     except Exception as error:  # the hub client's errors share no base class
         raise InputError(
-            f"The pretrained weights {weights} could not be fetched ({type(error).__name__}). "
+            f"The pretrained weights {weights} could not be fetched ({cause_of(error)}). "
             f"Download its model.safetensors elsewhere and name that file with {option('weights')}."
         ) from error
 
 
 def weights_digest(weights: str) -> str:
-    path = weights_file(weights)
-    return _digest(path, stamp(path))
-
-
-@lru_cache
-def _digest(path: Path, version: object) -> str:
-    return file_digest(path)
+    return cached_file_digest(weights_file(weights))
 
 
 def read_weights(weights: str) -> dict[str, Tensor]:

@@ -4,7 +4,7 @@ import inspect
 import json
 import logging
 import uuid
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import MISSING, fields
 from pathlib import Path
@@ -28,12 +28,12 @@ _FIRST_VERSIONS = json.loads(Path(__file__).with_name("first_versions.json").rea
 # The settings that every key holds. Any other counts only away from its default, so that adding one
 # changes no key.
 _FIRST_SETTINGS = json.loads(Path(__file__).with_name("first_settings.json").read_bytes())
-# The small module's code, as it was when the pins last held. `python tests/pins.py` writes it.
+# The small module's digest and members when the pins last held. `python tests/pins.py` writes it.
 PINNED_CODE = Path(__file__).with_name("pinned_code.txt")
 _SMALL_MODULE = (digits, losses, models, nn)
 _DECLARATIONS = ("name", "title", "offered", "ranges")
 _UNREAD = "unread-"
-_PINNED = PINNED_CODE.read_text().strip()
+_PINNED, *_PINNED_MEMBERS = PINNED_CODE.read_text().split()
 _requests: list[dict[Any, str]] = []
 
 
@@ -53,7 +53,7 @@ def run_key(spec: RunSpec, fingerprint: str) -> str:
     for part in ("data", "network", "recipe"):
         kind = type(getattr(spec, part))
         _drop_later_defaults(settings[part], kind, kind.__name__)
-    ours = next((x for x in METHODS[spec.method].__mro__ if _is_versioned(x)), None)
+    ours: Any = next((x for x in METHODS[spec.method].__mro__ if _is_versioned(x)), None)
     if ours:
         _drop_later_defaults(settings["options"], ours.Options, ours.name)
     settings["parent"] = spec.parent and run_key(spec.parent, fingerprint)
@@ -80,24 +80,33 @@ def _weights_identity(network: Network) -> str:
     return backbones.identity(network) + network.precision
 
 
-def small_module_code() -> str:
-    """A digest of the small module's functions and classes as they are loaded, less comments."""
+def small_module_members() -> dict[str, Any]:
+    """Find the small module's functions and classes, as they are loaded."""
+    return {
+        f"{module.__name__}.{name}": value
+        for module in _SMALL_MODULE
+        for name, value in sorted(vars(module).items())
+        if inspect.isfunction(value) or inspect.isclass(value)
+    }
+
+
+def small_module_code(names: Collection[str] | None = None) -> str:
+    """Digest the code of those members, or of the ones that `names` lists, less comments."""
+    members = {k: x for k, x in small_module_members().items() if names is None or k in names}
     known = _requests[-1] if _requests else {}
-    if _SMALL_MODULE not in known:
-        members = {
-            f"{module.__name__}.{name}": value
-            for module in _SMALL_MODULE
-            for name, value in sorted(vars(module).items())
-            if inspect.isfunction(value) or inspect.isclass(value)
-        }
+    if (key := tuple(members)) not in known:
         code = Code(members, modules=[module.__name__ for module in _SMALL_MODULE])
-        known[_SMALL_MODULE] = digest(sorted(code.lines))
-    return known[_SMALL_MODULE]
+        known[key] = digest(sorted(code.lines))
+    return known[key]
 
 
 def code_name(method: str) -> str:
-    """What computes a method's runs. An edit to the small module changes it for every method."""
-    shared = small_module_code()
+    """Name what computes a method's runs. An edit to the small module changes it for every method.
+
+    An addition to it changes no built-in method, which cannot call that without an edit.
+    """
+    is_ours = _is_versioned(METHODS[method])
+    shared = small_module_code(_PINNED_MEMBERS if is_ours else None)
     return _own_code(method) + ("" if shared == _PINNED else f", edit {shared}")
 
 
@@ -115,7 +124,8 @@ def _own_code(method: str) -> str:
         code = Code(kind, _DECLARATIONS)
         # ERM's version stands for the loop and the networks, which every method shares.
         ours = [base for base in (*kind.__mro__, METHODS["erm"]) if _is_versioned(base)]
-        known[kind] = digest(sorted(code.lines), [vars(base)["version"] for base in ours])
+        lines = code.lines | code.named_files()
+        known[kind] = digest(sorted(lines), [vars(base)["version"] for base in ours])
         if code.opaque:
             _log.warning(
                 "%s uses %s, whose content cannot be compared with an earlier run's. So it trains "

@@ -45,8 +45,9 @@ def _schedule(
 ) -> lr_scheduler.LRScheduler:
     if recipe.schedule == "one-cycle":
         return lr_scheduler.OneCycleLR(optimiser, recipe.learning_rate, total_steps=steps)
-    factor = 0.1 if recipe.schedule == "steps" else 1.0
-    return lr_scheduler.StepLR(optimiser, math.ceil(steps / 3), factor)
+    parts = 4 if recipe.schedule == "quarters" else 3
+    factor = 1.0 if recipe.schedule == "constant" else 0.1
+    return lr_scheduler.StepLR(optimiser, math.ceil(steps / parts), factor)
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ import logging
 import os
 import time
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from functools import lru_cache
 from pathlib import Path
@@ -73,20 +73,34 @@ def _count(variable: str, default: int) -> int:
     return int(wanted)
 
 
-def _environments(work: Mapping[RunSpec, float]) -> list[dict[str, str]]:
-    """What sets each worker apart: its GPU, if any, numbered as PyTorch numbers them."""
+def _fills_device(spec: RunSpec) -> bool:
+    if devices.pick_device().type == "cuda":
+        return bool(spec.network.tuned_stages)
+    return spec.recipe.threads == 0
+
+
+def queues(work: Collection[RunSpec]) -> list[tuple[list[RunSpec], list[dict[str, str]]]]:
+    """Part the small stages from those that fill a device, and give each queue its workers.
+
+    A worker is the environment that sets it apart: its GPU, if any, as PyTorch numbers them.
+    """
+    found = []
+    for is_large in (False, True):
+        if stages := [spec for spec in work if _fills_device(spec) == is_large]:
+            found.append((stages, _environments(is_large)[: len(stages)]))
+    return found
+
+
+def _environments(is_large: bool) -> list[dict[str, str]]:
     if devices.pick_device().type != "cuda":
-        uses_every_core = any(spec.recipe.threads == 0 for spec in work)
-        wanted = _count("GMBM_WORKERS", min(cores(), MOST_WORKERS))
-        return [{}] * min(1 if uses_every_core else wanted, len(work))
+        return [{}] * (1 if is_large else _count("GMBM_WORKERS", min(cores(), MOST_WORKERS)))
     gpus = torch.cuda.device_count()
     # One small run leaves most of a GPU idle, but keeps a core busy.
-    small = all(not spec.network.tuned_stages for spec in work)
-    default = min(_SMALL_RUNS_PER_GPU, max(1, cores() // gpus)) if small else 1
+    default = 1 if is_large else min(_SMALL_RUNS_PER_GPU, max(1, cores() // gpus))
     each = _count("GMBM_RUNS_PER_GPU", default)
     return [
         {"LOCAL_RANK": str(slot % gpus), "GMBM_RUNS_PER_GPU": str(each)}
-        for slot in range(min(gpus * each, len(work)))
+        for slot in range(min(gpus * each, _count("GMBM_WORKERS", gpus * each)))
     ]
 
 
@@ -120,12 +134,12 @@ def train_all(
         )
         for spec in work
     }
-    environments = _environments(work)
     # A worker takes seconds to start, and under torchrun the processes exist already.
-    here = len(environments) < 2 or sum(work.values()) < 30 or devices.processes() > 1
+    here = sum(work.values()) < 30 or devices.processes() > 1
     # What cannot be digested cannot be sent to a worker either.
     here = here or not all(was_read(code_name(spec.method)) for spec in work)
-    processes = devices.processes() if here else len(environments)
+    every = queues(work)
+    processes = devices.processes() if here else max(len(workers) for _, workers in every)
     if devices.rank() == 0:
         device = devices.name(devices.pick_device())
         _log.info("Training on %s. Stages: %d. Processes: %d.", device, len(work), processes)
@@ -140,12 +154,13 @@ def train_all(
             progress.start_t, progress.initial = time.time(), work[spec] / epochs
         progress.update(min(work[spec] / epochs, total - progress.n))
 
-    if here:
-        for spec, job in jobs.items():
-            _train(*job, on_epoch)
-            on_finish(spec)
-    else:
-        _in_parallel(jobs, environments, on_epoch, on_finish)
+    for stages, workers in every:
+        if here or len(workers) < 2:
+            for spec in stages:
+                _train(*jobs[spec], on_epoch)
+                on_finish(spec)
+        else:
+            _in_parallel({spec: jobs[spec] for spec in stages}, workers, on_epoch, on_finish)
 
 
 def _train(

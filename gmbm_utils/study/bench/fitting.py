@@ -75,16 +75,16 @@ def fit_bench(scale: float = 1.0) -> dict[str, float]:
     return {"patch_pass_over_plain_pass": ratio, "auto_seconds_one_core": auto_seconds(dataset)}
 
 
-_ROWS, _WIDTH = 3000, 512  # a ResNet-18's features
+_REPAIR_ROWS, _REPAIR_WIDTH = 3000, 512  # a ResNet-18's features
 
 
 def repair_bench(scale: float = 1.0) -> dict[str, float]:
-    rng, rows = np.random.default_rng(0), max(200, round(_ROWS * min(scale, 1)))
+    rng, rows = np.random.default_rng(0), max(200, round(_REPAIR_ROWS * min(scale, 1)))
     labels = rng.integers(2, size=rows)
     marks = np.where(rng.random(rows) < 0.9, labels, 1 - labels)
-    features = rng.normal(size=(rows, 1, _WIDTH)).astype(np.float32)
+    features = rng.normal(size=(rows, 1, _REPAIR_WIDTH)).astype(np.float32)
     features[:, 0, :2] += np.column_stack([3 * labels, 6 * marks])
-    model = nn.Sequential(nn.Flatten(), head := nn.Linear(_WIDTH, 2))
+    model = nn.Sequential(nn.Flatten(), head := nn.Linear(_REPAIR_WIDTH, 2))
     with torch.no_grad():  # it leans on the marks
         head.weight.zero_()[1, :2], head.bias[:] = 1, torch.tensor([0, -4.5])
     data = TensorDataset(torch.from_numpy(features), torch.from_numpy(labels))

@@ -1,5 +1,6 @@
 """`gmbm bench`: our speed beside the alternatives, measured in one run."""
 
+import copy
 import itertools
 import platform
 import tempfile
@@ -26,7 +27,7 @@ from gmbm_utils.engine.core.settings import DataSpec, Network, chosen_precision
 from gmbm_utils.engine.core.workspace import Workspace
 from gmbm_utils.engine.datasets import load_dataset
 from gmbm_utils.engine.framework.spec import RunSpec
-from gmbm_utils.engine.networks import devices
+from gmbm_utils.engine.networks import devices, fourier
 from gmbm_utils.engine.networks.classifier import Classifier
 from gmbm_utils.engine.networks.devices import to_device
 from gmbm_utils.engine.training.cache import train
@@ -37,7 +38,7 @@ from gmbm_utils.study.bench.audit import audit_bench
 from gmbm_utils.study.bench.embedding import embedding_bench
 from gmbm_utils.study.bench.fitting import fit_bench, repair_bench
 from gmbm_utils.study.bench.timing import Step, in_turns
-from gmbm_utils.study.profiles import PROFILES
+from gmbm_utils.study.profiles import PROFILES, RELEASE_DIGIT_RECIPE
 
 _DIGITS, _BATCH = 60_000, 128
 
@@ -74,11 +75,8 @@ class _Bench:
         self.data = DataSpec("fb-cmnist", 0.99, stand_in=True)
         self.weights = scratch / "resnet18.safetensors"
         self.dataset, self.scale = load_dataset(self.data, self.workspace), scale
-        self.full, self.paper = (
-            replace(setup, base=replace(setup.base, data=self.data))
-            for name in ("full", "paper")
-            for setup in [plan.setup(PROFILES[name], "fb-cmnist", 0.99, 0)]
-        )
+        setup = plan.setup(PROFILES["full"], "fb-cmnist", 0.99, 0)
+        self.full = replace(setup, base=replace(setup.base, data=self.data))
 
     def time(self, steps: dict[str, Step], rounds: int, repeats: int) -> dict[str, float]:
         return in_turns(
@@ -170,6 +168,22 @@ def _fine_tuning(b: _Bench) -> float:
     return seconds["bare"] / seconds["ours"]
 
 
+def _release_steps(b: _Bench) -> dict[str, float]:
+    """Seconds for a batch on the authors' network: by `nn.Conv2d` in float32, and by our route."""
+    batch = max(2, round(_BATCH * min(b.scale, 1)))
+    plain = to_device(Classifier(Network("release"), 10), b.device)
+    ours = copy.deepcopy(plain)
+    if b.device.type == "cpu":
+        fourier.speed_up(ours)
+    inputs = torch.randn(batch, 28, 28, 3, device=b.device).permute(0, 3, 1, 2)
+    steps: dict[str, Step] = {
+        "conv2d": lambda: plain(inputs).square().mean().backward(),
+        "ours": lambda: ours(inputs).square().mean().backward(),
+    }
+    seconds = in_turns(steps, b.device, rounds=2, repeats=max(1, round(2 * b.scale)))
+    return {name: each * _BATCH / batch for name, each in seconds.items()}
+
+
 def _against_dataloaders(b: _Bench) -> dict[str, float]:
     """Ours on one core and on all, in turn with the usual pipeline at several worker counts."""
     cores = workspace.cores()
@@ -200,11 +214,7 @@ def bench(scale: float = 1.0, precision: str | None = None) -> dict[str, Any]:
             one = b.time(contenders, rounds=50, repeats=3)
             penalty = b.time({"closed": b.penalty(True), "double": b.penalty(False)}, 20, 50)
             fine_tuning = _fine_tuning(b)
-        release_batch = max(2, round(_BATCH * min(scale, 1)))
-        with devices.isolated(b.device, threads=0):
-            release_step = b.ours(b.paper.abil().with_recipe(batch_size=release_batch))
-            release_step()  # a warm-up
-            release = b.time({"abil": release_step}, 1, 1)["abil"] * _BATCH / release_batch
+            release = _release_steps(b)
         loaders = _against_dataloaders(b)
     on_gpu = b.device.type == "cuda"
     steps = _DIGITS // _BATCH
@@ -212,7 +222,9 @@ def bench(scale: float = 1.0, precision: str | None = None) -> dict[str, Any]:
     ours = steps * (
         (b.full.base.recipe.epochs + 1) * one["abil"] + b.full.tuning_epochs * one["gsft"]
     )
-    theirs = steps * b.paper.base.recipe.epochs * release  # their second stage is left out
+    theirs = (
+        steps * RELEASE_DIGIT_RECIPE.epochs * release["conv2d"]
+    )  # their second stage is left out
     return {
         "device": torch.cuda.get_device_name(b.device) if on_gpu else platform.machine(),
         "cores": workspace.cores(),
@@ -223,6 +235,7 @@ def bench(scale: float = 1.0, precision: str | None = None) -> dict[str, Any]:
         **loaders,
         "gmbm_step_over_erm_step": one["abil"] / one["erm"],
         "closed_form_speedup_over_double_backward": penalty["double"] / penalty["closed"],
+        "release_step_speedup_over_conv2d": release["conv2d"] / release["ours"],
         "gmbm_run_seconds_extrapolated": ours,
         "release_run_seconds_extrapolated": theirs,
         "speedup_over_release_extrapolated": theirs / ours,

@@ -5,10 +5,10 @@ from dataclasses import replace
 
 from gmbm_utils.engine.core.table import Table
 from gmbm_utils.study import plan, variants
-from gmbm_utils.study.report import trial
-from gmbm_utils.study.report.compare import Place, stored_comparison
+from gmbm_utils.study.report import as_released, trial
 from gmbm_utils.study.report.grid import Line, grid
 from gmbm_utils.study.report.lines import Pair, conclusion, method_rows
+from gmbm_utils.study.report.stored import Place, stored_comparison
 from gmbm_utils.study.results import Results
 
 MULTI_COLOR = "multi-color-mnist"
@@ -92,6 +92,8 @@ def _gating(results: Results) -> Table:
 
 BENCHMARK_TABLES: dict[str, Callable[[Results], Table]] = {
     "field_digits": _digits,
+    "release": as_released.scores,
+    "release_encoders": as_released.encoder_trials,
     "fair_trial": trial.overview,
     "trial_celeba": trial.beside_table_4,
     "trial_pooled": trial.pooled_leads,

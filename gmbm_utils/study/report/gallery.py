@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from pathlib import Path
 
 from gmbm_utils.engine.core.table import markdown
 from gmbm_utils.study.report.grid import DATASET_TITLES, SHARED_NOTES, provenance, seeds_note
@@ -9,6 +10,7 @@ from gmbm_utils.study.report.tables import TABLES, table
 from gmbm_utils.study.report.verdicts import FEWEST_SEEDS
 from gmbm_utils.study.results import Results
 
+_SIGNATURE = "`gmbm reproduce --profile full --no-train` writes this page"
 # Each section's words, the tables and figures that it shows, and those that it links to.
 _OF_THE_PAPER = {
     "The method and the data": (
@@ -36,6 +38,11 @@ _OF_THE_PAPER = {
     "Inside the features": ("What the first stage does to the features.", ["s5", "s6"], []),
 }
 _OURS = {
+    "The authors' digit experiment": (
+        "Their released recipe, on their network and on ours.",
+        ["release", "release_curves"],
+        ["release_encoders"],
+    ),
     "The fine-tuned trial": (
         "Every layer of the backbone learns, as in the paper.",
         ["trial_celeba", "trial_differences"],
@@ -85,6 +92,7 @@ CAPTIONS = {
     "sba_variance": "SBA's weight does not equalise the noise: that would be a flat line.",
     "attention_by_image": "The attention adapts to the image, but only mildly around one half.",
     "abil_dynamics": "The cosines stay far from the 0 that Proposition 2 predicts.",
+    "release_curves": "The released recipe, epoch by epoch, on validation digits.",
     "embedding": "ERM's features mix the digits, and GMBM's cluster by digit.",
     "tmp_mnist_samples": "In TMP-MNIST, texture, corner mark and position give the digit away.",
     "accuracy_against_cost": "The most accurate methods here are not the dearest.",
@@ -102,6 +110,10 @@ def _link(name: str, results: Results) -> str:
     title = re.match(r"(Table \w+\. )?.+?\.(?= |$)", table(name, results).caption)
     assert title
     return f"- [{title[0]}](full/table_{name}.md)"
+
+
+def is_ours(page: Path) -> bool:
+    return _SIGNATURE.encode() in page.read_bytes()
 
 
 def gallery(results: Results) -> str:
@@ -138,8 +150,7 @@ def gallery(results: Results) -> str:
         "These hold unless a table says otherwise. " + " ".join(x for x in shared if x in said),
         "\n".join(f"- {markdown(x)}" for x in sizes if x in said),
         *body,
-        "`gmbm reproduce --profile full --no-train` writes this page from "
-        "[results.csv](full/results.csv). Beside that file, each table is also a `.csv` and a "
-        "`.tex` file, and each figure a `.pdf`.",
+        f"{_SIGNATURE} from [results.csv](full/results.csv). Beside that file, each table is "
+        "also a `.csv` and a `.tex` file, and each figure a `.pdf`.",
     ]
     return "\n\n".join(parts) + "\n"

@@ -2,21 +2,18 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import pandas as pd
 
 from gmbm_utils.engine.core.view import View
-from gmbm_utils.engine.core.workspace import Workspace
-from gmbm_utils.engine.datasets import BENCHMARKS, load_dataset
-from gmbm_utils.engine.framework.spec import RunSpec
+from gmbm_utils.engine.datasets import BENCHMARKS
 from gmbm_utils.engine.methods import METHODS
 from gmbm_utils.engine.training import keys
-from gmbm_utils.errors import InputError
 from gmbm_utils.study import plan, variants
 from gmbm_utils.study.plan import HARDEST_Q, stored_q
 from gmbm_utils.study.report.grid import DATASET_TITLES, Line, title_on
 from gmbm_utils.study.report.published import QS
+from gmbm_utils.study.report.staleness import stale_mark
 from gmbm_utils.study.report.verdicts import Difference, difference, has_failed
 from gmbm_utils.study.results import Results
 
@@ -62,28 +59,6 @@ def stored_rows(
         )
         for name in names
     ]
-
-
-def stale_mark(results: Results, dataset: str, q: float | None, name: str) -> str:
-    used = results.code_used(dataset, q, name)
-    if not all(keys.was_read(code) for _, code in used):
-        return " (code not checked)"
-    if len(dict(used)) < len(used) or any(keys.is_older(*stage) for stage in used):
-        return " (older code)"
-    return (
-        " (older data)" if any(map(_has_other_data, results.records_of(dataset, q, name))) else ""
-    )
-
-
-def _has_other_data(record: dict[str, Any]) -> bool:
-    """Whether a dataset that the user registered gives other rows now than that run saw."""
-    data = RunSpec.from_dict(record["spec"]).data
-    if data.name not in BENCHMARKS or BENCHMARKS[data.name].is_built_in:
-        return False
-    try:
-        return load_dataset(data, Workspace.locate()).fingerprint != record["data_fingerprint"]
-    except InputError:  # its files are on another machine
-        return False
 
 
 def _is_planned(name: str) -> bool:

@@ -1,13 +1,12 @@
-"""Write a profile's folder: every table, figure and verdict, the gallery and the report."""
+"""Write a profile's folder: every table, figure and verdict, and the gallery."""
 
 from collections.abc import Iterator
 
 from gmbm_utils.engine.core.files import write_text
 from gmbm_utils.study.plan import HARDEST_Q, HEADLINE, PHOTOS, planned_datasets
-from gmbm_utils.study.report import diagrams, result_plots, run_plots, samples
+from gmbm_utils.study.report import as_released, diagrams, result_plots, run_plots, samples
 from gmbm_utils.study.report.claims import claims_page, gives_verdicts
-from gmbm_utils.study.report.findings import report
-from gmbm_utils.study.report.gallery import gallery
+from gmbm_utils.study.report.gallery import gallery, is_ours
 from gmbm_utils.study.report.grid import DATASET_TITLES, title_on
 from gmbm_utils.study.report.our_tables import beside_committed, comparison
 from gmbm_utils.study.report.style import Plot
@@ -24,6 +23,7 @@ def _figures(study: Study, results: Results) -> Iterator[tuple[str, Plot]]:
     yield "paired_differences", result_plots.verdict_differences(results)
     yield "controls_bars", result_plots.control_differences(results)
     yield "trial_differences", result_plots.trial_differences(results)
+    yield "release_curves", as_released.curves(results)
     yield "photographs", result_plots.photographs(results)
     yield "accuracy_against_cost", result_plots.accuracy_against_cost(results)
     yield "metrics_under_shift", result_plots.metrics_under_shift()
@@ -62,11 +62,9 @@ def render(study: Study) -> None:
     write_text(study.folder / "claims.md", claims_page(results, study.committed))
     for name, figure in _figures(study, results):
         figure.save(study.folder / name)
-    if study.profile.name == "full":
-        write_text(study.workspace.figures / "README.md", gallery(results))
-        page = study.workspace.figures.parent / "docs/report.md"
-        if page.exists():  # only a checkout has it
-            write_text(page, report(results))
+    page = study.workspace.figures / "README.md"
+    if study.profile.name == "full" and (not page.exists() or is_ours(page)):
+        write_text(page, gallery(results))
 
 
 def closing_words(study: Study) -> str:

@@ -9,19 +9,19 @@ import pandas as pd
 from gmbm_utils.engine.datasets import BENCHMARKS
 from gmbm_utils.study import theory, variants
 from gmbm_utils.study.plan import (
-    BASELINES,
     HARDEST_Q,
     HEADLINE,
     ON_TUNED_PHOTOS,
+    PAPERS_BASELINES,
     TUNED_PHOTOS,
     WITHOUT_LABELS,
     stored_q,
 )
 from gmbm_utils.study.report import published
-from gmbm_utils.study.report.compare import Place
 from gmbm_utils.study.report.grid import provenance, shared_seeds, title_on
 from gmbm_utils.study.report.lines import Pair
 from gmbm_utils.study.report.our_tables import TIMED, clock
+from gmbm_utils.study.report.stored import Place
 from gmbm_utils.study.report.style import (
     BLUE,
     GREY,
@@ -158,7 +158,7 @@ def paired_differences(
 
 
 def verdict_differences(results: Results) -> Plot:
-    rivals = ["erm", *BASELINES, "badd", "logit-adjustment"]
+    rivals = ["erm", *PAPERS_BASELINES, "badd", "logit-adjustment"]
     return paired_differences(
         results,
         {

@@ -1,23 +1,17 @@
 """Pictures of the data: sample grids (Figure S1), and how strongly each shortcut holds."""
 
-from base64 import b64decode
 from collections.abc import Mapping
-from io import BytesIO
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
-from PIL import Image
 
 from gmbm_utils.engine.core.dataset import Dataset, Split
-from gmbm_utils.engine.core.images import read_image
 from gmbm_utils.metrics import conditional_entropy, group_ids
 from gmbm_utils.study.plan import HARDEST_Q
 from gmbm_utils.study.report.style import Plot, label, panels, style_of
 from gmbm_utils.study.results import Results
-from gmbm_utils.tools.discover.command import Discovery
-from gmbm_utils.tools.discover.views import SIDES
 
 
 def _mosaic(axis: Any, dataset: Dataset, columns: list[np.ndarray], height: int) -> int:
@@ -118,38 +112,6 @@ def shortcut_story(dataset: Dataset, results: Results) -> Plot:
     right.set(xlim=(0, 100), xticks=[])
     right.spines["bottom"].set_visible(False)
     label(right, "Test digits right")
-    return figure
-
-
-def shortcut_sides(found: Discovery, most: int = 8) -> Plot:
-    """A row for each candidate, with images drawn at random from either side."""
-    shortcuts = found.shortcuts[:most]
-    figure, axes = panels(max(len(shortcuts), 1), 2, (7.5, 0.4 + 0.42 * max(len(shortcuts), 1)))
-    rng = np.random.default_rng(0)
-    for row, shortcut in enumerate(shortcuts):
-        for side, name in enumerate(SIDES):
-            chosen = rng.permutation(np.flatnonzero(shortcut.candidate.sides == side))[:9]
-            strip = np.concatenate([read_image(found.paths[i], 56) for i in chosen], axis=1)
-            axes[2 * row + side].imshow(strip)
-            axes[2 * row + side].set_title("" if row else f"Side {name}", fontsize=9)
-        title = f"{shortcut.name}\n{shortcut.resembles or ''}".strip()
-        axes[2 * row].set_ylabel(title, rotation=0, ha="right", va="center", size=8)
-    for axis in axes:
-        axis.set(xticks=[], yticks=[], frame_on=False)
-    return figure
-
-
-def heat_maps(found: Discovery, most: int = 8) -> Plot:
-    """A row for each candidate that has a place. Orange marks what puts an image on its side."""
-    rows = [(name, pictures) for name, pictures in found.maps.items() if pictures][:most]
-    figure, axes = panels(max(len(rows), 1), 8, (7.5, 0.2 + 1.1 * max(len(rows), 1)))
-    for row, (name, pictures) in enumerate(rows):
-        axes[8 * row].set_ylabel(name, size=8)
-        for axis, picture in zip(axes[8 * row :], pictures, strict=False):
-            axis.imshow(Image.open(BytesIO(b64decode(picture["source"].partition(",")[2]))))
-            axis.set_title(f"Side {picture['side']}", fontsize=8)
-    for axis in axes:
-        axis.set(xticks=[], yticks=[], frame_on=False)
     return figure
 
 

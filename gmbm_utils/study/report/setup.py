@@ -4,13 +4,14 @@ import pandas as pd
 
 from gmbm_utils.engine.core.table import Table
 from gmbm_utils.study import search, variants
-from gmbm_utils.study.plan import BASELINES
+from gmbm_utils.study.plan import PAPERS_BASELINES
 from gmbm_utils.study.results import Results
 
 RELEASE = "https://github.com/VisDomLab/GMBM/tree/9ab55c5"
 DIFFERENCES = f"""\
 A verdict describes our set-up, and is not a finding that the authors' numbers are wrong. Outside
-the `paper` profile, ours differs from the paper and [its code]({RELEASE}) in these ways:
+the `paper` profile and the runs of the released recipe, ours differs
+from the paper and [its code]({RELEASE}) in these ways:
 
 - **Network.** Digits use a compact CNN with smaller bias encoders. Photographs use a frozen trunk
   under a small trained network or, in the fine-tuned trial, a whole ResNet-18 at 64 pixels.
@@ -78,6 +79,7 @@ _SETTINGS = [
     ("Surroundings", "L2 0.05; prior × 0.8", "Prototypes, then made-up tasks", "yes"),
     ("Words", "Cosine × 110; L2 0.3", "Prototypes on these benchmarks", "yes"),
     ("Trial: recipe", "BAdd's; balanced encoders", "A prototype on Biased UTKFace", "yes"),
+    ("The release's encoders", "One epoch on the skewed rows", "One seed's validation rows", "no"),
     ("Trial: stage 2", "Head, last batch norm", "One seed's validation rows", "no"),
 ]
 
@@ -91,7 +93,7 @@ def settings_table(results: Results) -> Table:
             "A grid on the development split",
             "no",
         )
-        for method in BASELINES
+        for method in PAPERS_BASELINES
     ]
     frame = pd.DataFrame(
         _SETTINGS + searched, columns=["Setting", "Value", "Chosen on", "Test seen"]

@@ -9,8 +9,8 @@ from gmbm_utils.engine.core.table import Table
 from gmbm_utils.errors import check_choice
 from gmbm_utils.models import WIDTH
 from gmbm_utils.study import theory, variants
-from gmbm_utils.study.plan import BASELINES, HARDEST_Q
-from gmbm_utils.study.report import published
+from gmbm_utils.study.plan import HARDEST_Q, PAPERS_BASELINES
+from gmbm_utils.study.report import published, staleness
 from gmbm_utils.study.report.benchmark_tables import BENCHMARK_TABLES
 from gmbm_utils.study.report.grid import DATASET_TITLES, NOT_RUN, Line, grid
 from gmbm_utils.study.report.lines import (
@@ -26,7 +26,7 @@ from gmbm_utils.study.report.published import QS
 from gmbm_utils.study.results import DATA_ONLY, Key, Results
 
 _MAIN = ("erm", "badd", "gmbm")
-_ALL = ("erm", *BASELINES, "badd", "gmbm", "gmbm-plus")
+_ALL = ("erm", *PAPERS_BASELINES, "badd", "gmbm", "gmbm-plus")
 _ON_PHOTOS = ("erm", "erm-sampler", *_ALL[1:-1], "group-dro", "logit-adjustment", "gmbm-plus")
 _WEIGHTINGS = ("erm", "gmbm", *variants.WEIGHTINGS)
 _MABA = {
@@ -343,4 +343,6 @@ def table(name: str | int, results: Results) -> Table:
     """A table by the paper's number, such as 3 or "s1", or one of ours, such as "controls"."""
     name = str(name).lower()
     check_choice("table", name, TABLES)
-    return TABLES[name](results)
+    results.asked.clear()
+    drawn = TABLES[name](results)
+    return replace(drawn, notes=(*drawn.notes, *staleness.notes(results, list(results.asked))))

@@ -10,9 +10,9 @@ from gmbm_utils.engine.datasets.celeba import FOLDS
 from gmbm_utils.study import plan, pooled, variants
 from gmbm_utils.study.plan import CONTROL, TUNED_CELEBA
 from gmbm_utils.study.report import published
-from gmbm_utils.study.report.compare import Place, stored_comparison
 from gmbm_utils.study.report.grid import grid
 from gmbm_utils.study.report.lines import ATTRIBUTES, Pair, attribute_columns, method_rows
+from gmbm_utils.study.report.stored import Place, stored_comparison
 from gmbm_utils.study.report.verdicts import (
     HOLDS,
     INCONCLUSIVE,

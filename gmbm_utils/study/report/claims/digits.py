@@ -3,7 +3,7 @@
 import pandas as pd
 
 from gmbm_utils.study import variants
-from gmbm_utils.study.plan import BASELINES, HARDEST_Q, SEARCHED
+from gmbm_utils.study.plan import HARDEST_Q, PAPERS_BASELINES, SEARCHED
 from gmbm_utils.study.report import published
 from gmbm_utils.study.report.claims.evidence import Claim, Claims, Evidence
 from gmbm_utils.study.report.published import QS
@@ -57,7 +57,7 @@ def accuracy(e: Evidence) -> Claims:
     )
     yield (
         Claim(outperforms, "section 1", "Against each of EnD, FLAC and FairKL."),
-        together([e.beats_best([x for x in BASELINES if x not in SEARCHED], q) for q in QS]),
+        together([e.beats_best([x for x in PAPERS_BASELINES if x not in SEARCHED], q) for q in QS]),
     )
     for rival in ("bc-bb", "badd"):
         test = f"Against {variants.title(rival)}, after a search of the same size for each."

@@ -1,7 +1,7 @@
 """The claims about CelebA and COCO, and their test on faces under a backbone that learns."""
 
 from gmbm_utils.study import variants
-from gmbm_utils.study.plan import BASELINES
+from gmbm_utils.study.plan import PAPERS_BASELINES
 from gmbm_utils.study.report import published, trial
 from gmbm_utils.study.report.claims.evidence import Claim, Claims, Evidence
 from gmbm_utils.study.report.grid import DATASET_TITLES
@@ -32,7 +32,7 @@ def photographs(e: Evidence) -> Claims:
         on = f"On {DATASET_TITLES[dataset]}, with a frozen trunk."
         for metric, (words, place) in claims.items():
             if metric == "unbiased":
-                finding = e.on_photos(dataset, metric, ("erm", "badd", *BASELINES))
+                finding = e.on_photos(dataset, metric, ("erm", "badd", *PAPERS_BASELINES))
             else:
                 finding = e.on_photos(dataset, metric, ("erm", "badd"), -1)
             yield Claim(words, place, on), finding
