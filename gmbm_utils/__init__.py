@@ -1,7 +1,7 @@
 """Multi-attribute bias mitigation (GMBM), and the metrics that judge it.
 
 The paper needs only the files beside this one: digits, models, losses, nn and metrics. They use
-nothing from the folders. `__all__` is what is offered, and docs/api.md describes it.
+nothing from the folders. `__all__` is what is offered, and `help()` describes each name.
 """
 
 from importlib import import_module
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from gmbm_utils.engine.networks.feed import Batch
     from gmbm_utils.engine.training.runs import Run
     from gmbm_utils.errors import InputError, TrainingError
-    from gmbm_utils.metrics import maba, sba
+    from gmbm_utils.metrics import conflicting_accuracy, maba, sba, unbiased_accuracy
     from gmbm_utils.study.compare import compare
     from gmbm_utils.study.report.our_tables import comparison
     from gmbm_utils.study.results import Results
@@ -61,6 +61,7 @@ _HOMES = {
     "audit": "tools.audit.command",
     "compare": "study.compare",
     "comparison": "study.report.our_tables",
+    "conflicting_accuracy": "metrics",
     "discover": "tools.discover.command",
     "embed": "tools.embed",
     "export_onnx": "tools.export",
@@ -74,13 +75,14 @@ _HOMES = {
     "repair": "tools.repair.command",
     "sba": "metrics",
     "tag": "tools.tag.command",
+    "unbiased_accuracy": "metrics",
 }
 __all__ = [
     "Audit", "Batch", "Dataset", "Discovery", "Fitted", "GMBM", "InputError", "Method",
     "Preprocessing", "Published", "Range", "Repaired", "Results", "Run", "Study", "Table", "Tagged",
-    "TrainingError", "audit", "compare", "comparison", "discover", "embed", "export_onnx", "fit",
-    "load_model", "losses", "maba", "nn", "predict", "register_backbone", "register_dataset",
-    "register_method", "repair", "sba", "tag",
+    "TrainingError", "audit", "compare", "comparison", "conflicting_accuracy", "discover", "embed",
+    "export_onnx", "fit", "load_model", "losses", "maba", "nn", "predict", "register_backbone",
+    "register_dataset", "register_method", "repair", "sba", "tag", "unbiased_accuracy",
 ]  # fmt: skip
 
 
@@ -90,3 +92,7 @@ def __getattr__(name: str) -> Any:
     if name in ("losses", "nn"):
         return import_module(f"gmbm_utils.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

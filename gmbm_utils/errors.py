@@ -7,7 +7,17 @@ _LONGEST = 3000  # characters
 
 
 class InputError(ValueError):
-    """A file or option is wrong. The message names the cause and the remedy."""
+    """A file, option or type is wrong. The message names the cause and the remedy.
+
+    Examples
+    --------
+    >>> from gmbm_utils import sba
+    >>> try:
+    ...     sba([0, 1], [0.2, 0.9], ["a", "b"])
+    ... except InputError as error:
+    ...     print(error)
+    The predictions hold fractions. Give classes, not scores.
+    """
 
     def __str__(self) -> str:
         # Whatever was quoted, the cause at the start and the remedy at the end stay in view.
@@ -20,7 +30,17 @@ class MissingDataError(InputError):
 
 
 class TrainingError(RuntimeError):
-    """A run could not finish. Everything finished before it is kept."""
+    """A run could not finish. Everything finished before it is kept.
+
+    Examples
+    --------
+    >>> from gmbm_utils import Study
+    >>> try:
+    ...     Study("tiny").run("abil", beta=float("inf"))
+    ... except TrainingError as error:
+    ...     print("was not finite" in str(error))
+    True
+    """
 
 
 class DivergedError(TrainingError):

@@ -8,7 +8,7 @@ autocast, and none waits for the device.
 import functools
 import itertools
 from collections.abc import Callable, Iterable
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, Literal, ParamSpec, TypeVar, get_args
 
 import torch
 import torch.nn.functional as F
@@ -16,16 +16,17 @@ from torch import Tensor, nn
 
 from gmbm_utils.errors import check_choice
 
-FUSIONS = ("softmax", "negative", "scaled", "mean")
-PENALTIES = (
-    "gradient",
-    "alternative",
-    "similarity",
-    "cosine",
-    "released-digits",
-    "released-celeba",
-    "released-coco",
-)
+__all__ = [
+    "abil", "adjusted_cross_entropy", "attention", "bias_contrastive", "end_terms", "fairkl",
+    "feature_gradient", "flac", "fuse", "generalised_cross_entropy", "gsft", "penalties", "reweight",
+]  # fmt: skip
+
+Fusion = Literal["softmax", "negative", "scaled", "mean"]
+Penalty = Literal[
+    "gradient", "alternative", "similarity", "cosine",
+    "released-digits", "released-celeba", "released-coco",
+]  # fmt: skip
+FUSIONS, PENALTIES = get_args(Fusion), get_args(Penalty)
 BETA = 0.2  # the weight of the bias encoders' loss (Table 1)
 LAMBDA = 0.01  # of GSFT's penalty
 GROUP_DRO_STEP = 0.01
@@ -36,7 +37,7 @@ _Result = TypeVar("_Result")
 
 
 def two_or_more(logits: Tensor) -> Tensor:
-    """A single logit, as [n] or [n, 1], stands for the second of two classes."""
+    """Pad a single logit, as [n] or [n, 1], so that it stands for the second of two classes."""
     logits = logits[:, None] if logits.ndim == 1 else logits
     return F.pad(logits, (1, 0)) if logits.shape[-1] == 1 else logits
 
@@ -61,8 +62,36 @@ def in_float32(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, 
 
 
 @in_float32
-def attention(features: Tensor, bias_features: Tensor, fusion: str = "softmax") -> Tensor:
-    """The weights alpha [n, k] of bias features [n, k, d] (Eqs. S2, S4 and S6)."""
+def attention(features: Tensor, bias_features: Tensor, fusion: Fusion = "softmax") -> Tensor:
+    """Compute ABIL's weight of each bias feature.
+
+        alpha_j = softmax_j(cos(h, b_j))
+
+    Parameters
+    ----------
+    features : Tensor of shape (n, d)
+        The backbone's features, h.
+    bias_features : Tensor of shape (n, k, d)
+        One feature for each of k attributes, b.
+    fusion : {"softmax", "negative", "scaled", "mean"}
+        The formula above; the same of -cos; |h| / |b_j|; or 1 / k, which is BAdd's.
+
+    Returns
+    -------
+    Tensor of shape (n, k)
+        The weights, alpha.
+
+    References
+    ----------
+    Dwivedi, Kumar and Kurmi, ECAI 2025, Eqs. S2, S4 and S6.
+
+    Examples
+    --------
+    >>> import torch
+    >>> h, b = torch.tensor([[1.0, 0.0]]), torch.tensor([[[2.0, 0.0], [0.0, 4.0]]])
+    >>> attention(h, b)
+    tensor([[0.7311, 0.2689]])
+    """
     check_choice("fusion", fusion, FUSIONS)
     if fusion == "mean":
         return torch.full_like(bias_features[..., 0], 1 / bias_features.shape[1])
@@ -74,7 +103,35 @@ def attention(features: Tensor, bias_features: Tensor, fusion: str = "softmax") 
 
 @in_float32
 def fuse(features: Tensor, bias_features: Tensor, weights: Tensor) -> Tensor:
-    """h' = h + sum_j alpha_j b_j (Algorithm 1, line 7)."""
+    """Add the weighted bias features to the backbone's.
+
+        h' = h + sum_j alpha_j b_j
+
+    Parameters
+    ----------
+    features : Tensor of shape (n, d)
+        The backbone's features, h.
+    bias_features : Tensor of shape (n, k, d)
+        One feature for each of k attributes, b.
+    weights : Tensor of shape (n, k)
+        The weights, alpha, as `attention` gives them.
+
+    Returns
+    -------
+    Tensor of shape (n, d)
+        What the head reads in the first stage, h'.
+
+    References
+    ----------
+    Dwivedi, Kumar and Kurmi, ECAI 2025, Algorithm 1, line 7.
+
+    Examples
+    --------
+    >>> import torch
+    >>> h, b = torch.tensor([[1.0, 0.0]]), torch.tensor([[[2.0, 0.0], [0.0, 4.0]]])
+    >>> fuse(h, b, torch.tensor([[0.5, 0.5]]))
+    tensor([[2., 2.]])
+    """
     return features + (weights[..., None] * bias_features).sum(dim=1)
 
 
@@ -95,9 +152,43 @@ def abil(
     biases: Tensor,
     beta: float = BETA,
 ) -> dict[str, Tensor]:
-    """L_main + beta L_bias, with the head reading h' (lines 8 to 10).
+    """Compute the loss of GMBM's first stage, Adaptive Bias-Integrated Learning.
 
-    Frozen encoders need no `bias_heads`.
+        CE(head(h'), y) + beta sum_j CE(bias_head_j(b_j), a_j)
+
+    Parameters
+    ----------
+    fused : Tensor of shape (n, d)
+        The output of `fuse`, h'.
+    head : callable
+        From features to the classes' logits.
+    labels : Tensor of shape (n,)
+        The classes, numbered from 0.
+    bias_features : Tensor of shape (n, k, d)
+        One feature for each of k attributes, b.
+    bias_heads : iterable of callables, or None
+        Each names its attribute's value from its bias feature. Frozen encoders need none.
+    biases : Tensor of shape (n, k)
+        The attributes' values, a, numbered from 0.
+    beta : float
+        The weight of the bias heads' loss.
+
+    Returns
+    -------
+    dict of Tensor
+        The `loss` to minimise, and its terms `main_loss` and, with heads, `bias_loss`.
+
+    References
+    ----------
+    Dwivedi, Kumar and Kurmi, ECAI 2025, Algorithm 1, lines 8 to 10.
+
+    Examples
+    --------
+    >>> import torch
+    >>> h, b = torch.tensor([[1.0, 0.0]]), torch.tensor([[[2.0, 0.0], [0.0, 4.0]]])
+    >>> labels, biases = torch.tensor([0]), torch.tensor([[0, 1]])
+    >>> abil(fuse(h, b, attention(h, b, "mean")), torch.nn.Identity(), labels, b, None, biases)
+    {'loss': tensor(0.6931), 'main_loss': tensor(0.6931)}
     """
     main = F.cross_entropy(head(fused), labels)
     if bias_heads is None:
@@ -111,9 +202,35 @@ def abil(
 
 @in_float32
 def feature_gradient(logits: Tensor, labels: Tensor, head_weight: Tensor) -> Tensor:
-    """Each sample's gradient of its own cross-entropy by h: W^T (softmax - onehot).
+    """Compute each sample's gradient of its own cross-entropy by h, under a linear head.
+
+        g = W^T (softmax(z) - onehot(y))
 
     It is differentiable, and needs no second backward pass.
+
+    Parameters
+    ----------
+    logits : Tensor of shape (n, classes)
+        The classifier's outputs, z.
+    labels : Tensor of shape (n,)
+        The classes, numbered from 0.
+    head_weight : Tensor of shape (classes, d)
+        The head's weights, W.
+
+    Returns
+    -------
+    Tensor of shape (n, d)
+        The gradients, g.
+
+    References
+    ----------
+    Dwivedi, Kumar and Kurmi, ECAI 2025, Algorithm 1.
+
+    Examples
+    --------
+    >>> import torch
+    >>> feature_gradient(torch.zeros(1, 2), torch.tensor([0]), torch.eye(2))
+    tensor([[-0.5000,  0.5000]])
     """
     return (logits.softmax(dim=1) - F.one_hot(labels, logits.shape[1])) @ head_weight
 
@@ -126,8 +243,40 @@ def residual(vectors: Tensor, direction: Tensor) -> Tensor:
 
 
 @in_float32
-def penalties(kind: str, features: Tensor, bias_features: Tensor, gradient: Tensor) -> Tensor:
-    """The batch mean of each attribute's penalty: [k]."""
+def penalties(kind: Penalty, features: Tensor, bias_features: Tensor, gradient: Tensor) -> Tensor:
+    """Compute GSFT's penalty for each attribute, as a mean over the batch.
+
+        (g . l_j)^2, where l_j = b_j - (b_j . h) h / |h|^2
+
+    Parameters
+    ----------
+    kind : str
+        "gradient" is the formula above. "alternative" swaps h and b_j in l_j. "similarity" is
+        h . b_j, and "cosine" their cosine. "released-digits", "released-celeba" and
+        "released-coco" are those of the authors' three scripts.
+    features : Tensor of shape (n, d)
+        The backbone's features, h.
+    bias_features : Tensor of shape (n, k, d)
+        One feature for each of k attributes, b.
+    gradient : Tensor of shape (n, d)
+        The output of `feature_gradient`, g.
+
+    Returns
+    -------
+    Tensor of shape (k,)
+        The penalties.
+
+    References
+    ----------
+    Dwivedi, Kumar and Kurmi, ECAI 2025, Eqs. 1 and S7 to S9.
+
+    Examples
+    --------
+    >>> import torch
+    >>> h, b = torch.tensor([[1.0, 0.0]]), torch.tensor([[[2.0, 0.0], [0.0, 4.0]]])
+    >>> penalties("gradient", h, b, torch.tensor([[0.5, 0.5]]))
+    tensor([0., 4.])
+    """
     check_choice("The penalty", kind, PENALTIES)
     h = features[:, None]
     if kind == "similarity":  # Eq. S7
@@ -159,9 +308,43 @@ def gsft(
     weight: float | Tensor = LAMBDA,
     penalty: Callable[[Tensor, Tensor, Tensor], Tensor] | None = None,
 ) -> dict[str, Tensor]:
-    """L_ce + lambda L_grad, with the head reading h alone (lines 14 to 21).
+    """Compute the loss of GMBM's second stage, Gradient-Suppression Fine-Tuning.
 
-    `weight` is lambda, or one for each attribute. `penalty` takes the place of the paper's.
+        CE(head(h), y) + lambda sum_j (g . l_j)^2
+
+    Parameters
+    ----------
+    features : Tensor of shape (n, d)
+        The backbone's features, h.
+    head : torch.nn.Linear
+        The classifier's last layer.
+    labels : Tensor of shape (n,)
+        The classes, numbered from 0.
+    bias_features : Tensor of shape (n, k, d)
+        One feature for each of k attributes, b.
+    weight : float, or Tensor of shape (k,)
+        lambda, for all attributes or for each.
+    penalty : callable, optional
+        From h, b and g to one number for each attribute. The default is the paper's: see
+        `penalties`.
+
+    Returns
+    -------
+    dict of Tensor
+        The `loss` to minimise, and its terms `main_loss` and `penalty`.
+
+    References
+    ----------
+    Dwivedi, Kumar and Kurmi, ECAI 2025, Algorithm 1, lines 14 to 21.
+
+    Examples
+    --------
+    >>> import torch
+    >>> h, b = torch.tensor([[1.0, 0.0]]), torch.tensor([[[2.0, 0.0], [0.0, 4.0]]])
+    >>> terms = gsft(h, torch.nn.Linear(2, 2), torch.tensor([0]), b)
+    >>> terms["loss"].backward()
+    >>> list(terms)
+    ['loss', 'main_loss', 'penalty']
     """
     logits = head(features)
     gradient = feature_gradient(logits, labels, head.weight)
@@ -216,19 +399,81 @@ def same(codes: Tensor) -> Tensor:
 
 @in_float32
 def cosines(features: Tensor) -> Tensor:
+    """Compute the cosine of every pair of features: [n, n]."""
     unit = F.normalize(features, dim=1)
     return unit @ unit.T
 
 
 @in_float32
 def adjusted_cross_entropy(logits: Tensor, prior: Tensor, labels: Tensor) -> Tensor:
-    """CE(z + log P(y | b), y). Predictions use the plain z."""
+    """Compute the loss of logit adjustment. Predictions use the plain logits.
+
+        CE(z + log P(y | b), y)
+
+    Parameters
+    ----------
+    logits : Tensor of shape (n, classes)
+        The classifier's outputs, z.
+    prior : Tensor of shape (n, classes)
+        log P(y | b): what each image's attributes tell of its class.
+    labels : Tensor of shape (n,)
+        The classes, numbered from 0.
+
+    Returns
+    -------
+    Tensor of shape ()
+        The mean loss.
+
+    References
+    ----------
+    Menon et al., ICLR 2021; Hong and Yang, NeurIPS 2021, who call it BB.
+
+    Examples
+    --------
+    >>> import torch
+    >>> prior = torch.tensor([[0.9, 0.1]]).log()
+    >>> adjusted_cross_entropy(torch.zeros(1, 2), prior, torch.tensor([1]))
+    tensor(2.3026)
+    """
     return F.cross_entropy(logits + prior, labels)
 
 
 @in_float32
 def bias_contrastive(features: Tensor, labels: Tensor, bias: Tensor, tau: float = 0.07) -> Tensor:
-    """Pull together images that share the label but not the bias value."""
+    """Compute BC, which pulls together images that share the class but not the attribute.
+
+        -mean_i mean_p log(exp(s_ip / tau) / sum_{m != i} exp(s_im / tau))
+
+    Here s is the cosine, and p runs over the images with i's class and another value.
+
+    Parameters
+    ----------
+    features : Tensor of shape (n, d)
+        The backbone's features, h.
+    labels : Tensor of shape (n,)
+        The classes, numbered from 0.
+    bias : Tensor of shape (n,)
+        The values of one attribute, numbered from 0.
+    tau : float
+        The temperature.
+
+    Returns
+    -------
+    Tensor of shape ()
+        The loss.
+
+    References
+    ----------
+    Hong and Yang, NeurIPS 2021.
+
+    Examples
+    --------
+    >>> import torch
+    >>> labels, bias = torch.tensor([0, 0, 1, 1]), torch.tensor([0, 1, 0, 1])
+    >>> by_class, by_bias = torch.eye(2)[labels], torch.eye(2)[bias]
+    >>> bias_contrastive(by_class, labels, bias) < bias_contrastive(by_bias, labels, bias)
+    tensor(True)
+    """
     scores = cosines(features) / tau
     itself = torch.eye(len(scores), dtype=torch.bool, device=scores.device)
     log_probability = scores - scores.masked_fill(itself, -torch.inf).logsumexp(1, keepdim=True)
@@ -238,7 +483,37 @@ def bias_contrastive(features: Tensor, labels: Tensor, bias: Tensor, tau: float 
 
 @in_float32
 def end_terms(features: Tensor, labels: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:
-    """Disentangle images that share a bias value; entangle those that share only the label."""
+    """Compute the two terms of EnD, from the cosines s of pairs of features.
+
+        disentangle = sum_v |sum of s over pairs with the value v| / number of such pairs
+        entangle = mean of (1 - s) / 2 over pairs with one class and two values
+
+    Parameters
+    ----------
+    features : Tensor of shape (n, d)
+        The backbone's features, h.
+    labels : Tensor of shape (n,)
+        The classes, numbered from 0.
+    bias : Tensor of shape (n,)
+        The values of one attribute, numbered from 0.
+
+    Returns
+    -------
+    disentangle, entangle : Tensor of shape ()
+        Both are to be minimised.
+
+    References
+    ----------
+    Tartaglione, Barbano and Grangetto, CVPR 2021.
+
+    Examples
+    --------
+    >>> import torch
+    >>> labels, bias = torch.tensor([0, 0, 1, 1]), torch.tensor([0, 1, 0, 1])
+    >>> by_class, by_bias = torch.eye(2)[labels], torch.eye(2)[bias]
+    >>> end_terms(by_bias, labels, bias)
+    (tensor(1.), tensor(0.5000))
+    """
     similarity = cosines(features)
     pairs = torch.ones_like(similarity, dtype=torch.bool).tril(-1)
     same_bias = pairs & same(bias)
@@ -251,7 +526,41 @@ def end_terms(features: Tensor, labels: Tensor, bias: Tensor) -> tuple[Tensor, T
 
 @in_float32
 def fairkl(features: Tensor, labels: Tensor, bias: Tensor, kappa: float = 1.0) -> Tensor:
-    """Match the similarities of pairs that share a bias value to those of pairs that do not."""
+    """Compute FairKL, which makes pairs equally alike whether or not they share a value.
+
+        (pa - pc)^2 + (na - nc)^2 - pc + na + kappa (the same two squares, of deviations)
+
+    Each is a mean cosine: of pairs with one class (p) or two (n), and one value (a) or two
+    (c).
+
+    Parameters
+    ----------
+    features : Tensor of shape (n, d)
+        The backbone's features, h.
+    labels : Tensor of shape (n,)
+        The classes, numbered from 0.
+    bias : Tensor of shape (n,)
+        The values of one attribute, numbered from 0.
+    kappa : float
+        The weight of the standard deviations' term.
+
+    Returns
+    -------
+    Tensor of shape ()
+        The regulariser.
+
+    References
+    ----------
+    Barbano et al., ICLR 2023, as their code computes it.
+
+    Examples
+    --------
+    >>> import torch
+    >>> labels, bias = torch.tensor([0, 0, 1, 1]), torch.tensor([0, 1, 0, 1])
+    >>> by_class, by_bias = torch.eye(2)[labels], torch.eye(2)[bias]
+    >>> fairkl(by_class, labels, bias) < fairkl(by_bias, labels, bias)
+    tensor(True)
+    """
     similarity, positive, aligned = cosines(features), same(labels), same(bias)
     sets = (positive & aligned, positive & ~aligned, ~positive & aligned, ~positive & ~aligned)
     pa, pc, na, nc = (masked_mean(similarity, members) for members in sets)
@@ -270,7 +579,38 @@ def _kernel(features: Tensor) -> Tensor:
 
 @in_float32
 def flac(features: Tensor, bias_features: Tensor, labels: Tensor) -> Tensor:
-    """Make feature similarity follow bias dissimilarity, on pairs where label and bias disagree."""
+    """Compute FLAC, which makes features alike where their bias features are not.
+
+        mean of (p - q)(log p - log q)
+
+    Here p is 1 less a kernel of two bias features, and q that kernel of the features. Both are
+    normalised by row, over the pairs on which class and bias disagree.
+
+    Parameters
+    ----------
+    features : Tensor of shape (n, d)
+        The backbone's features, h.
+    bias_features : Tensor of shape (n, d)
+        Those of one attribute's frozen encoder.
+    labels : Tensor of shape (n,)
+        The classes, numbered from 0.
+
+    Returns
+    -------
+    Tensor of shape ()
+        The regulariser.
+
+    References
+    ----------
+    Sarridis et al., IEEE TPAMI 2025.
+
+    Examples
+    --------
+    >>> import torch
+    >>> h, b = torch.rand(2, 16, 8)
+    >>> flac(h, b, torch.arange(16) % 2) >= 0
+    tensor(True)
+    """
     bias, model = _kernel(bias_features), _kernel(features)
     middle = (bias.max() + bias.min()) / 2
     pairs = (same(labels) & (bias < middle)) | (~same(labels) & (bias > middle))
@@ -283,13 +623,67 @@ def flac(features: Tensor, bias_features: Tensor, labels: Tensor) -> Tensor:
 
 @in_float32
 def reweight(weights: Tensor, group_losses: Tensor, step: float) -> Tensor:
-    """Move the groups' weights towards those with the highest loss."""
+    """Take GroupDRO's step, which moves weight to the groups with the highest loss.
+
+        w' = softmax(log w + step * loss)
+
+    Parameters
+    ----------
+    weights : Tensor of shape (groups,)
+        The present weights, w, which sum to 1.
+    group_losses : Tensor of shape (groups,)
+        Each group's mean loss.
+    step : float
+        The step size.
+
+    Returns
+    -------
+    Tensor of shape (groups,)
+        The new weights.
+
+    References
+    ----------
+    Sagawa et al., ICLR 2020.
+
+    Examples
+    --------
+    >>> import torch
+    >>> reweight(torch.tensor([0.5, 0.5]), torch.tensor([0.0, 1.0]), step=1.0)
+    tensor([0.2689, 0.7311])
+    """
     return (weights.log() + step * group_losses.detach()).softmax(0)
 
 
 @in_float32
 def generalised_cross_entropy(logits: Tensor, labels: Tensor, gamma: float = LFF_GAMMA) -> Tensor:
-    """LfF's loss for its biased network: it gives up on the images that it finds hard."""
+    """Compute LfF's loss for its biased network, which gives up on hard images.
+
+        gamma p_y^gamma CE(z, y), with no gradient through p_y
+
+    Parameters
+    ----------
+    logits : Tensor of shape (n, classes)
+        The classifier's outputs, z.
+    labels : Tensor of shape (n,)
+        The classes, numbered from 0.
+    gamma : float
+        How soon it gives up, from 0 to 1.
+
+    Returns
+    -------
+    Tensor of shape ()
+        The mean loss.
+
+    References
+    ----------
+    Zhang and Sabuncu, NeurIPS 2018; Nam et al., NeurIPS 2020.
+
+    Examples
+    --------
+    >>> import torch
+    >>> generalised_cross_entropy(torch.zeros(1, 2), torch.tensor([0]), gamma=1.0)
+    tensor(0.3466)
+    """
     each = F.cross_entropy(logits, labels, reduction="none")
     return (gamma * (-gamma * each.detach()).exp() * each).mean()
 

@@ -8,13 +8,15 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
 from gmbm_utils.errors import InputError, check_choice, option
+
+MabaVariant = Literal["base", "min_support", "weighted", "base_variance", "min_support_variance"]
 
 UNKNOWN = -1  # the code of an attribute that is not known for a row
 MIN_SUPPORT = 5
@@ -70,11 +72,118 @@ def affordable_order(attributes: int, rows: int) -> int | None:
     return None if is_small else 1
 
 
-def sba(labels: ArrayLike, predictions: ArrayLike, biases: ArrayLike) -> float:
-    """Scaled Bias Amplification, in points: the mean of |predicted - actual| / sqrt(N + 1).
+def unbiased_accuracy(labels: ArrayLike, predictions: ArrayLike, biases: ArrayLike) -> float:
+    """Compute the mean accuracy over the cells of each attribute, in percent.
 
-    The shares are each class's, among the N rows that have one combination of attribute values.
-    `biases` is [n] for one attribute, or [n, k]. Arrays, lists and tensors of numbers or text do.
+        mean_j mean_{class y, value v} accuracy where the label is y and attribute j is v
+
+    A rare cell counts as much as a common one, and an empty one is left out.
+
+    Parameters
+    ----------
+    labels, predictions : array-like of shape (n,)
+        The true and the predicted classes, as numbers or text. Lists, arrays and tensors do.
+    biases : array-like of shape (n,) or (n, k)
+        The values of one attribute, or of k.
+
+    Returns
+    -------
+    float
+        From 0 to 100. Higher is better.
+
+    References
+    ----------
+    Dwivedi, Kumar and Kurmi, ECAI 2025, Tables 3 to 5.
+
+    Examples
+    --------
+    Collect an epoch's answers, and score them once.
+
+    >>> import torch
+    >>> batch = torch.eye(2)[[0, 0, 0, 0]], torch.tensor([0, 0, 0, 1]), torch.tensor([0, 0, 0, 1])
+    >>> model, loader = torch.nn.Identity(), [batch, batch]  # yours
+    >>> labels, predictions, biases = [], [], []
+    >>> for inputs, y, b in loader:
+    ...     labels.extend(y)
+    ...     predictions.extend(model(inputs).argmax(1))
+    ...     biases.extend(b)
+    >>> unbiased_accuracy(labels, predictions, biases)  # plain accuracy is 75
+    50.0
+    """
+    coded = _outcomes(labels, predictions, biases)
+    return float(np.mean([coded.attribute(j)["unbiased"] for j in range(coded.biases.shape[1])]))
+
+
+def conflicting_accuracy(
+    labels: ArrayLike,
+    predictions: ArrayLike,
+    biases: ArrayLike,
+    train_labels: ArrayLike,
+    train_biases: ArrayLike,
+) -> float:
+    """Compute the mean accuracy over the cells that go against a shortcut, in percent.
+
+        as `unbiased_accuracy`, over the cells with P(v | y) <= P(v) in the training rows
+
+    Parameters
+    ----------
+    labels, predictions : array-like of shape (n,)
+        The true and the predicted classes, as numbers or text. Lists, arrays and tensors do.
+    biases : array-like of shape (n,) or (n, k)
+        The values of one attribute, or of k.
+    train_labels, train_biases : array-like
+        The same for the training rows. Named columns are matched by name.
+
+    Returns
+    -------
+    float
+        From 0 to 100, or NaN if no row conflicts. Higher is better.
+
+    References
+    ----------
+    Dwivedi, Kumar and Kurmi, ECAI 2025, Tables 4 and 5.
+
+    Examples
+    --------
+    >>> training = [0, 0, 1, 1], ["land", "land", "water", "water"]
+    >>> conflicting_accuracy([0, 0, 1], [0, 1, 1], ["land", "water", "land"], *training)
+    50.0
+    """
+    coded = _outcomes(labels, predictions, biases, (train_labels, train_biases))
+    each = [coded.attribute(j)["conflicting"] for j in range(coded.biases.shape[1])]
+    return float(pd.Series(each).mean())
+
+
+def sba(labels: ArrayLike, predictions: ArrayLike, biases: ArrayLike) -> float:
+    """Compute Scaled Bias Amplification, in points.
+
+        100 mean_{g, m} |share predicted as g - share that is g| / sqrt(N_m + 1)
+
+    The shares are those of class g among the N_m rows with m, one combination of values of
+    some attributes. It shrinks as N grows, so compare it only on the same rows.
+
+    Parameters
+    ----------
+    labels, predictions : array-like of shape (n,)
+        The true and the predicted classes, as numbers or text. Lists, arrays and tensors do.
+    biases : array-like of shape (n,) or (n, k)
+        The values of one attribute, or of k.
+
+    Returns
+    -------
+    float
+        0 or more. Lower is better.
+
+    References
+    ----------
+    Dwivedi, Kumar and Kurmi, ECAI 2025.
+
+    Examples
+    --------
+    >>> sba([0, 1], [0, 1], ["a", "b"])
+    0.0
+    >>> round(sba([0, 0, 1], [0, 0, 0], ["a", "a", "a"]), 2)
+    16.67
     """
     coded = _outcomes(labels, predictions, biases)
     terms = []
@@ -296,10 +405,45 @@ def maba(
     train_labels: ArrayLike,
     train_biases: ArrayLike,
     *,
-    variant: str = "base",
-    convention: str = "release",
+    variant: MabaVariant = "base",
+    convention: Literal["release", "paper"] = "release",
 ) -> float:
-    """Multi-attribute bias amplification against the training data, in points."""
+    """Compute Multi-Attribute Bias Amplification against the training data, in points.
+
+        100 mean_{g, m} |share predicted as g - share of g in training|
+
+    The shares are as in `sba`. A test set that is mixed otherwise than the training set raises
+    it, even for a perfect model.
+
+    Parameters
+    ----------
+    labels, predictions : array-like of shape (n,)
+        The true and the predicted classes, as numbers or text. Lists, arrays and tensors do.
+    biases : array-like of shape (n,) or (n, k)
+        The values of one attribute, or of k.
+    train_labels, train_biases : array-like
+        The same for the training rows. Named columns are matched by name.
+    variant : {"base", "min_support", "weighted", "base_variance", "min_support_variance"}
+        Over every pair (g, m); over those with 5 training rows; or weighted by their training
+        rows. A variance is that of the signed differences.
+    convention : {"release", "paper"}
+        The authors' code computes the formula above. Their text counts only the pairs that are
+        over-represented in training, and divides by the number of m.
+
+    Returns
+    -------
+    float
+        0 or more. Lower is better.
+
+    References
+    ----------
+    Zhao, Andrews and Xiang, ICML 2023; Dwivedi, Kumar and Kurmi, ECAI 2025.
+
+    Examples
+    --------
+    >>> maba([0, 1], [0, 0], ["a", "a"], train_labels=[0, 1], train_biases=["a", "a"])
+    50.0
+    """
     variants = _outcomes(labels, predictions, biases, (train_labels, train_biases)).maba(convention)
     check_choice("variant", variant, variants)
     return variants[variant]

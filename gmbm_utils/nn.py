@@ -25,10 +25,45 @@ __all__ = ["ABILLoss", "GSFTLoss", "GroupDROLoss", "LogitAdjustedLoss"]
 
 
 class ABILLoss(nn.Module):
-    """GMBM's first stage. The head reads the features plus one learnt feature per attribute.
+    """The loss of GMBM's first stage, with its bias encoders. Optimise its parameters too.
 
-    `width` is that of the features. Its parameters must be optimised too. Each of `encoders` maps
-    a batch's inputs to [n, width]; the default is a small network for RGB images.
+        CE(head(h + sum_j alpha_j b_j), y) + beta sum_j CE(bias_head_j(b_j), a_j)
+
+    Parameters
+    ----------
+    width : int
+        The length of your network's features, h.
+    biases : array-like of shape (n,) or (n, k)
+        The attributes of the whole training set, numbered from 0.
+    encoders : iterable of modules, optional
+        One for each attribute, from a batch's inputs to (n, width). The default is a small
+        network for RGB images.
+    beta : float
+        The weight of the encoders' own loss.
+    fusion : {"softmax", "negative", "scaled", "mean"}
+        How the weights alpha are found: see `losses.attention`.
+
+    Attributes
+    ----------
+    terms : dict of Tensor
+        The last batch's `loss`, `main_loss` and `bias_loss`, for your log.
+    attention : Tensor of shape (n, k)
+        The last batch's weights, alpha.
+
+    References
+    ----------
+    Dwivedi, Kumar and Kurmi, ECAI 2025, Algorithm 1.
+
+    Examples
+    --------
+    >>> import torch
+    >>> images, labels = torch.rand(8, 3, 28, 28), torch.arange(8) % 2
+    >>> biases = torch.arange(8) // 4
+    >>> features, head = torch.rand(8, 16), torch.nn.Linear(16, 2)  # your network's
+    >>> criterion = ABILLoss(16, biases)
+    >>> criterion(features, head, images, labels, biases).backward()
+    >>> list(criterion.terms), criterion.attention.shape
+    (['loss', 'main_loss', 'bias_loss'], torch.Size([8, 1]))
     """
 
     def __init__(
@@ -37,7 +72,7 @@ class ABILLoss(nn.Module):
         biases: ArrayLike,
         encoders: Iterable[nn.Module] | None = None,
         beta: float = losses.BETA,
-        fusion: str = "softmax",
+        fusion: losses.Fusion = "softmax",
     ) -> None:
         super().__init__()
         check_choice("fusion", fusion, losses.FUSIONS)
@@ -51,23 +86,52 @@ class ABILLoss(nn.Module):
         self.values = _values_of(_codes("biases", biases))
         self.beta = beta
         self.fusion = fusion
+        self.terms: dict[str, Tensor] = {}
+        self.attention: Tensor | None = None
 
     def forward(
         self, features: Tensor, head: Any, inputs: Tensor, labels: Tensor, biases: Tensor
     ) -> Tensor:
+        """Compute a batch's loss, from your network's `features` of `inputs` and its `head`."""
         labels, biases = labels.flatten().long(), _columns(biases, len(self.encoders))
         _refuse_unseen(_are_among(biases, self.values), labels, biases)
         wide = _WideHead(head)
         h, b = features.to(wide.dtype), _encoded(self.encoders, inputs).to(wide.dtype)
-        fused = losses.fuse(h, b, losses.attention(h, b, self.fusion))
+        weights = losses.attention(h, b, self.fusion)
+        fused = losses.fuse(h, b, weights)
         bias_heads = [partial(_in_its_type, each) for each in self.bias_heads]
-        return losses.abil(fused, wide, labels, b, bias_heads, biases, self.beta)["loss"]
+        terms = losses.abil(fused, wide, labels, b, bias_heads, biases, self.beta)
+        self.terms = {name: term.detach() for name, term in terms.items()}
+        self.attention = weights.detach()
+        return terms["loss"]
 
 
 class GSFTLoss(nn.Module):
-    """GMBM's second stage: cross-entropy, plus a penalty on gradients along the bias features.
+    """The loss of GMBM's second stage: cross-entropy, and a penalty on biased gradients.
 
-    It keeps a frozen copy of `encoders`, which are the first stage's.
+        CE(head(h), y) + lambda sum_j (g . l_j)^2
+
+    `losses.penalties` defines g and l_j.
+
+    Parameters
+    ----------
+    encoders : iterable of modules
+        The first stage's. It keeps a frozen copy.
+    weight : float
+        lambda.
+
+    References
+    ----------
+    Dwivedi, Kumar and Kurmi, ECAI 2025, Algorithm 1.
+
+    Examples
+    --------
+    >>> import torch
+    >>> images, labels = torch.rand(8, 3, 28, 28), torch.arange(8) % 2
+    >>> biases = torch.arange(8) // 4
+    >>> features, head = torch.rand(8, 16), torch.nn.Linear(16, 2)  # your network's
+    >>> criterion = GSFTLoss(ABILLoss(16, biases).encoders)
+    >>> criterion(features, head, images, labels).backward()
     """
 
     def __init__(self, encoders: Iterable[nn.Module], weight: float = losses.LAMBDA) -> None:
@@ -76,6 +140,7 @@ class GSFTLoss(nn.Module):
         self.weight = weight
 
     def forward(self, features: Tensor, head: Any, inputs: Tensor, labels: Tensor) -> Tensor:
+        """Compute a batch's loss, from your network's `features` of `inputs` and its `head`."""
         wide: Any = _WideHead(head)
         h, b = features.to(wide.dtype), _encoded(self.encoders.eval(), inputs).to(wide.dtype)
         return losses.gsft(h, wide, labels.flatten().long(), b, self.weight)["loss"]
@@ -84,16 +149,37 @@ class GSFTLoss(nn.Module):
 def log_shares_and_likelihoods(
     labels: np.ndarray, biases: np.ndarray, classes: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """log P(y) and log P(b_j | y). Their sum over j is logit adjustment's prior."""
+    """Log P(y) and log P(b_j | y). Their sum over j is logit adjustment's prior."""
     shares = np.bincount(labels, minlength=classes).clip(min=0.5) / len(labels)
     return np.log(shares), np.log(value_likelihoods(labels, biases, classes))
 
 
 class LogitAdjustedLoss(nn.Module):
-    """Cross-entropy with log P(class | attributes) added, so the logits need not explain those.
+    """Cross-entropy with a prior added, so that the logits need not explain the attributes.
+
+        CE(z + log P(y) + sum_j log P(a_j | y), y)
 
     The attributes are taken as independent within a class. Train with a plain shuffle, and
     predict from the plain logits.
+
+    Parameters
+    ----------
+    labels : array-like of shape (n,)
+        The classes of the whole training set, numbered from 0.
+    biases : array-like of shape (n,) or (n, k)
+        The attributes of the whole training set, numbered from 0.
+
+    References
+    ----------
+    Menon et al., ICLR 2021; Hong and Yang, NeurIPS 2021.
+
+    Examples
+    --------
+    >>> import torch
+    >>> labels, biases = torch.tensor([0, 0, 0, 1, 1]), torch.tensor([0, 0, 1, 0, 1])
+    >>> criterion = LogitAdjustedLoss(labels, biases)
+    >>> criterion(torch.zeros(1, 2), labels[:1], biases[:1])  # -log(2 / 3)
+    tensor(0.4055)
     """
 
     def __init__(self, labels: ArrayLike, biases: ArrayLike) -> None:
@@ -105,6 +191,7 @@ class LogitAdjustedLoss(nn.Module):
         self.values = _values_of(values)
 
     def forward(self, logits: Tensor, labels: Tensor, biases: Tensor) -> Tensor:
+        """Compute a batch's loss. A single logit stands for the second of two classes."""
         attributes = torch.arange(len(self.log_likelihoods), device=logits.device)
         labels, biases = labels.flatten().long(), _columns(biases, len(attributes))
         is_class = (labels >= 0) & (labels < len(self.log_shares))
@@ -116,7 +203,37 @@ class LogitAdjustedLoss(nn.Module):
 class GroupDROLoss(nn.Module):
     """The groups' mean losses, under weights that move towards the worst group at each call.
 
-    Draw the batches by `sampling_weights`. After `eval()` the weights stay as they are.
+        sum_g w_g loss_g, after w = softmax(log w + step * loss)
+
+    A group is one class with one value of each attribute. After `eval()` the weights stay as
+    they are.
+
+    Parameters
+    ----------
+    labels : array-like of shape (n,)
+        The classes of the whole training set, numbered from 0.
+    biases : array-like of shape (n,) or (n, k)
+        The attributes of the whole training set, numbered from 0.
+    step : float
+        How fast the weights move.
+
+    Attributes
+    ----------
+    sampling_weights : Tensor of shape (n,)
+        Draw the batches by these, so that every group comes equally often.
+    weights : Tensor of shape (groups,)
+        The present weights, w.
+
+    References
+    ----------
+    Sagawa et al., ICLR 2020.
+
+    Examples
+    --------
+    >>> import torch
+    >>> labels, biases = torch.tensor([0, 0, 1, 1]), torch.tensor([0, 1, 0, 1])
+    >>> GroupDROLoss(labels, biases)(torch.zeros(4, 2), labels, biases)
+    tensor(0.6931)
     """
 
     def __init__(
@@ -143,6 +260,7 @@ class GroupDROLoss(nn.Module):
 
     @losses.in_float32
     def forward(self, logits: Tensor, labels: Tensor, biases: Tensor) -> Tensor:
+        """Compute a batch's loss and, in training, move the weights."""
         labels, biases = labels.flatten().long(), _columns(biases, self.groups.shape[1] - 1)
         members = (self.groups[:, None] == torch.column_stack([labels, biases])).all(2)
         if self.checks_groups:

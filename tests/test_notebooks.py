@@ -122,7 +122,7 @@ def test_a_run_shows_its_method_settings_and_scores(tiny, dataset, workspace):
 
 def check_site(report, page):
     pages = [path for path in report.glob("*.html") if not path.name.startswith(("audit", "table"))]
-    assert len(pages) == len(NOTEBOOKS) + 3
+    assert len(pages) == len(NOTEBOOKS) + 4
     page.set_viewport_size({"width": 390, "height": 800})
     for path in pages:
         page.goto(path.as_uri())

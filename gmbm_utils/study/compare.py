@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterable
 from dataclasses import fields, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 from gmbm_utils.engine.core.files import digest
 from gmbm_utils.engine.core.settings import DINOV2, RESNETS, Network, Recipe, check_whole
@@ -16,8 +16,9 @@ from gmbm_utils.study import plan, tuning, variants
 from gmbm_utils.study.report.stored import Place, stored_comparison
 from gmbm_utils.study.report.verdicts import FEWEST_SEEDS
 from gmbm_utils.study.study import Study, each_once
+from gmbm_utils.tools.arguments import describe_reading
 from gmbm_utils.tools.data import training_rows
-from gmbm_utils.tools.data.request import Reading, Roles
+from gmbm_utils.tools.data.request import Reading, ReadingOptions, Roles
 from gmbm_utils.tools.fit.plan import own_recipe
 from gmbm_utils.tools.networks import image_size, named_network
 
@@ -32,7 +33,7 @@ def compare(
     datasets: Iterable[str] = (),
     *,
     trials: int | None = None,
-    rule: str | None = None,
+    rule: tuning.RuleName | None = None,
     train: bool = True,
     shard: tuple[int, int] = (0, 1),
     table: Any = None,
@@ -44,12 +45,49 @@ def compare(
     backbone: Any = None,
     size: int | None = None,
     tuned_stages: int = 0,
-    **reading: Any,
+    **reading: Unpack[ReadingOptions],
 ) -> Table:
-    """Train what is missing, and tabulate each method against the first, on matched seeds.
+    """Train methods on the same data after equal searches, and tabulate them for a paper.
 
-    Each method's settings are searched first, in `trials` trials, and chosen by `rule`. A `table`
-    of your own is read as `fit` reads it, with the same options.
+    Parameters
+    ----------
+    study : Study
+        It sets the networks, the recipe and the seeds. There are three, unless it names
+        another number.
+    methods : list of str
+        Each is set against the first, on matched seeds.
+    datasets : list of str
+        Registered datasets. Give a shortcut's strength after a colon: "biased-mnist:0.999".
+    trials : int, optional
+        Of each method's search. The default is 8, and 0 skips it.
+    rule : str
+        Which trial wins, on validation rows: "mean-skewed" (the default), "worst-skewed",
+        "mean-balanced", "worst-balanced" or "no-labels".
+    train : bool
+        If not, tabulate only what is stored.
+    shard : (int, int)
+        Train only one of so many shares, for a job array.
+    table : path, DataFrame or dataset, optional
+        Your own images as one more dataset, read and split as in `fit`.
+    image, label, bias, split, subject : optional
+        Its columns, as in `fit`.
+    backbone, size, tuned_stages : optional
+        Its network, as in `fit`.
+    **reading
+        The options that say how a table is read.
+
+    Returns
+    -------
+    Table
+        The scores, each method's lead with its 95% interval, and any published figures.
+
+    Examples
+    --------
+    >>> from gmbm_utils import Study
+    >>> study = Study("tiny")  # a few steps, for examples. Start from "quick"
+    >>> table = compare(study, ["erm", "lff"], ["multi-color-mnist"], trials=0)
+    >>> table.frame["Method"][1]
+    'LfF'
     """
     if not isinstance(study, Study):
         raise InputError(f'compare takes a Study, such as Study("quick"), not {study!r}.')
@@ -80,7 +118,9 @@ def compare(
     return stored_comparison(study.results, names, places, trials, rule)
 
 
-@one_request()
+describe_reading(compare)
+
+
 def registered_table(
     table: Any, roles: Roles, reading: Reading, backbone: Any, size: int | None, tuned_stages: int
 ) -> str:

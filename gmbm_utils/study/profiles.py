@@ -1,9 +1,11 @@
 """The named profiles: how much to run. Only the standard library is needed to read them."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from gmbm_utils.engine.core.settings import ALL_STAGES, Network, Recipe
 
+ProfileName = Literal["quick", "full", "paper", "tiny"]
 RELEASE_WEIGHTS = "timm/resnet18.tv_in1k"  # torchvision's IMAGENET1K_V1
 
 

@@ -68,7 +68,26 @@ def _damaged(path: Path, error: Exception) -> InputError:
 
 
 class Results:
-    """A profile's results as they stood when first read."""
+    """A profile's stored results, as they stood when first read.
+
+    Parameters
+    ----------
+    folder : Path
+        It holds results.csv and runs.json, as figures/full does.
+
+    Attributes
+    ----------
+    rows : DataFrame
+        One measured value a row, by dataset, q, method, seed and metric.
+
+    Examples
+    --------
+    >>> from gmbm_utils import Study
+    >>> study = Study("tiny")  # a few steps, for examples. Start from "quick"
+    >>> _ = study.run("erm")
+    >>> Results(study.folder).values("fb-cmnist", 0.99, "erm", "unbiased").index.tolist()
+    [0]
+    """
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -121,7 +140,10 @@ class Results:
         return index
 
     def values(self, dataset: str, q: float | None, method: str, metric: str) -> pd.Series:
-        """One value per seed, and NaN for one that failed to train. Empty if it was not run."""
+        """Look up one value for each seed: NaN if it failed to train, and none if it was not run.
+
+        `q` is None for photographs.
+        """
         metrics = self._index.get((dataset, q, method), {})
         self.asked[dataset, q, method] = None
         failed = dict.fromkeys(metrics.get(FAILED, {}), math.nan)

@@ -13,7 +13,13 @@ import pandas as pd
 from gmbm_utils.engine.core.console import duration, show_progress
 from gmbm_utils.engine.core.dataset import Dataset
 from gmbm_utils.engine.core.notes import counted
-from gmbm_utils.engine.core.settings import Network, Option, check_whole, chosen_precision
+from gmbm_utils.engine.core.settings import (
+    Network,
+    Option,
+    Precision,
+    check_whole,
+    chosen_precision,
+)
 from gmbm_utils.engine.core.table import Table
 from gmbm_utils.engine.core.workspace import Workspace, cores
 from gmbm_utils.engine.datasets import benchmark, load_dataset
@@ -29,7 +35,7 @@ from gmbm_utils.errors import InputError, MissingDataError, check_choice
 from gmbm_utils.study import plan, search, shift, tuning, weight_search
 from gmbm_utils.study.entries import entry
 from gmbm_utils.study.plan import HARDEST_Q, PARTS, Experiment
-from gmbm_utils.study.profiles import PROFILES
+from gmbm_utils.study.profiles import PROFILES, ProfileName
 from gmbm_utils.study.results import FAILED, Key, Results, merge
 
 _log = logging.getLogger(__name__)
@@ -38,19 +44,43 @@ _WORTH_TIMING = 3600  # core-seconds; for less work, a guess will do
 
 
 class Study:
-    """Train parts of a profile, and read its runs and results.
+    """The paper's experiments under one profile: train them, and read their results.
 
-    `seeds` counts the seeds of each method. `data` may hold the datasets' folders.
-    `weights` replaces the hub's ResNet-18.
+    Parameters
+    ----------
+    profile : {"quick", "full", "paper", "tiny"}
+        A first look; the results that we publish; the authors' own set-ups, for a GPU; or a
+        few steps, for tests.
+    seeds : int, optional
+        How many each method gets. The default is the profile's.
+    data : path, optional
+        The folder that holds the datasets' folders. The default is GMBM_DATA, or data/.
+    weights : str, optional
+        A file of ResNet-18's weights, in place of the model hub's.
+    precision : {"auto", "float32", "fast"}, optional
+        The frozen backbone's arithmetic. By default, rows that are scored get float32, and the
+        rest may get bfloat16 or int8.
+
+    Attributes
+    ----------
+    results, committed : Results
+        This profile's stored results, and the ones that we publish.
+
+    Examples
+    --------
+    >>> from gmbm_utils import Study
+    >>> study = Study("tiny")  # a few steps, for examples. Start from "quick"
+    >>> study.run("gmbm", weight=1.0).spec.options["weight"]
+    1.0
     """
 
     def __init__(
         self,
-        profile: str = "quick",
+        profile: ProfileName = "quick",
         seeds: int | None = None,
         data: str | Path | None = None,
         weights: str | None = None,
-        precision: str | None = None,
+        precision: Precision | None = None,
     ) -> None:
         check_choice("profile", profile, PROFILES)
         self._has_chosen_seeds = seeds is not None
@@ -123,7 +153,26 @@ class Study:
         seed: int = 0,
         **options: Option,
     ) -> Run:
-        """The run of a method, trained now if it is not cached. Its scores join `results`."""
+        """Train one run unless it is cached, and add its scores to `results`.
+
+        Parameters
+        ----------
+        method : str
+            A registered method, such as "erm" or "gmbm", or a fixed variant of one.
+        dataset : str
+            A registered dataset.
+        q : float
+            On digits, the share of each class that has its own colours.
+        seed : int
+            Of the weights, the batches and, on digits, the colours.
+        **options
+            The method's own, such as `weight`.
+
+        Returns
+        -------
+        Run
+            Its last stage.
+        """
         experiment = self._experiment(method, dataset, q, seed, options)
         self._obtain([experiment])
         return pool.locate(experiment.spec, self.workspace)
@@ -136,7 +185,24 @@ class Study:
         q: float = HARDEST_Q,
         **options: Option,
     ) -> dict[str, list[Run]]:
-        """Each method's runs at the study's seeds. Those not cached are trained in parallel."""
+        """Do as `run` for several methods at every seed of the study, in parallel.
+
+        Parameters
+        ----------
+        methods : list of str
+            Registered methods, or fixed variants.
+        dataset : str
+            A registered dataset.
+        q : float
+            On digits, the share of each class that has its own colours.
+        **options
+            The method's own, such as `weight`.
+
+        Returns
+        -------
+        dict of lists of Run
+            By method, and then by seed.
+        """
         seeds = range(self.profile.seeds)
         runs = {m: [self._experiment(m, dataset, q, s, options) for s in seeds] for m in methods}
         self._obtain([run for each in runs.values() for run in each])
@@ -258,9 +324,16 @@ class Study:
 
     @one_request()
     def train(self, *parts: str, shard: tuple[int, int] = _WHOLE, missing: bool = False) -> None:
-        """Train what `parts` lack, and add each result to `results.csv` as it arrives.
+        """Train what some parts of the profile lack, and store each result as it arrives.
 
-        `missing` skips the runs that have a stored result, even if it was made on another machine.
+        Parameters
+        ----------
+        *parts : str
+            Such as "baselines" or "celeba". `gmbm reproduce --help` lists them.
+        shard : (int, int)
+            Train only one of so many shares, for a job array.
+        missing : bool
+            Skip the runs that have a stored result, even from another machine.
         """
         runs, lacking = self._to_train(parts, shard, missing)
         for advice in lacking:
@@ -287,9 +360,29 @@ class Study:
         q: float = HARDEST_Q,
         *,
         trials: int = tuning.TRIALS,
-        rule: str = tuning.DEFAULT_RULE,
+        rule: tuning.RuleName = tuning.DEFAULT_RULE,
     ) -> pd.DataFrame:
-        """Train `trials` trials of each method, and return their settings and validation scores."""
+        """Train the trials of each method's search for its settings.
+
+        Parameters
+        ----------
+        methods : list of str
+            Registered methods.
+        dataset : str
+            A registered dataset.
+        q : float
+            On digits, the share of each class that has its own colours.
+        trials : int
+            How many each method gets. The first has its usual settings.
+        rule : str
+            Which trial wins, on validation rows: "mean-skewed" (the default), "worst-skewed",
+            "mean-balanced", "worst-balanced" or "no-labels".
+
+        Returns
+        -------
+        DataFrame
+            Each trial's settings and validation score.
+        """
         searches = self._searches(each_once("methods", methods), [(dataset, q)], trials, rule)
         self._train_trials(searches, _WHOLE)
         every = pd.concat(each.table() for each in searches)

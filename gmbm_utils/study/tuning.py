@@ -7,7 +7,7 @@ in any order and on any machine, and a longer search begins with the trials of a
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 import pandas as pd
 
@@ -51,6 +51,7 @@ class Rule:
         return float(groups.min() if self.worst else groups.mean()), float(groups.mean())
 
 
+RuleName = Literal["mean-skewed", "worst-skewed", "mean-balanced", "worst-balanced", "no-labels"]
 RULES = {
     "mean-skewed": Rule(worst=False, balanced=False),
     "worst-skewed": Rule(worst=True, balanced=False),
@@ -58,7 +59,7 @@ RULES = {
     "worst-balanced": Rule(worst=True, balanced=True),
     "no-labels": Rule(worst=True, balanced=False, reads_biases=False),
 }
-DEFAULT_RULE = "mean-skewed"
+DEFAULT_RULE: RuleName = "mean-skewed"
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from gmbm_utils.engine.core.files import atomic, file_digest
 from gmbm_utils.engine.datasets.digits import source_digits
 from gmbm_utils.engine.datasets.mnist import Digits
 from gmbm_utils.errors import InputError
+from gmbm_utils.study.profiles import ProfileName
 from gmbm_utils.study.study import Study
 
 _RESTS_ON = "rests_on"
@@ -22,7 +23,7 @@ _LAYERS: list[Any] = [kind for kind in vars(nn).values() if isinstance(kind, typ
 class Workbench:
     """The notebooks hand their work on through files, each under its own number."""
 
-    def __init__(self, profile: str, data: str | Path | None, check: bool) -> None:
+    def __init__(self, profile: ProfileName, data: str | Path | None, check: bool) -> None:
         self._study = Study(profile, data=data)
         self._folder = self._study.workspace.store / "examples" / profile
         self._checks = check

@@ -2,6 +2,7 @@
 
 import inspect
 import os
+import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
@@ -34,7 +35,7 @@ _KINDS: dict[Any, tuple[Any, str]] = {
 def command(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
     """Refuse a mistyped name or a wrong type before it fails somewhere deeper, and log progress.
 
-    A parameter `**reading` stands for the options of `Reading`.
+    A parameter `**reading` stands for the options of `Reading`, in the signature and the help.
     """
     signature = inspect.signature(function)
     if "reading" in signature.parameters:
@@ -46,6 +47,7 @@ def command(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Re
             if k not in (*own, "separator")
         ]
         signature = signature.replace(parameters=[*own.values(), *more])
+        describe_reading(function)
 
     @wraps(function)
     def checked(*arguments: Any, **named: Any) -> _Result:
@@ -62,6 +64,13 @@ def command(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Re
 
     checked.__signature__ = signature  # type: ignore[attr-defined]
     return checked
+
+
+def describe_reading(function: Callable[..., Any]) -> None:
+    """Put the entries of `Reading`'s docstring in the place of a docstring's `**reading`."""
+    entries = (inspect.getdoc(Reading) or "").partition("----------\n")[2]
+    text = inspect.getdoc(function) or ""
+    function.__doc__ = re.sub(r"\*\*reading\n.*", lambda _: entries, text)
 
 
 @contextmanager

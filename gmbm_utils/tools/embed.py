@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from torch import nn
 
-from gmbm_utils.engine.core.settings import DINOV2, RESNETS
+from gmbm_utils.engine.core.settings import DINOV2, RESNETS, Precision
 from gmbm_utils.engine.core.workspace import Workspace
 from gmbm_utils.engine.networks import backbones, devices
 from gmbm_utils.engine.networks.embeddings import Frozen
@@ -30,13 +30,43 @@ def embed(
     size: int | None = None,
     weights: str | Path = "",
     window: Sequence[float] | None = None,
-    precision: str | None = None,
+    precision: Precision | None = None,
     normalised: Sequence[Any] | None = None,
 ) -> np.ndarray:
-    """One float32 vector for each image, in order. A folder stands for its images, sorted.
+    """Compute one vector for each image, with a frozen backbone. Vectors are cached.
 
-    Vectors are cached by image and backbone. Pictures of over 8 bits are scaled as `fit` scales
-    them, by their range or from `window`'s black to its white.
+    Parameters
+    ----------
+    images : paths, table, dataset or images
+        A folder stands for its images, sorted.
+    backbone : str or module
+        "facebook/dinov2-small", any "timm/NAME", a ResNet's name or your own module.
+    image : str
+        The column of the images.
+    size : int, optional
+        Each whole image is resized to this square. The default is 168 for DINOv2, a timm
+        model's own, 128 for a ResNet, and else 32.
+    weights : str or path
+        The backbone's: a hub name, a model's folder, or a .safetensors or .pth file, which may
+        be a training checkpoint.
+    window : (black, white), optional
+        The scale of pictures of over 8 bits. The default is their range, as in `fit`.
+    precision : {"auto", "float32", "fast"}, optional
+        The default is float32. "fast" allows bfloat16 or int8.
+    normalised : (mean, std), optional
+        How a dataset's tensors were normalised, if it does not say.
+
+    Returns
+    -------
+    ndarray of shape (n, d)
+        In float32, and in the images' order.
+
+    Examples
+    --------
+    >>> import torch
+    >>> mean_colour = torch.nn.Sequential(torch.nn.AdaptiveAvgPool2d(1), torch.nn.Flatten())
+    >>> embed(torch.rand(5, 3, 16, 16), mean_colour).shape
+    (5, 3)
     """
     name = f"timm/{backbone}.a1_in1k" if backbone in RESNETS else backbone
     network = named_network(name, weights, precision=precision)

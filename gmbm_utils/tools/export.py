@@ -76,7 +76,37 @@ def export_onnx(
     overwrite: bool = False,
     backbone: nn.Module | None = None,
 ) -> Path:
-    """Write one file that gives `probabilities` and `prediction`, once ONNX Runtime agrees."""
+    """Write a model as one ONNX file, once ONNX Runtime gives the same answers.
+
+    Its outputs are `probabilities` and `prediction`. It needs the extra `onnx`.
+
+    Parameters
+    ----------
+    model : path or Repaired
+        A folder that `fit` wrote, or what `repair` returned.
+    onnx : path
+        The file to write.
+    overwrite : bool
+        Replace our earlier output. A file that we did not write, or that you edited, is never
+        replaced.
+    backbone : torch.nn.Module, optional
+        For a model that was fitted on your own module, that module again.
+
+    Returns
+    -------
+    Path
+        That file.
+
+    Examples
+    --------
+    >>> import numpy as np, pandas as pd
+    >>> from gmbm_utils import fit
+    >>> table = pd.DataFrame({"image": range(80), "label": [0, 1] * 40, "site": list("aabb") * 20})
+    >>> vectors = np.random.default_rng(0).normal(size=(80, 4)) + 9 * table[["label"]].to_numpy()
+    >>> fitted = fit(table, bias="site", embeddings=vectors, method="dfr", out="model")
+    >>> export_onnx("model", "model.onnx").name
+    'model.onnx'
+    """
     if isinstance(model, Repaired):
         path = output_file(onnx, overwrite)
         module, sample = model.portable()

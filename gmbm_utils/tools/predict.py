@@ -12,7 +12,7 @@ from torch import nn
 
 from gmbm_utils.engine.core.files import output_file, refuse_input, write_text
 from gmbm_utils.engine.core.notes import note, some, warning
-from gmbm_utils.engine.core.settings import chosen_precision
+from gmbm_utils.engine.core.settings import Precision, chosen_precision
 from gmbm_utils.engine.core.table import to_csv
 from gmbm_utils.engine.core.workspace import Workspace
 from gmbm_utils.errors import InputError, option
@@ -41,15 +41,52 @@ def predict(
     image: str = "image",
     overwrite: bool = False,
     backbone: nn.Module | None = None,
-    precision: str | None = None,
+    precision: Precision | None = None,
     encoding: str | None = None,
     skip_unreadable: bool = False,
     normalised: Sequence[Any] | None = None,
 ) -> pd.DataFrame:
-    """Classify image files, folders, a table's column `image`, datasets or images.
+    """Classify images with a model that `fit` wrote.
 
-    A model that was fitted on embeddings takes an array or a .npy file of them. A folder that
-    `discover` wrote gives each image's side of its shortcuts.
+    Parameters
+    ----------
+    model : path
+        Its folder. A folder that `discover` wrote gives each image's side of its shortcuts.
+    images : paths, table, dataset or images
+        Files, folders, or anything that `fit` reads. A model that was fitted on embeddings
+        takes an array or a .npy file of them.
+    out : path, optional
+        A .csv file for the result.
+    image : str
+        The column of the images.
+    overwrite : bool
+        Replace our earlier output. A file that we did not write, or that you edited, is never
+        replaced.
+    backbone : torch.nn.Module, optional
+        For a model that was fitted on your own module, that module again.
+    precision : {"auto", "float32", "fast"}, optional
+        The default is float32. "fast" allows bfloat16 or int8.
+    encoding : str, optional
+        A table's code page.
+    skip_unreadable : bool
+        Go on without missing or damaged images, and count them.
+    normalised : (mean, std), optional
+        How a dataset's tensors were normalised, if it does not say.
+
+    Returns
+    -------
+    DataFrame
+        Each image's `prediction`, and a column `probability_<label>` for each class.
+
+    Examples
+    --------
+    >>> import numpy as np, pandas as pd
+    >>> from gmbm_utils import fit
+    >>> table = pd.DataFrame({"image": range(80), "label": [0, 1] * 40, "site": list("aabb") * 20})
+    >>> vectors = np.random.default_rng(0).normal(size=(80, 4)) + 9 * table[["label"]].to_numpy()
+    >>> fitted = fit(table, bias="site", embeddings=vectors, method="dfr", out="model")
+    >>> predict("model", vectors[:2])["prediction"].tolist()
+    ['0', '1']
     """
     folder, precision = Path(model).expanduser(), chosen_precision(precision)
     named = as_list(images) if isinstance(images, str | Path | list | tuple) else []

@@ -105,13 +105,39 @@ class Images:
 
 @dataclass(frozen=True)
 class Dataset:
+    """Images with their classes and attributes, split for a study. `from_arrays` makes one.
+
+    Parameters
+    ----------
+    schema : Schema
+        The names behind the codes of classes and values.
+    images : Images
+        The pixels of every split, loaded when first needed.
+    train, test : Split
+        Row numbers in `images`, with their `labels` (n,) and `biases` (n, k).
+    note : str
+        How these data differ from the paper's. It travels with every result.
+    validation : Split, optional
+        Rows that a method may choose on, beside its own folds.
+    scored : ndarray, optional
+        The rows that are embedded as `predict` would. The default is the test rows.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> images, rows = np.zeros((40, 28, 28, 3), np.uint8), np.arange(40)
+    >>> dataset = Dataset.from_arrays(images, rows % 2, rows // 20, is_test=rows % 4 == 0)
+    >>> len(dataset.train), dataset.schema.attributes
+    (30, ('bias_1',))
+    """
+
     schema: Schema
     images: Images
     train: Split
     test: Split
-    note: str = ""  # how these data differ from the paper's; travels with every result
-    validation: Split | None = None  # rows that a method may choose on, beside its own folds
-    # The rows that are embedded as `predict` would. A fold that stands in for the test set is not.
+    note: str = ""
+    validation: Split | None = None
+    # A fold that stands in for the test set is not among these.
     scored: np.ndarray | None = None
 
     def __post_init__(self) -> None:
@@ -122,7 +148,24 @@ class Dataset:
     def from_arrays(
         cls, images: ArrayLike, labels: ArrayLike, biases: ArrayLike, is_test: ArrayLike
     ) -> "Dataset":
-        """From RGB bytes [N, size, size, 3], labels [N], attributes [N, k] and a mask [N]."""
+        """Make a dataset from arrays in memory.
+
+        Parameters
+        ----------
+        images : uint8 array of shape (N, size, size, 3)
+            RGB pixels.
+        labels : array-like of shape (N,)
+            The classes, as numbers or text.
+        biases : array-like of shape (N,) or (N, k)
+            The attributes' values.
+        is_test : array-like of shape (N,)
+            True for the test rows.
+
+        Returns
+        -------
+        Dataset
+            Its attributes are called bias_1, bias_2 and so on.
+        """
         pixels = np.ascontiguousarray(images)
         held_out = np.asarray(is_test, bool)
         if pixels.dtype != np.uint8 or pixels.ndim != 4 or pixels.shape[2:] != (pixels.shape[1], 3):

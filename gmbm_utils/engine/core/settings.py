@@ -4,7 +4,7 @@ import math
 import os
 import re
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, get_args
 
 from gmbm_utils.errors import InputError, check_choice, option
 
@@ -16,11 +16,13 @@ MLPS = ("mlp", "mlp-faint")
 DINOV2 = "facebook/dinov2-small"
 SIGLIP = "google/siglip-base-patch16-224"
 GIVEN_EMBEDDINGS = "embeddings"  # the backbone of a user who has features already
-AUGMENTS = ("warp", "warp-jitter", "mirror", "crop", "release", "none")
+Augment = Literal["warp", "warp-jitter", "mirror", "crop", "release", "none"]
+AUGMENTS = get_args(Augment)
 _SCHEDULES = ("one-cycle", "steps", "quarters", "constant")
 _BACKBONES = ("small", "release", *MLPS, *RESNETS, DINOV2, "timm/NAME")
 # Of embeddings. With auto, what is scored or predicted is float32, and the rest may be fast.
-PRECISIONS = ("auto", "float32", "fast")
+Precision = Literal["auto", "float32", "fast"]
+PRECISIONS = get_args(Precision)
 ALL_STAGES = 5  # a ResNet's stem and its four stages
 
 
@@ -42,7 +44,20 @@ def chosen_precision(given: str | None) -> str:
 
 @dataclass(frozen=True)
 class Range:
-    """The numbers that a search may try for a setting. With `log`, each decade gets as many."""
+    """The numbers that a search may try for a method's option.
+
+    Parameters
+    ----------
+    low, high : float
+        Its ends.
+    log : bool
+        Give each decade as many trials.
+
+    Examples
+    --------
+    >>> Range(0.01, 100, log=True).at(0.5)
+    1.0
+    """
 
     low: float
     high: float

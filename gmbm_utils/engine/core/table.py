@@ -52,7 +52,28 @@ def to_csv(frame: pd.DataFrame) -> str:
 
 @dataclass(frozen=True)
 class Table:
-    """A captioned table of strings. It prints in a terminal and displays in a notebook."""
+    """A captioned table of strings. It prints in a terminal, and displays in a notebook.
+
+    Parameters
+    ----------
+    caption : str
+        Its title.
+    frame : DataFrame
+        Its cells.
+    notes : tuple of str
+        What stands beneath it.
+    bold : frozenset of (row, column)
+        The cells to stress.
+    rule_before : int, optional
+        The row above which LaTeX draws a line.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> table = Table("Scores", pd.DataFrame({"Method": ["ERM"], "Accuracy": ["45.7"]}))
+    >>> table.to_markdown().splitlines()[-1]
+    '| ERM | 45.7 |'
+    """
 
     caption: str
     frame: pd.DataFrame
@@ -83,6 +104,7 @@ class Table:
         ]
 
     def to_markdown(self) -> str:
+        """Write it as Markdown, with its caption and notes."""
         header, *rows = (f"| {' | '.join(line)} |" for line in self._lines(markdown, "**{}**"))
         rule = "".join("|---:" if numeric else "|---" for numeric in self._numeric()) + "|"
         parts = [f"**{markdown(self.caption)}**", "\n".join([header, rule, *rows])]
@@ -108,6 +130,7 @@ class Table:
         )
 
     def to_latex(self) -> str:
+        """Write it as a LaTeX table, for the packages array and booktabs."""
         header, *rows = (" & ".join(line) + r" \\" for line in self._lines(latex, r"\textbf{{{}}}"))
         if self.rule_before is not None:
             rows.insert(self.rule_before, r"\midrule")

@@ -25,7 +25,24 @@ Scorer = Callable[[Split, Split, np.ndarray], Mapping[str, float]]
 
 @dataclass(frozen=True)
 class Published:
-    """Other people's figures for a benchmark's `metric`. None of them is measured here."""
+    """Other people's figures for a dataset's `metric`, which `compare` shows apart from ours.
+
+    Parameters
+    ----------
+    source : str
+        Whose they are.
+    setup : str
+        The network and schedule behind them, in words.
+    figures : dict
+        By the method's title: one figure, or a dict with one for each q.
+    caution : str
+        What a reader must know before comparing.
+
+    Examples
+    --------
+    >>> Published("Sagawa et al., 2020", "a ResNet-50", {"ERM": 72.6}).at(q=None)
+    {'ERM': 72.6}
+    """
 
     source: str
     setup: str  # the network and schedule behind them, in words
@@ -93,7 +110,59 @@ def register_dataset(
     fixed_test: bool = False,
     tuned_stages: int | None = None,
 ) -> Callable[[Loader], Loader]:
-    """Make a function of (spec, workspace) that returns a `Dataset` known by `name`."""
+    """Make a dataset known by name, to `Study` and `compare`.
+
+    Parameters
+    ----------
+    name : str
+        Of letters, digits and dashes.
+    title : str, optional
+        What tables call it.
+    backbone : str
+        The network that its methods share, as in `fit`.
+    size : int, optional
+        Of its images, in pixels. The default is the profile's.
+    has_q : bool
+        Whether `spec.q` sets the strength of its shortcuts.
+    seeded : bool
+        Whether each `spec.seed` draws its own rows.
+    recipe : callable, optional
+        From the profile's recipe and the network to your own recipe.
+    columns : dict, optional
+        The attributes' titles in tables.
+    develops : bool
+        Whether, with `spec.development`, your loader returns balanced validation rows in place
+        of the test rows.
+    phrases : dict, optional
+        {"classes": [...]}, for the method "words", where the classes' names will not do.
+    metric : str
+        The score that `compare` shows.
+    scores : callable, optional
+        From the training rows, the test rows and which of those were right, to more scores by
+        name.
+    published : Published, optional
+        Other people's figures.
+    fixed_test : bool
+        If it is seeded, whether the test images stay the same.
+    tuned_stages : int, optional
+        How many of a ResNet's stages train. The default is the profile's.
+
+    Returns
+    -------
+    callable
+        A decorator for a function of (spec, workspace) that returns a `Dataset`.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> images, rows = np.zeros((40, 28, 28, 3), np.uint8), np.arange(40)
+    >>> from gmbm_utils import Dataset, Study
+    >>> @register_dataset("blank")
+    ... def blank(spec, workspace):
+    ...     return Dataset.from_arrays(images, rows % 2, rows // 20, is_test=rows % 4 == 0)
+    >>> len(Study().dataset("blank").test)
+    10
+    """
     if not isinstance(name, str) or not re.fullmatch(r"[\w+-]+", name):
         raise InputError(f"A dataset's name is made of letters, digits and dashes, not {name!r}.")
     Network(backbone)  # refuses a mistyped one

@@ -30,9 +30,43 @@ class Context:
 
 
 class Method(nn.Module):
-    """Plain cross-entropy, and the base of every method.
+    """The base class of a training method. By itself it is plain cross-entropy.
 
-    `forward` returns "loss", which is minimised, beside any other scalars to record per epoch.
+    Override `forward`, which turns a `Batch` into a dict of scalars. "loss" is minimised, and
+    the others go into the run's history. For more, override `stages`, `prepare`,
+    `sampling_weights` or `draw`.
+
+    Parameters
+    ----------
+    context : Context
+        The run's `spec` and `dataset`. The trainer gives it.
+
+    Attributes
+    ----------
+    classifier : torch.nn.Module
+        The `backbone` and linear `head` that are trained and kept.
+    options : Options
+        The values of your nested dataclass `Options`.
+    ranges : dict
+        By option, the `Range` or the list that a search tries.
+    reads_biases : bool
+        Set it to False, and the method is never shown the attributes.
+    reads_validation : bool
+        Set it to True, to get a table's validation rows from `fit`.
+    splits_over_processes : bool
+        Set it to False if the loss compares the images of a batch.
+
+    Examples
+    --------
+    >>> import torch.nn.functional as F
+    >>> from gmbm_utils import Method, Study, register_method
+    >>> @register_method("smoothed", title="Label smoothing")
+    ... class Smoothed(Method):
+    ...     def forward(self, batch):
+    ...         logits = self.classifier(batch.inputs)
+    ...         return {"loss": F.cross_entropy(logits, batch.labels, label_smoothing=0.1)}
+    >>> "loss" in Study("tiny").run("smoothed").history
+    True
     """
 
     @dataclass(frozen=True)

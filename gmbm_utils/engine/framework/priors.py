@@ -11,7 +11,7 @@ from gmbm_utils.nn import log_shares_and_likelihoods
 
 
 def log_prior(train: Split, classes: int, sampler: bool) -> Tensor:
-    """log P(y | b) as the batches show it, up to a constant per image: [n, classes]."""
+    """Log P(y | b) as the batches show it, up to a constant per image: [n, classes]."""
     shares, likelihoods = log_shares_and_likelihoods(train.labels, train.biases, classes)
     prior = shares + likelihoods[np.arange(len(likelihoods)), train.biases].sum(1)
     if sampler:
@@ -20,7 +20,7 @@ def log_prior(train: Split, classes: int, sampler: bool) -> Tensor:
 
 
 def single_shortcut_prior(train: Split, classes: int, sampler: bool) -> Tensor:
-    """log mean_j P(y | b_j): the prior if one shortcut is visible, and we do not know which.
+    """Log mean_j P(y | b_j): the prior if one shortcut is visible, and we do not know which.
 
     The full prior multiplies the attributes' evidence. With three strong shortcuts it explains
     nearly every image, which leaves the network no gradient. This one does not grow with k.
@@ -36,7 +36,7 @@ def single_shortcut_prior(train: Split, classes: int, sampler: bool) -> Tensor:
 
 
 def class_prior(train: Split, classes: int) -> Tensor:
-    """log P(y), which allows for the classes' sizes alone: [n, classes]."""
+    """Log P(y), which allows for the classes' sizes alone: [n, classes]."""
     shares = np.bincount(train.labels, minlength=classes).clip(min=0.5) / len(train)
     return torch.from_numpy(np.log(shares)).float().expand(len(train), -1)
 

@@ -23,7 +23,34 @@ METHODS: dict[str, Any] = {}  # subclasses of Method, which itself needs this mo
 def register_method(
     name: str, title: str | None = None, *, offered: bool = True
 ) -> Callable[[_Class], _Class]:
-    """Make a `Method` known by `name`. One that is not `offered` is only a stage of others."""
+    """Make a subclass of `Method` known by name, to `Study`, `compare` and `fit`.
+
+    Parameters
+    ----------
+    name : str
+        Of letters, digits and dashes.
+    title : str, optional
+        What tables call it.
+    offered : bool
+        False for what is only a stage of other methods.
+
+    Returns
+    -------
+    callable
+        A decorator for the class.
+
+    Examples
+    --------
+    >>> import torch.nn.functional as F
+    >>> from gmbm_utils import Method, Study, register_method
+    >>> @register_method("smoothed", title="Label smoothing")
+    ... class Smoothed(Method):
+    ...     def forward(self, batch):
+    ...         logits = self.classifier(batch.inputs)
+    ...         return {"loss": F.cross_entropy(logits, batch.labels, label_smoothing=0.1)}
+    >>> Study().spec("smoothed").method
+    'smoothed'
+    """
     if not isinstance(name, str) or not re.fullmatch(r"[\w+-]+", name):
         raise InputError(f"A method's name is made of letters, digits and dashes, not {name!r}.")
 

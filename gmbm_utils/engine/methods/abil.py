@@ -21,7 +21,7 @@ class ABIL(Method):
 
     @dataclass(frozen=True)
     class Options(Method.Options):
-        fusion: Literal["softmax", "negative", "scaled", "mean"] = "softmax"
+        fusion: losses.Fusion = "softmax"
         encoders: Literal["joint", "frozen", "balanced"] = "joint"
         beta: float = losses.BETA
         # An image gets its own bias feature, another's with the same value, or their mean.

@@ -19,9 +19,25 @@ _OF_STAGE_TWO = {"penalty", "Options", "ranges", "name", "title", "offered"}
 
 @register_method("gmbm", "GMBM")
 class GMBM(GSFT, ABIL):
-    """To vary it, override `attention` or `fuse` for stage 1, and `penalty` for stage 2.
+    """The paper's method, as a base class for a variant of it.
 
-    A subclass is trained twice, once as each stage.
+    Override `attention` or `fuse` for the first stage, and `penalty` for the second. They are
+    described in `losses`. A subclass is trained twice, once as each stage.
+
+    Parameters
+    ----------
+    context : Context
+        The run's `spec` and `dataset`. The trainer gives it.
+
+    Examples
+    --------
+    >>> from gmbm_utils import Study, register_method
+    >>> @register_method("gmbm-sharp")
+    ... class Sharp(GMBM):
+    ...     def attention(self, features, bias_features):
+    ...         return (10 * super().attention(features, bias_features).log()).softmax(dim=1)
+    >>> [stage.method for stage in Study().spec("gmbm-sharp").stages()]
+    ['gmbm-sharp', 'gmbm-sharp']
     """
 
     @dataclass(frozen=True)

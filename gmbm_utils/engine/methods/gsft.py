@@ -29,16 +29,7 @@ class GSFT(Method):
     @dataclass(frozen=True)
     class Options(Method.Options):
         # "pruning" has no penalty: the gradient by h loses its part along the residuals.
-        penalty: Literal[
-            "gradient",
-            "alternative",
-            "similarity",
-            "cosine",
-            "pruning",
-            "released-digits",
-            "released-celeba",
-            "released-coco",
-        ] = "gradient"
+        penalty: Literal[losses.Penalty, "pruning"] = "gradient"
         weight: float = losses.LAMBDA
         second_weight: float | Literal["same"] = "same"
         scope: Literal["head", "last-norm", "last-block", "third-stage-block", "all"] = "last-norm"
@@ -104,6 +95,7 @@ class GSFT(Method):
 
     def penalty(self, features: Tensor, bias_features: Tensor, gradient: Tensor) -> Tensor:
         """One number for each attribute. `gradient` [n, d] is that of each image's loss by h."""
+        assert self.options.penalty != "pruning"
         return losses.penalties(self.options.penalty, features, bias_features, gradient)
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:

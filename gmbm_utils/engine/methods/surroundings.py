@@ -47,7 +47,7 @@ class Surroundings(UnlabelledHead):
         return self.held_out_loss()
 
     def _prior(self, amounts: Tensor, kinds: Kinds) -> Tensor:
-        """log P(y | the amounts of the outer kinds), as a mean over the clusterings."""
+        """Log P(y | the amounts of the outer kinds), as a mean over the clusterings."""
         train, priors = self.context.dataset.train, []
         for outer in (amounts * (1 - kinds.is_inner)).split(KINDS, dim=1):
             (head,) = solve_heads(outer, train.labels, self.classes, [Objective(_PRIOR_L2)])

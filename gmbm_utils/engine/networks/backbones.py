@@ -26,7 +26,24 @@ _PATCH = 14  # DINOv2's
 
 @dataclass(frozen=True)
 class Preprocessing:
-    """The whole picture is resized to a square: a crop would hide marks along its edges."""
+    """How a backbone reads an image. The defaults are ImageNet's.
+
+    The whole picture is resized to a square: a crop would hide marks along its edges.
+
+    Parameters
+    ----------
+    size : int
+        The square's side, in pixels.
+    mean, std : tuple of float
+        By channel, for pixels from 0 to 1.
+    resample : str
+        Pillow's filter, such as "bilinear" or "bicubic".
+
+    Examples
+    --------
+    >>> Preprocessing(size=32, mean=(0.5,) * 3, std=(0.5,) * 3).resample
+    'bilinear'
+    """
 
     size: int = 224
     mean: tuple[float, ...] = (0.485, 0.456, 0.406)
@@ -55,7 +72,28 @@ CUSTOM: dict[str, Backbone] = {}
 
 
 def register_backbone(module: nn.Module, preprocessing: Preprocessing = IMAGENET) -> str:
-    """Take a copy of a module from images to vectors, and return its name as a backbone."""
+    """Take a frozen copy of your module as a backbone, with its own preprocessing.
+
+    Parameters
+    ----------
+    module : torch.nn.Module
+        From normalised images to one vector each.
+    preprocessing : Preprocessing
+        How it reads an image.
+
+    Returns
+    -------
+    str
+        The name to give as `backbone`, in this process.
+
+    Examples
+    --------
+    >>> import torch
+    >>> from gmbm_utils import embed
+    >>> name = register_backbone(torch.nn.Flatten(), Preprocessing(size=32))
+    >>> embed(torch.rand(2, 3, 8, 8), name).shape
+    (2, 3072)
+    """
     module = copy.deepcopy(module).cpu().eval().requires_grad_(False)
     probe = torch.linspace(-2, 2, 6 * preprocessing.size**2).view(2, 3, preprocessing.size, -1)
     output = module(probe)
@@ -185,7 +223,7 @@ def check_dinov2_size(size: int) -> None:
 
 
 def _dinov2(size: int, weights: str | None) -> nn.Module:
-    """timm's architecture with Meta's tensors, which spares users the transformers package."""
+    """Timm's architecture with Meta's tensors, which spares users the transformers package."""
     import timm
 
     check_dinov2_size(size)

@@ -28,6 +28,28 @@ _RESIDENT_SHARE = 0.5  # of a GPU's free memory
 
 @dataclass(frozen=True)
 class Batch:
+    """What a method's `forward` gets, on the training device.
+
+    Parameters
+    ----------
+    inputs : Tensor
+        Normalised images (n, 3, size, size), which on digits run from -1 to 1. Above a frozen
+        backbone, that backbone's output.
+    labels : Tensor of shape (n,)
+        The classes, numbered from 0.
+    biases : Tensor of shape (n, k)
+        The attributes' values, numbered from 0.
+    index : Tensor of shape (n,)
+        The images' positions in the training split.
+
+    Examples
+    --------
+    >>> import torch
+    >>> labels = torch.tensor([0, 1])
+    >>> Batch(torch.zeros(2, 3, 28, 28), labels, labels[:, None], torch.arange(2)).biases.shape
+    torch.Size([2, 1])
+    """
+
     inputs: Tensor
     labels: Tensor
     biases: Tensor

@@ -31,7 +31,34 @@ _PACKAGE = Path(__file__).parents[2]
 
 
 class Run:
-    """A run's folder. `run.json` is written last, so a folder that has it is finished."""
+    """One finished stage of training, on disk.
+
+    Index it for a stored array of the test images: "predictions", "logits", "labels",
+    "biases", "features" or "rows". `run.json` is written last, so a folder that has it is
+    finished.
+
+    Parameters
+    ----------
+    folder : Path
+        One of those in data/runs.
+
+    Attributes
+    ----------
+    history : DataFrame
+        Each epoch's mean losses, norms, cosines, attention weights and seconds.
+    spec : RunSpec
+        Its data, network, recipe, seed, method and options.
+    parent : Run or None
+        The stage before it.
+
+    Examples
+    --------
+    >>> from gmbm_utils import Study
+    >>> study = Study("tiny")  # a few steps, for examples. Start from "quick"
+    >>> run = study.run("gmbm")
+    >>> run.parent.spec.method, run["logits"].shape
+    ('abil', (400, 10))
+    """
 
     def __init__(self, folder: Path) -> None:
         self.folder = Path(folder)
@@ -131,7 +158,7 @@ class Run:
         return load_file(self.folder / WEIGHTS)
 
     def classifier(self) -> Classifier:
-        """The backbone and head, ready for inference. Above a frozen trunk, it reads its output."""
+        """Load the backbone and head, for inference. They read inputs as `Batch` describes them."""
         readout = Readout(**self.record["readout"])
         model = Classifier(self.spec.network, len(self.schema.classes), False, readout)
         weights = self.weights()

@@ -113,7 +113,32 @@ def comparison(
     methods: Iterable[str] | None = None,
     q: float = HARDEST_Q,
 ) -> Table:
-    """Any stored methods on any dataset, on the seeds that all of them have."""
+    """Tabulate stored methods on one dataset, over the seeds that all of them have.
+
+    Parameters
+    ----------
+    results : Results
+        Such as a study's `results` or `committed`.
+    dataset : str
+        A registered dataset.
+    methods : list of str, optional
+        The default is all that have a result.
+    q : float
+        On digits, the share of each class that has its own colours.
+
+    Returns
+    -------
+    Table
+        Their accuracies. Rows of older code or data are marked.
+
+    Examples
+    --------
+    >>> from gmbm_utils import Study
+    >>> study = Study("tiny")  # a few steps, for examples. Start from "quick"
+    >>> _ = study.run("lff")
+    >>> comparison(study.results).frame["Method"].tolist()
+    ['LfF']
+    """
     at = plan.stored_q(dataset, q)
     if methods is None:
         methods = [name for name in results.titles(dataset, at) if name not in variants.SWEEPS]

@@ -20,6 +20,7 @@ from gmbm_utils.study.report.findings import report
 from gmbm_utils.study.report.gallery import gallery
 from gmbm_utils.study.report.notebook_outputs import names_own_files
 from gmbm_utils.study.report.our_tables import beside_committed
+from gmbm_utils.study.report.reference import reference
 from gmbm_utils.study.results import Results
 from gmbm_utils.study.study import Study
 from gmbm_utils.tools.output import folder as output_folder
@@ -97,6 +98,7 @@ def _files(
         "index": ("Report", _front_page(committed, own)),
         "gallery": ("Gallery", gallery(committed)),
         "verdicts": ("Verdicts", claims_page(committed)),
+        "reference": ("Python reference", reference()),
     }
     pages = {
         name: (title, _markdown().render(re.sub(r"\]\((?!https:)([^)#]+)", _site_link, text)))

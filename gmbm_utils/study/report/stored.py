@@ -13,6 +13,7 @@ from gmbm_utils.engine.datasets import benchmark
 from gmbm_utils.engine.framework.base import Solved
 from gmbm_utils.engine.framework.spec import RunSpec
 from gmbm_utils.engine.methods import METHODS
+from gmbm_utils.engine.training.keys import one_request
 from gmbm_utils.errors import InputError
 from gmbm_utils.study import plan, tuning, variants
 from gmbm_utils.study.report.grid import NOT_RUN, ON_LEADS, Line, grid, shared_seeds, title_on
@@ -66,6 +67,7 @@ class Place:
         return published.at(self.q) if published else {}
 
 
+@one_request()
 def stored_comparison(
     results: Results,
     methods: Sequence[str],

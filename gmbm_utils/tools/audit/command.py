@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import wraps
 from pathlib import Path
-from typing import Any, ParamSpec
+from typing import Any, ParamSpec, Unpack
 
 import pandas as pd
 
@@ -22,7 +22,15 @@ from gmbm_utils.tools.audit.scores import Target
 from gmbm_utils.tools.data.classes import positive_class
 from gmbm_utils.tools.data.data import Data
 from gmbm_utils.tools.data.read import Answers, read_data
-from gmbm_utils.tools.data.request import NONE, Names, Reading, Roles, as_list, column_names
+from gmbm_utils.tools.data.request import (
+    NONE,
+    Names,
+    Reading,
+    ReadingOptions,
+    Roles,
+    as_list,
+    column_names,
+)
 from gmbm_utils.tools.data.tables import NoSuchColumn
 
 _Arguments = ParamSpec("_Arguments")
@@ -68,11 +76,83 @@ def audit(
     train: str | Path | pd.DataFrame | None = None,
     max_order: int | None = None,
     _order: Sequence[str] = (),
-    **reading: Any,
+    **reading: Unpack[ReadingOptions],
 ) -> Audit:
-    """Score columns of predicted classes or of scores. Others are compared with the `baseline`.
+    """Find the groups on which a model fails, compare models, or gate a release.
 
-    That is the first by default. docs/options.md and docs/inputs.md describe every option.
+    It needs only the models' answers. If the table has a split, only its test rows count.
+
+    Parameters
+    ----------
+    table : path or DataFrame
+        The labels, the attributes and the answers, with a row for each case.
+    label : str, or one value a row
+        The column of the classes.
+    prediction : str, or list of str, optional
+        Columns of predicted classes, one for each model. The last one named is judged.
+    bias : str, or list of str
+        The attributes that should not decide the class.
+    score : str, or list of str, optional
+        Columns of the positive class's score. They add AUROC, ROC curves and calibration. With
+        over two classes, the positive one is set against the rest.
+    positive : value, optional
+        The class of sensitivity, specificity, PPV and NPV. The default is 1, True or yes.
+    threshold : float, optional
+        The least positive score. The default is 0.5, for scores from 0 to 1 only.
+    sensitivity, specificity : float, optional
+        Choose the threshold that reaches this share. Each row is judged by a threshold that
+        was chosen without it.
+    separator : str, optional
+        Between several labels in one cell. Each is then scored as present or absent.
+    baseline : str, optional
+        The model that the others are compared with. The default is the first.
+    floor : float, optional
+        A gate: no group's true accuracy may be under this share.
+    margin : float, optional
+        A gate: no group's true accuracy may fall by more than this share.
+    html : path, optional
+        Write a page that needs no other file, with every table and metric.
+    tex : path, optional
+        Write the table of groups as LaTeX.
+    overwrite : bool
+        Replace our earlier output. A file that we did not write, or that you edited, is never
+        replaced.
+    split : str, or one value a row, optional
+        The column that says which rows are the test. By default it is looked for, and "none"
+        ignores it.
+    subject : str, or one value a row, optional
+        The column of patients or the like, whose rows stay together. By default it is looked
+        for, and "none" ignores it.
+    image : str, optional
+        The column of the images, to show the worst group's errors in the page.
+    predictions : path or DataFrame, optional
+        A second table, which holds the answers.
+    on : str, optional
+        The column of ids that joins the two, or "file=image" if their titles differ. Paths are
+        joined by their ends. A repeated id is refused, as is a row with no answer.
+    train : path or DataFrame, optional
+        The training rows. They add MABA and Waterbirds' train-weighted average, and decide
+        which groups go against the class.
+    max_order : int, optional
+        SBA and MABA combine at most so many attributes.
+    _order : list of str
+        Private: the models, in the order in which the command line named them.
+    **reading
+        The options that say how a table is read.
+
+    Returns
+    -------
+    Audit
+        Print it for the verdict.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from gmbm_utils import audit
+    >>> rows = pd.DataFrame({"y": [0, 0, 1, 1] * 10, "guess": [0, 1, 1, 1] * 10})
+    >>> result = audit(rows.assign(site=list("ab") * 20), "y", "guess", bias="site")
+    >>> result.to_dict()["differences"][0]["values"]
+    {'site': 'b'}
     """
     roles = Roles.of(table, image, label, bias, split, subject)
     guessed, scored = column_names(prediction, "prediction"), column_names(score, "score")

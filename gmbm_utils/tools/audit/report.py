@@ -36,7 +36,25 @@ _TONES = {
 
 @dataclass(frozen=True)
 class Audit:
-    """The scores of one or more models on the same rows. `print` it, or call `to_dict`."""
+    """The scores of one or more models on the same rows. Print it, or show it in a notebook.
+
+    Each finding, warning and note is text, with a `kind`, a `level`, a `headline`, a `body`
+    and the `facts` behind it. Decide by those, never by the wording.
+
+    Attributes
+    ----------
+    gate : dict or None
+        With a floor or a margin: its `verdict` is "pass", "fail" or "undecided".
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from gmbm_utils import audit
+    >>> rows = pd.DataFrame({"y": [0, 0, 1, 1] * 10, "guess": [0, 1, 1, 1] * 10})
+    >>> result = audit(rows.assign(site=list("ab") * 20), "y", "guess", bias="site")
+    >>> result.findings()[0].kind
+    'difference'
+    """
 
     schema: Schema
     models: dict[str, Outcomes]
@@ -132,10 +150,11 @@ class Audit:
         return [*self.opening, *map(_capitalised, lines)], self.closing or step
 
     def findings(self) -> list[str]:
-        """The answer in a few sentences. The first is the verdict."""
+        """Give the answer in a few sentences. The first is the verdict."""
         return list(self._story[0])
 
     def next_step(self) -> str:
+        """Say what to do next, in one sentence."""
         return self._story[1]
 
     @cached_property
@@ -144,20 +163,21 @@ class Audit:
         return cautions.cautions(spoken, self.main, self._compared)
 
     def notes(self) -> list[str]:
+        """List all that was noted about the input and the metrics."""
         return [*self.remarks, *self._cautions]
 
     def _at(self, level: Level) -> list[str]:
         return [note for note in self.notes() if level_of(note) is level]
 
     def warnings(self) -> list[str]:
-        """Those that bear on the findings."""
+        """List the notes that bear on the findings."""
         return self._at(Level.WARNING)
 
     def _readings(self) -> list[str]:
         return [*cautions.readings(self.main), *self._at(Level.CAUTION)]
 
     def to_dict(self) -> dict[str, Any]:
-        """What `--json` prints. The top level describes one model; undefined is None."""
+        """Give what `--json` prints. The top level describes one model, and unknown is None."""
         top = self.scored[self.headline or self._first]
         report = {"format_version": 1, **top.summary, "notes": self.notes()}
         report |= {"findings": self.findings(), "next_step": self.next_step()}
@@ -169,21 +189,21 @@ class Audit:
         return plain(report)
 
     def summary(self, brief: bool = False) -> Table:
-        """Every metric of every model or, if `brief`, the main ones."""
+        """Tabulate every metric of every model or, if `brief`, the main ones."""
         changes = {} if brief else {name: self.changes()[name] for name in self._compared}
         return tables.summary(self._models, changes, brief)
 
     def groups(
         self, model: str, attributes: Sequence[int] | None = None, most: int = MOST_ROWS
     ) -> Table:
-        """Accuracy by cell, worst first: of the joint cells, or of some attributes' by number."""
+        """Tabulate a model's `most` worst cells: joint ones, or some `attributes`' by number."""
         scores = self.scored[model]
         return tables.groups(
             model, scores, scores.joint if attributes is None else attributes, most
         )
 
     def drivers(self, model: str, most: int = 10) -> Table:
-        """The cells that add most to SBA."""
+        """Tabulate the `most` cells that add most to a model's SBA."""
         return tables.drivers(model, self.scored[model], most)
 
     def __str__(self) -> str:
@@ -200,7 +220,7 @@ class Audit:
         return str(self)
 
     def to_latex(self) -> str:
-        """Every group's accuracy, with a column for each model."""
+        """Tabulate every group's accuracy in LaTeX, with a column for each model."""
         return tables.side_by_side(self._models, self.main).to_latex()
 
     @property
@@ -235,7 +255,7 @@ class Audit:
         }
 
     def to_html(self) -> str:
-        """A page that needs no other file."""
+        """Make a web page that needs no other file."""
         return web.page(self._title, self._repr_html_())
 
     def _repr_html_(self) -> str:

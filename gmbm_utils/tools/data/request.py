@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 import pandas as pd
@@ -160,9 +160,60 @@ def _one_value_a_row(given: Any, role: str) -> np.ndarray:
     return values.ravel()
 
 
+class ReadingOptionsButKeepBlank(TypedDict, total=False):
+    """For `repair`, whose `keep_blank` has a default of its own."""
+
+    encoding: str | None
+    images: Folders
+    skip_unreadable: bool
+    normalised: Sequence[Any] | None
+    as_written: Names
+    drop_blank: bool
+    missing: Missing
+    fill: Mapping[str, object] | None
+    bins: Bins | None
+    categorical: Names
+    test: Missing
+
+
+class ReadingOptions(ReadingOptionsButKeepBlank, total=False):
+    """The fields of `Reading` as keyword arguments, so that editors see them."""
+
+    keep_blank: bool
+
+
 @dataclass(frozen=True)
 class Reading:
-    """docs/inputs.md describes each."""
+    """How to read a user's rows. `@command` adds these entries to each command's help.
+
+    Parameters
+    ----------
+    encoding : str, optional
+        The table's code page, such as "cp1251". UTF-8, UTF-16 and Windows-1252 need no naming.
+    images : path, or list of paths
+        Folders in which to look for images whose paths lead nowhere.
+    skip_unreadable : bool
+        Go on without missing or damaged images, and count them.
+    normalised : (mean, std), optional
+        How a dataset's tensors were normalised, if it does not say.
+    as_written : str, or list of str
+        Columns whose values are not merged or questioned, so that "a" and "A" stay apart.
+    drop_blank : bool
+        Drop the rows with a blank cell, which are otherwise an error.
+    missing : value, or list of values
+        What stands for unknown, such as 999, or "age=999" for one column. As a prediction, it
+        counts as wrong.
+    fill : dict, optional
+        By column, the value that its blank cells stand for.
+    keep_blank : bool
+        Keep a row whose attribute is blank, and leave it out of that attribute's groups alone.
+    bins : dict, optional
+        By numeric attribute, its number of equal groups or their edges: {"age": [30, 50]}.
+    categorical : str, or list of str
+        Attributes whose many numbers are names, and no quantity.
+    test : value, or list of values
+        The split's values that mark test rows, where their words do not tell.
+    """
 
     encoding: str | None = None
     images: Folders = ()

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 import pandas as pd
@@ -13,7 +13,7 @@ from torch import nn
 from gmbm_utils.engine.core.dataset import Schema
 from gmbm_utils.engine.core.files import write_text
 from gmbm_utils.engine.core.notes import note, quoted
-from gmbm_utils.engine.core.settings import DINOV2, check_whole
+from gmbm_utils.engine.core.settings import DINOV2, Precision, check_whole
 from gmbm_utils.engine.core.table import to_csv
 from gmbm_utils.engine.core.workspace import Workspace
 from gmbm_utils.engine.networks.image_text import ImageText
@@ -28,6 +28,7 @@ from gmbm_utils.tools.data.pixels import is_array
 from gmbm_utils.tools.data.read import read_data
 from gmbm_utils.tools.data.request import (
     Reading,
+    ReadingOptions,
     Roles,
     column_names,
 )
@@ -52,7 +53,29 @@ _LEAST_SIZE = 112
 
 @dataclass(frozen=True)
 class Discovery:
-    """`attributes` is the table, with a column for each of `shortcuts`."""
+    """What `discover` returns. Print it, or show it in a notebook.
+
+    Attributes
+    ----------
+    attributes : DataFrame
+        Your rows, with a column for each candidate, which `fit`, `audit` and `repair` read.
+    shortcuts : list
+        The candidates, each with its `name`.
+    verdict : str
+        What was found, in a few sentences.
+    folder : Path or None
+        Where the page and the table were written.
+
+    Examples
+    --------
+    >>> import torch
+    >>> images, labels = torch.rand(60, 3, 16, 16) / 2, torch.arange(60) % 2
+    >>> images[labels == 1, 2] += 0.5  # the second class is blue
+    >>> images[:20, 0, :4] = 1.0  # and some images have a red edge
+    >>> found = discover((images, labels), backbone="small")
+    >>> all(each.name in found.attributes for each in found.shortcuts)
+    True
+    """
 
     folder: Path | None
     shortcuts: list[Shortcut]
@@ -104,17 +127,95 @@ def discover(
     backbone: str | nn.Module = DINOV2,
     weights: str | Path = "",
     size: int | None = None,
-    precision: str | None = None,
+    precision: Precision | None = None,
     seed: int = 0,
     split: Any = None,
     subject: Any = None,
     overwrite: bool = False,
-    **reading: Any,
+    **reading: Unpack[ReadingOptions],
 ) -> Discovery:
-    """Propose up to eight shortcuts, and write report.html and attributes.csv to `out`.
+    """Propose up to eight shortcuts in some images, for a person to judge.
 
-    `table` may also be a folder of classes or a dataset. With a `model`, or its `prediction` or
-    `score` column, they are ranked by what that model loses. No test row is learnt from.
+    Given your model or its answers, they are ranked by what it loses. No test row is learnt
+    from.
+
+    Parameters
+    ----------
+    table : path, DataFrame or dataset
+        A table with a row for each image, a folder with one for each class, or a torch or
+        Hugging Face dataset. Image paths are relative to the table's folder or, for a data
+        frame, to the current one.
+    image : str
+        The column of the images.
+    label : str, or one value a row
+        The column of the classes.
+    out : path, optional
+        The folder for report.html and attributes.csv.
+    marks : path or DataFrame, optional
+        Your corrections, as the page saves them.
+    model : torch.nn.Module, optional
+        Your classifier.
+    preprocess : callable, optional
+        From an image of the data to your model's input. Files are opened as PIL images.
+    classes : list, optional
+        What your model's outputs mean, in order. The default is its own `config.id2label` or
+        `classes`, or else the data's order. If another order fits far better, it is refused.
+    prediction, score : str, optional
+        In place of `model`, the column of its predicted classes, or of its score.
+    positive, threshold : optional
+        The class that `score` is about, and the least positive score.
+    embeddings : array or .npy file, optional
+        Look in your features too. If no image file exists, look in those alone.
+    words : bool
+        Name each split, by an image-text model.
+    vocabulary : path, or list of str, optional
+        Your phrases for that, one a line, which complete "a photo with ...".
+    describe : dict, optional
+        By class, a better phrase than its name, to tell a split that is the class itself.
+    text_model : str or path, optional
+        Another SigLIP model than google/siglip-base-patch16-224, or a folder that holds one.
+    sample : int, optional
+        Look at so many training images only.
+    backbone : str or module
+        "facebook/dinov2-small", any "timm/NAME" or your own module. "small" looks at raw
+        pixels.
+    weights : str or path
+        The backbone's: a hub name, a model's folder, or a .safetensors or .pth file, which may
+        be a training checkpoint.
+    size : int, optional
+        Each whole image is resized to this square. The default is 168 for DINOv2, a timm
+        model's own, 128 for a ResNet, and else 32.
+    precision : {"auto", "float32", "fast"}, optional
+        The frozen backbone's arithmetic. By default, rows that are scored get float32, and the
+        rest may get bfloat16 or int8.
+    seed : int
+        Of the search, and of the pictures that are shown.
+    split : str, or one value a row, optional
+        The column that says which rows are the test. By default it is looked for, and "none"
+        ignores it.
+    subject : str, or one value a row, optional
+        The column of patients or the like, whose rows stay together. By default it is looked
+        for, and "none" ignores it.
+    overwrite : bool
+        Replace our earlier output. A file that we did not write, or that you edited, is never
+        replaced.
+    **reading
+        The options that say how a table is read.
+
+    Returns
+    -------
+    Discovery
+        Show it in a notebook, or open its page.
+
+    Examples
+    --------
+    >>> import torch
+    >>> images, labels = torch.rand(60, 3, 16, 16) / 2, torch.arange(60) % 2
+    >>> images[labels == 1, 2] += 0.5  # the second class is blue
+    >>> images[:20, 0, :4] = 1.0  # and some images have a red edge
+    >>> found = discover((images, labels), backbone="small")
+    >>> len(found.attributes)
+    60
     """
     check_whole("seed", seed, 0)
     if sample is not None:

@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 import pandas as pd
@@ -18,8 +18,10 @@ from gmbm_utils.engine.core.notes import Level, level_of, note, unused_option
 from gmbm_utils.engine.core.settings import (
     GIVEN_EMBEDDINGS,
     RESNETS,
+    Augment,
     Network,
     Option,
+    Precision,
     check_whole,
     chosen_precision,
 )
@@ -41,6 +43,7 @@ from gmbm_utils.tools.data.data import Data
 from gmbm_utils.tools.data.marks import Marks
 from gmbm_utils.tools.data.request import (
     Reading,
+    ReadingOptions,
     Roles,
 )
 from gmbm_utils.tools.fit.calibration import Goal
@@ -66,7 +69,33 @@ _OUTPUTS = (WEIGHTS, CONFIG, CARD, "predictions.csv", "report.html", "metrics.js
 
 @dataclass(frozen=True)
 class Fitted:
-    """`audit` scores the held-out images. It is None after `check_only`."""
+    """What `fit` returns. Print it for the verdict.
+
+    Attributes
+    ----------
+    folder : Path
+        Where the model is.
+    checks : list of str
+        What was noted about the data.
+    audit : Audit or None
+        The scores on the held-out images. None after `check_only`.
+    held_out : list of Path
+        The images of predictions.csv, in its order.
+    decision : list of str
+        What the probabilities are, and how the prediction is made.
+    outcome : {"helped", "unclear", "harmed"}
+        Against ordinary training.
+
+    Examples
+    --------
+    >>> import numpy as np, pandas as pd
+    >>> from gmbm_utils import fit
+    >>> table = pd.DataFrame({"image": range(80), "label": [0, 1] * 40, "site": list("aabb") * 20})
+    >>> vectors = np.random.default_rng(0).normal(size=(80, 4)) + 9 * table[["label"]].to_numpy()
+    >>> fitted = fit(table, bias="site", embeddings=vectors, method="dfr", out="model")
+    >>> (fitted.folder / "report.html").exists()
+    True
+    """
 
     folder: Path
     checks: list[str]
@@ -111,11 +140,11 @@ def fit(
     weights: str | Path = "",
     tuned_stages: int = 0,
     size: int | None = None,
-    precision: str | None = None,
+    precision: Precision | None = None,
     embeddings: Any = None,
     epochs: int | None = None,
     learning_rate: float | None = None,
-    augment: str | None = None,
+    augment: Augment | None = None,
     seed: int = 0,
     seeds: int = 1,
     split: Any = None,
@@ -128,13 +157,112 @@ def fit(
     compare: bool = False,
     check_only: bool = False,
     overwrite: bool = False,
-    **reading: Any,
+    **reading: Unpack[ReadingOptions],
 ) -> Fitted:
-    """Check the data, train, and write a model, its held-out predictions and a report to `out`.
+    """Train a classifier that leans less on shortcuts, and compare it with ordinary training.
 
-    `table` may also be a folder of classes or a dataset. Image paths are relative to the table's
-    folder or, for a data frame, to the current one.
-    docs/options.md and docs/inputs.md describe every option.
+    It checks the data, holds out about a quarter unless there is a split, and resumes if it
+    was killed. `out` gets the model, its held-out predictions and a report.
+
+    Parameters
+    ----------
+    table : path, DataFrame or dataset
+        A table with a row for each image, a folder with one for each class, or a torch or
+        Hugging Face dataset. Image paths are relative to the table's folder or, for a data
+        frame, to the current one.
+    image : str
+        The column of the images.
+    label : str, or one value a row
+        The column of the classes.
+    bias : str, list of str, or values for each row, optional
+        The attributes that should not decide the class. With `keep_blank`, blank cells are
+        predicted, and only known rows are scored by group.
+    out : path
+        The folder for the model.
+    marks : path or DataFrame, optional
+        Your corrections of attributes, with the columns image, attribute and value.
+    method : str, optional
+        The default is "auto", which tries several, or "unlabelled" with no attribute. "gmbm"
+        is the paper's, and "gmbm-plus" on the backbone "small" suits colour and texture. `gmbm
+        fit --list-methods` names them all.
+    options : dict, optional
+        The method's own. With no attribute, {"price": P} sets the points that it may pay: 2 by
+        default, 0 for ERM's model, and 100 for no cap.
+    words : bool
+        Start from what the classes are called, on SigLIP's backbone.
+    describe : dict, optional
+        By class, a better phrase than its name. It implies `words`.
+    text_model : str or path, optional
+        Another SigLIP model than google/siglip-base-patch16-224, or a folder that holds one.
+    backbone : str or module, optional
+        "facebook/dinov2-small", any "timm/NAME" or your own module, frozen; "resnet18",
+        "resnet34" or "resnet50"; or "small", "release" or "mlp", from scratch. The default is
+        DINOv2 for "auto" and "unlabelled", and else "resnet18".
+    weights : str or path
+        The backbone's: a hub name, a model's folder, or a .safetensors or .pth file, which may
+        be a training checkpoint.
+    tuned_stages : int
+        How many of a ResNet's stages train, from 0 to 5.
+    size : int, optional
+        Each whole image is resized to this square. The default is 168 for DINOv2, a timm
+        model's own, 128 for a ResNet, and else 32.
+    precision : {"auto", "float32", "fast"}, optional
+        The frozen backbone's arithmetic. By default, rows that are scored get float32, and the
+        rest may get bfloat16 or int8.
+    embeddings : array or .npy file, optional
+        Features that you have, one row for each. No image is opened, and `predict` then takes
+        such features.
+    epochs : int, optional
+        Of the first stage. The default is 6, and more for a small table.
+    learning_rate : float, optional
+        The first stage's peak.
+    augment : str, optional
+        "none" (the default if pretrained), "mirror", "crop", or "warp" (the default from
+        scratch).
+    seed : int
+        Of the split and the training.
+    seeds : int
+        Train so many times on one split, and show the spread. The first is exported.
+    split : str, or one value a row, optional
+        The column that says which rows are the test. By default it is looked for, and "none"
+        ignores it.
+    subject : str, or one value a row, optional
+        The column of patients or the like, whose rows stay together. By default it is looked
+        for, and "none" ignores it.
+    hold_out : str, or one value a row, optional
+        Also train without each of this column's 2 to 30 values in turn, such as each site, and
+        score that value.
+    positive : value, optional
+        The class that the next three are about, unless it is 1, True or yes.
+    prevalence : float, optional
+        Calibrate the probabilities for this share of the positive class.
+    sensitivity, specificity : float, optional
+        Predict by the threshold that reaches this share on held-out training rows. n such rows
+        support n / (n + 1) at most.
+    compare : bool
+        If the method draws rare groups more often, also train ERM so.
+    check_only : bool
+        Stop after the checks.
+    overwrite : bool
+        Replace our earlier output. A file that we did not write, or that you edited, is never
+        replaced.
+    **reading
+        The options that say how a table is read.
+
+    Returns
+    -------
+    Fitted
+        Print it for the verdict.
+
+    Examples
+    --------
+    >>> import numpy as np, pandas as pd
+    >>> from gmbm_utils import fit
+    >>> table = pd.DataFrame({"image": range(80), "label": [0, 1] * 40, "site": list("aabb") * 20})
+    >>> vectors = np.random.default_rng(0).normal(size=(80, 4)) + 9 * table[["label"]].to_numpy()
+    >>> fitted = fit(table, bias="site", embeddings=vectors, method="dfr", out="model")
+    >>> fitted.audit.to_dict()["accuracy"]
+    100.0
     """
     roles = Roles.of(table, image, label, bias, split, subject, hold_out)
     check_whole("seed", seed, 0)

@@ -43,9 +43,30 @@ def write_model(model: Model, method: str, folder: Path) -> None:
 
 @command
 def load_model(folder: str | Path, backbone: nn.Module | None = None) -> Model:
-    """What `fit` wrote, as a module with `.preprocess`, `.classes` and `.decide`.
+    """Open what `fit` wrote, as a PyTorch module.
 
-    `backbone` is the architecture of a model that was fitted on your own module.
+    Parameters
+    ----------
+    folder : path
+        The model's folder.
+    backbone : torch.nn.Module, optional
+        For a model that was fitted on your own module, that module again.
+
+    Returns
+    -------
+    torch.nn.Module
+        It gives logits. Its `preprocess` makes an image its input, `decide` makes logits a
+        class's number, and `classes` names those.
+
+    Examples
+    --------
+    >>> import numpy as np, pandas as pd
+    >>> from gmbm_utils import fit
+    >>> table = pd.DataFrame({"image": range(80), "label": [0, 1] * 40, "site": list("aabb") * 20})
+    >>> vectors = np.random.default_rng(0).normal(size=(80, 4)) + 9 * table[["label"]].to_numpy()
+    >>> fitted = fit(table, bias="site", embeddings=vectors, method="dfr", out="model")
+    >>> list(load_model("model").classes)
+    ['0', '1']
     """
     folder = Path(folder).expanduser()
     try:

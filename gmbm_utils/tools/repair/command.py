@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal, Unpack
 
 import numpy as np
 import pandas as pd
@@ -26,6 +26,7 @@ from gmbm_utils.tools.data import training_rows
 from gmbm_utils.tools.data.data import Data
 from gmbm_utils.tools.data.request import (
     Reading,
+    ReadingOptionsButKeepBlank,
     Roles,
 )
 from gmbm_utils.tools.data.splitting import TEST, TRAIN
@@ -51,7 +52,7 @@ def repair(
     data: Any,
     bias: Any = None,
     *,
-    method: str | None = None,
+    method: Literal["auto", "unlabelled", "gmbm"] | None = None,
     options: Mapping[str, Option] | None = None,
     classes: Sequence[object] | None = None,
     layer: str | None = None,
@@ -65,12 +66,71 @@ def repair(
     backbone: str | nn.Module | None = DINOV2,
     seed: int = 0,
     keep_blank: bool = True,
-    **reading: Any,
+    **reading: Unpack[ReadingOptionsButKeepBlank],
 ) -> Repaired:
-    """Refit a copy's last layer or, with `method="gmbm"`, fine-tune the whole copy.
+    """Make a copy of your model lean less on shortcuts, by refitting its last layer.
 
-    `data` is best made of images that the model has never seen. If the result is weak, `backbone`
-    is tried beside it. docs/own-model.md describes every option.
+    Parameters
+    ----------
+    model : torch.nn.Module
+        Your classifier. It is left as it is.
+    data : dataset, path or DataFrame
+        Images with classes, as `fit` takes them. It is best if the model has never seen them.
+    bias : values for each row, DataFrame, or names of columns, optional
+        The attributes that should not decide the class. With none, clusters of similar images
+        stand for them.
+    method : {"auto", "unlabelled", "gmbm"}, optional
+        The default is "auto", or "unlabelled" with no attribute. "gmbm" fine-tunes every layer
+        by the paper's first stage, and the last by its second.
+    options : dict, optional
+        With no attribute, {"price": P} sets the points that it may pay.
+    classes : list, optional
+        What your model's outputs mean, in order. The default is its own `config.id2label` or
+        `classes`, or else the data's order. If another order fits far better, it is refused.
+    layer : str, optional
+        The last layer's name. By default it is the one that gives the outputs.
+    preprocess : callable, optional
+        From an image of the data to your model's input. Files are opened as PIL images.
+    image : str
+        The column of the images.
+    label : str, or one value a row
+        The column of the classes.
+    split : str, or one value a row, optional
+        The column that says which rows are the test. By default it is looked for, and "none"
+        ignores it.
+    subject : str, or one value a row, optional
+        The column of patients or the like, whose rows stay together. By default it is looked
+        for, and "none" ignores it.
+    epochs : int, optional
+        For "gmbm". The default is 3.
+    learning_rate : float, optional
+        For "gmbm". The default is 1e-4.
+    backbone : str, module or None
+        If the mean over groups stays under 90%, a head on this is tried on about 600 images,
+        to tell whether your features hold too little of the class. None skips that.
+    seed : int
+        Of the folds and the training.
+    keep_blank : bool
+        Here it is on by default.
+    **reading
+        The options that say how a table is read.
+
+    Returns
+    -------
+    Repaired
+        Its `model` is the copy.
+
+    Examples
+    --------
+    >>> import torch
+    >>> images, labels = torch.rand(60, 3, 16, 16) / 2, torch.arange(60) % 2
+    >>> images[labels == 1, 2] += 0.5  # the second class is blue
+    >>> from gmbm_utils import repair
+    >>> model = torch.nn.Sequential(torch.nn.AvgPool2d(16), torch.nn.Flatten(), torch.nn.Linear(3, 2))
+    >>> _ = model[2].weight.data.zero_()  # a model that only guesses
+    >>> repaired = repair(model, (images, labels), bias=torch.arange(60) // 30, backbone=None)
+    >>> torch.equal(repaired.model(images).argmax(1), labels)
+    True
     """
     user = UserModel(model, preprocess, layer)
     source = list(data) if isinstance(data, Iterator) else data  # it is read twice

@@ -21,7 +21,35 @@ from gmbm_utils.tools.user_model.module import copied, scores_in, unwrapped
 
 @dataclass(frozen=True)
 class Repaired:
-    """`before` audits the given module on held-out rows, and `after` compares `model` with it."""
+    """What `repair` returns. Print it for the verdict.
+
+    Attributes
+    ----------
+    model : torch.nn.Module
+        The repaired copy, of your own class.
+    classes : list of str
+        What its outputs mean.
+    outcome : {"helped", "unclear", "harmed"}
+        Against your model.
+    before, after : Audit
+        Of your model on the held-out rows, and of the copy beside it.
+    findings : list of str
+        What was done and found. The first is the verdict.
+    held_out : ndarray
+        The held-out rows' places in the data.
+
+    Examples
+    --------
+    >>> import torch
+    >>> images, labels = torch.rand(60, 3, 16, 16) / 2, torch.arange(60) % 2
+    >>> images[labels == 1, 2] += 0.5  # the second class is blue
+    >>> from gmbm_utils import repair
+    >>> model = torch.nn.Sequential(torch.nn.AvgPool2d(16), torch.nn.Flatten(), torch.nn.Linear(3, 2))
+    >>> _ = model[2].weight.data.zero_()  # a model that only guesses
+    >>> repaired = repair(model, (images, labels), bias=torch.arange(60) // 30, backbone=None)
+    >>> (repaired.save("repaired") / "model.safetensors").exists()
+    True
+    """
 
     model: nn.Module
     classes: list[str]  # of its outputs
@@ -44,7 +72,7 @@ class Repaired:
 
     @command
     def save(self, folder: str | Path, overwrite: bool = False) -> Path:
-        """The copy's `state_dict` as model.safetensors, beside report.html and metrics.json."""
+        """Write the copy's `state_dict` as model.safetensors, with report.html and metrics.json."""
         folder = Path(folder).expanduser()
         output_folder.check(folder, (WEIGHTS, "report.html", "metrics.json"), overwrite)
         # Copies, because a module may tie two names to one tensor.

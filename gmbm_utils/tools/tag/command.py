@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 import pandas as pd
@@ -13,7 +13,7 @@ from torch import nn
 from gmbm_utils.engine.core.dataset import Files
 from gmbm_utils.engine.core.files import atomic, digest, output_file, write_text
 from gmbm_utils.engine.core.notes import quoted, some
-from gmbm_utils.engine.core.settings import DINOV2, check_whole
+from gmbm_utils.engine.core.settings import DINOV2, Precision, check_whole
 from gmbm_utils.engine.core.table import to_csv
 from gmbm_utils.engine.core.workspace import Workspace
 from gmbm_utils.engine.framework import tagging
@@ -29,6 +29,7 @@ from gmbm_utils.tools.data.marks import Marks
 from gmbm_utils.tools.data.read import read_data
 from gmbm_utils.tools.data.request import (
     Reading,
+    ReadingOptions,
     Roles,
 )
 from gmbm_utils.tools.data.splitting import TEST
@@ -43,7 +44,28 @@ _log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Tagged:
-    """`table` has the user's rows in order, with a column for each attribute."""
+    """What `tag` returns. Print it, or show it in a notebook.
+
+    Attributes
+    ----------
+    table : DataFrame
+        Your rows in order, with a column for each attribute.
+    findings : list of str
+        What was tagged, and how far it has been checked.
+    page : Path or None
+        Where you can correct the tags.
+
+    Examples
+    --------
+    >>> from pathlib import Path
+    >>> from PIL import Image
+    >>> Path("photos").mkdir()
+    >>> for colour in ("green", "grey"):
+    ...     Image.new("RGB", (32, 32), colour).save(f"photos/{colour}.png")
+    >>> tagged = tag("photos", attribute={"scene": ["a lawn", "a road"]})
+    >>> tagged.findings[0].kind
+    'model_labelled'
+    """
 
     table: pd.DataFrame
     findings: list[str]
@@ -71,17 +93,68 @@ def tag(
     sample: int = tagging.SAMPLE,
     text_model: str | Path | None = None,
     backbone: str | nn.Module = DINOV2,
-    precision: str | None = None,
+    precision: Precision | None = None,
     split: Any = None,
     subject: Any = None,
     overwrite: bool = False,
-    **reading: Any,
+    **reading: Unpack[ReadingOptions],
 ) -> Tagged:
-    """Give each row one phrase of each `attribute`, and write the table and a page beside it.
+    """Label an attribute of some images from a few words, by an image-text model.
 
-    `marks`, and the cells of its column that a person changed, are kept. Only a confirmed
-    sample among the marks moves similar images.
-    Past `sample` images, the tags are spread to the rest by a head on `backbone`.
+    The tags are model-labelled. Your marks, and the cells of its column that you changed, are
+    kept. Only a confirmed sample among the marks moves similar images.
+
+    Parameters
+    ----------
+    table : path, DataFrame or dataset
+        A table with a row for each image, a folder with one for each class, or a torch or
+        Hugging Face dataset. Image paths are relative to the table's folder or, for a data
+        frame, to the current one.
+    image : str
+        The column of the images.
+    attribute : str, list of str or dict
+        Each attribute's name and phrases: "scene=indoors,outdoors", or {"scene": [...]}.
+    out : path, optional
+        A .csv file for the table. A page for checking it is written beside that.
+    marks : path or DataFrame, optional
+        Your corrections, as the page saves them.
+    sample : int
+        The text model sees so many images, and a head on `backbone` spreads its tags to the
+        rest.
+    text_model : str or path, optional
+        Another SigLIP model than google/siglip-base-patch16-224, or a folder that holds one.
+    backbone : str or module
+        "facebook/dinov2-small", any "timm/NAME" or your own module.
+    precision : {"auto", "float32", "fast"}, optional
+        The frozen backbone's arithmetic. By default, rows that are scored get float32, and the
+        rest may get bfloat16 or int8.
+    split : str, or one value a row, optional
+        The column that says which rows are the test. By default it is looked for, and "none"
+        ignores it.
+    subject : str, or one value a row, optional
+        The column of patients or the like, whose rows stay together. By default it is looked
+        for, and "none" ignores it.
+    overwrite : bool
+        Replace our earlier output. A file that we did not write, or that you edited, is never
+        replaced.
+    **reading
+        The options that say how a table is read.
+
+    Returns
+    -------
+    Tagged
+        Its `table` has the new columns.
+
+    Examples
+    --------
+    >>> from pathlib import Path
+    >>> from PIL import Image
+    >>> Path("photos").mkdir()
+    >>> for colour in ("green", "grey"):
+    ...     Image.new("RGB", (32, 32), colour).save(f"photos/{colour}.png")
+    >>> tagged = tag("photos", attribute={"scene": ["a lawn", "a road"]})
+    >>> "scene" in tagged.table
+    True
     """
     wanted = phrases.attributes(attribute)
     check_whole(option("sample"), sample, 20)
