@@ -18,7 +18,8 @@ from gmbm_utils.errors import check_choice
 
 __all__ = [
     "abil", "adjusted_cross_entropy", "attention", "bias_contrastive", "end_terms", "fairkl",
-    "feature_gradient", "flac", "fuse", "generalised_cross_entropy", "gsft", "penalties", "reweight",
+    "feature_gradient", "flac", "fuse", "generalised_cross_entropy", "gsft", "penalties",
+    "reweight",
 ]  # fmt: skip
 
 Fusion = Literal["softmax", "negative", "scaled", "mean"]
@@ -45,7 +46,7 @@ def two_or_more(logits: Tensor) -> Tensor:
 def in_float32(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
     """Widen half-precision arguments, and turn autocast off for the call."""
 
-    def widened(value: Any) -> Any:
+    def widen(value: Any) -> Any:
         is_half = isinstance(value, Tensor) and value.dtype in (torch.bfloat16, torch.float16)
         return value.float() if is_half else value
 
@@ -53,7 +54,7 @@ def in_float32(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, 
     def precise(*arguments: Any, **named: Any) -> _Result:
         first = next(x for x in (*arguments, *named.values()) if isinstance(x, Tensor))
         with torch.autocast(first.device.type, enabled=False):
-            return function(*map(widened, arguments), **{k: widened(x) for k, x in named.items()})
+            return function(*map(widen, arguments), **{k: widen(x) for k, x in named.items()})
 
     return precise
 
@@ -355,7 +356,7 @@ def gsft(
 
 
 @in_float32
-def pruned(gradient: Tensor, directions: Tensor) -> Tensor:
+def prune(gradient: Tensor, directions: Tensor) -> Tensor:
     """The gradient [n, d] without its part in the span of the directions [n, k, d]."""
     basis: list[Tensor] = []
     for direction in directions.unbind(1):

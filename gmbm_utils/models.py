@@ -34,7 +34,7 @@ class Classifier(nn.Module):
         return self.logits(self.backbone(inputs))
 
     def logits(self, features: Tensor) -> Tensor:
-        """In the head's own precision, even under autocast."""
+        """Apply the head in its own precision, even under autocast."""
         with torch.autocast(features.device.type, enabled=False):
             return self.head(features.to(self.head.weight.dtype))
 

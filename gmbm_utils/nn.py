@@ -96,7 +96,7 @@ class ABILLoss(nn.Module):
         labels, biases = labels.flatten().long(), _columns(biases, len(self.encoders))
         _refuse_unseen(_are_among(biases, self.values), labels, biases)
         wide = _WideHead(head)
-        h, b = features.to(wide.dtype), _encoded(self.encoders, inputs).to(wide.dtype)
+        h, b = features.to(wide.dtype), _encode(self.encoders, inputs).to(wide.dtype)
         weights = losses.attention(h, b, self.fusion)
         fused = losses.fuse(h, b, weights)
         bias_heads = [partial(_in_its_type, each) for each in self.bias_heads]
@@ -142,7 +142,7 @@ class GSFTLoss(nn.Module):
     def forward(self, features: Tensor, head: Any, inputs: Tensor, labels: Tensor) -> Tensor:
         """Compute a batch's loss, from your network's `features` of `inputs` and its `head`."""
         wide: Any = _WideHead(head)
-        h, b = features.to(wide.dtype), _encoded(self.encoders.eval(), inputs).to(wide.dtype)
+        h, b = features.to(wide.dtype), _encode(self.encoders.eval(), inputs).to(wide.dtype)
         return losses.gsft(h, wide, labels.flatten().long(), b, self.weight)["loss"]
 
 
@@ -271,15 +271,15 @@ class GroupDROLoss(nn.Module):
         if not self.training:
             return self.weights @ (members @ each / members.sum(1).clamp(min=1))
         processes = self.processes or (dist.get_world_size() if dist.is_initialized() else 1)
-        shares = members @ each / summed(members.sum(1), processes).clamp(min=1)
-        weights = losses.reweight(self.weights, summed(shares, processes), self.step)
+        shares = members @ each / all_reduce_sum(members.sum(1), processes).clamp(min=1)
+        weights = losses.reweight(self.weights, all_reduce_sum(shares, processes), self.step)
         # A batch that overflowed gets its step skipped, and must leave no trace here either.
         self.weights.copy_(weights.where(weights.isfinite().all(), self.weights))
         # DDP averages the processes' gradients, and the shares must add up.
         return processes * weights @ shares
 
 
-def summed(values: Tensor, processes: int) -> Tensor:
+def all_reduce_sum(values: Tensor, processes: int) -> Tensor:
     """The sum over the processes, without a gradient."""
     total = values.detach().clone()
     if processes > 1:
@@ -322,7 +322,7 @@ def _in_its_type(module: nn.Module, inputs: Tensor) -> Tensor:
     return module(inputs.to(weight.dtype) if inputs.is_floating_point() else inputs)
 
 
-def _encoded(encoders: nn.ModuleList, inputs: Tensor) -> Tensor:
+def _encode(encoders: nn.ModuleList, inputs: Tensor) -> Tensor:
     return torch.stack([_in_its_type(encoder, inputs) for encoder in encoders], dim=1)
 
 

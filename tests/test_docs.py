@@ -81,7 +81,9 @@ def test_the_readmes_python_runs(dinov2, tmp_path, monkeypatch):
     assert (tmp_path / "found/report.html").exists()
 
 
-@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.stem)
+@pytest.mark.parametrize(
+    "page", [*PAGES, ROOT / "CHANGELOG.md", ROOT / "CONTRIBUTING.md"], ids=lambda page: page.stem
+)
 def test_every_link_leads_somewhere(page):
     for link in re.findall(r"\]\((?!https:)([^)]+)\)", page.read_text("utf-8")):
         file, _, anchor = link.partition("#")

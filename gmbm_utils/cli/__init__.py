@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 from gmbm_utils import __version__
 from gmbm_utils.cli import study, tools
-from gmbm_utils.cli.parsing import Parser, guarded
+from gmbm_utils.cli.parsing import Parser, run_guarded
 from gmbm_utils.engine.core.console import TYPED, show_progress
 
 
@@ -36,6 +36,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
     action = options.pop("action")
     typed = TYPED.set(sys.argv[1:] if arguments is None else arguments)
     try:
-        return guarded("gmbm", lambda: action(**options))
+        return run_guarded("gmbm", lambda: action(**options))
     finally:
         TYPED.reset(typed)

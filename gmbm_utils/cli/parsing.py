@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NoReturn
 
-from gmbm_utils.engine.core.notes import as_flag, quoted
+from gmbm_utils.engine.core.notes import as_flag, quote
 from gmbm_utils.engine.core.settings import PRECISIONS
 from gmbm_utils.errors import InputError, TrainingError, spelt
 
@@ -26,7 +26,10 @@ class _Once(argparse.Action):
 
 
 class Parser(argparse.ArgumentParser):
-    """A mistyped option gets one line, and is never completed by guessing."""
+    """An argument parser with short errors.
+
+    A mistyped option gets one line, and is never completed by guessing.
+    """
 
     def __init__(self, **options: Any) -> None:
         super().__init__(allow_abbrev=False, **options)
@@ -45,7 +48,7 @@ class Parser(argparse.ArgumentParser):
 
 @contextmanager
 def reader_may_leave() -> Iterator[None]:
-    """As `head` does, when it has seen enough."""
+    """End quietly if the output's reader closes the pipe, as `head` does."""
     try:
         yield
         sys.stdout.flush()
@@ -53,7 +56,7 @@ def reader_may_leave() -> Iterator[None]:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
-def guarded(program: str, action: Callable[[], int | None]) -> int:
+def run_guarded(program: str, action: Callable[[], int | None]) -> int:
     """Run `action`. Bad input gives status 2 and other failures 1, each with a message."""
     status = None
     try:
@@ -77,7 +80,7 @@ def seed_count(text: str) -> int:
 def pair(text: str) -> tuple[str, str]:
     name, _, value = text.rpartition("=")
     if not (name and value):
-        raise argparse.ArgumentTypeError(f"{quoted(text)} is not like NAME=VALUE")
+        raise argparse.ArgumentTypeError(f"{quote(text)} is not like NAME=VALUE")
     return name, value
 
 

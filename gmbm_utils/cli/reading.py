@@ -58,7 +58,7 @@ def add_image_column(parser: argparse.ArgumentParser) -> None:
 
 
 def as_arguments(options: dict[str, Any]) -> dict[str, Any]:
-    """With each list of NAME=VALUE as the dictionary that the Python functions take."""
+    """Turn each list of NAME=VALUE into the dictionary that the Python functions take."""
     for name in options.keys() & {"bins", "fill", "options", "describe"}:
         pairs, options[name] = options[name], dict(options[name]) or None
         if len(dict(pairs)) < len(pairs):

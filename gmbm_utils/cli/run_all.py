@@ -17,7 +17,7 @@ from functools import partial
 from multiprocessing.pool import ThreadPool
 from pathlib import Path
 
-from gmbm_utils.cli.parsing import Parser, guarded
+from gmbm_utils.cli.parsing import Parser, run_guarded
 from gmbm_utils.cli.study import add_study_options
 from gmbm_utils.engine.core.console import duration
 from gmbm_utils.engine.core.workspace import Workspace, cores
@@ -170,7 +170,7 @@ def _main() -> int:
     parser.add_argument("--store-outputs", action="store_true", help="keep them in notebooks/")
     parser.add_argument("--check", action="store_true", help="check the options, then stop")
     options = parser.parse_args()
-    return guarded("run_all.sh", lambda: _run(options))
+    return run_guarded("run_all.sh", lambda: _run(options))
 
 
 if __name__ == "__main__":

@@ -183,7 +183,7 @@ def _compare(
     if not shard:
         print(table)
     else:
-        print(_SHARD_DONE, *[_SHARDS_TWICE] * (options["trials"] != 0))
+        print(_SHARD_DONE, *([_SHARDS_TWICE] if options["trials"] != 0 else []))
 
 
 def _site(out: str | None) -> None:

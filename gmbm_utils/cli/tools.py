@@ -25,7 +25,7 @@ from gmbm_utils.cli.reading import (
     as_arguments,
 )
 from gmbm_utils.engine.core.console import PREFIX
-from gmbm_utils.engine.core.notes import counted, quoted, unused_option
+from gmbm_utils.engine.core.notes import plural, quote, unused_option
 from gmbm_utils.engine.core.settings import DINOV2, SIGLIP
 from gmbm_utils.engine.core.workspace import Workspace
 from gmbm_utils.errors import InputError
@@ -60,10 +60,10 @@ class _Methods(argparse.Action):
         parser.exit()
 
 
-def _described(text: str) -> tuple[str, str]:
+def _class_and_phrase(text: str) -> tuple[str, str]:
     name, sign, phrase = text.partition("=")
     if not (name and sign):
-        raise argparse.ArgumentTypeError(f"{quoted(text)} is not like 'CLASS=PHRASE'")
+        raise argparse.ArgumentTypeError(f"{quote(text)} is not like 'CLASS=PHRASE'")
     return name.strip(), phrase
 
 
@@ -93,7 +93,7 @@ def _add_words(parser: argparse.ArgumentParser, has_classes: bool = True) -> Cal
             "--describe",
             action="append",
             default=[],
-            type=_described,
+            type=_class_and_phrase,
             metavar="CLASS=PHRASE",
             help="what a class's images show, if its name does not say",
         )
@@ -265,7 +265,7 @@ def _add_predict(parser: argparse.ArgumentParser) -> None:
 
 
 def _predict(**options: Any) -> None:
-    print(f"Wrote {counted(len(gmbm_utils.predict(**options)), 'prediction')} to {options['out']}.")
+    print(f"Wrote {plural(len(gmbm_utils.predict(**options)), 'prediction')} to {options['out']}.")
 
 
 def _add_export(parser: argparse.ArgumentParser) -> None:

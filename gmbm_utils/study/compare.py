@@ -102,7 +102,7 @@ def compare(
     names = each_once("methods", methods)
     for name in names:
         if name not in variants.VARIANTS:  # the fixed variants are too many to list
-            check_choice("A method", name, variants.METHODS, _REGISTER_FIRST)
+            check_choice("A method", name, variants.REGISTERED, _REGISTER_FIRST)
     if table is not None:
         roles = Roles.of(table, image, label, bias, split, subject)
         own = registered_table(table, roles, Reading(**reading), backbone, size, tuned_stages)
@@ -124,7 +124,7 @@ describe_reading(compare)
 def registered_table(
     table: Any, roles: Roles, reading: Reading, backbone: Any, size: int | None, tuned_stages: int
 ) -> str:
-    """Its name as a dataset, which changes with its rows and its network."""
+    """Register a user's table as a dataset, under a name made of its rows and its network."""
     usual = RESNETS[0] if tuned_stages else DINOV2
     network = named_network(usual if backbone is None else backbone, tuned_stages=tuned_stages)
     size = image_size(network, size)

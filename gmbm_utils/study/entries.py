@@ -91,7 +91,7 @@ def time_used(run: Run) -> dict[str, float]:
 
 
 def own_scores(run: Run) -> Mapping[str, float]:
-    """Those that the run's benchmark defines for itself."""
+    """Compute the scores that the run's benchmark defines for itself."""
     source = BENCHMARKS.get(run.spec.data.name)
     if source is None or source.scores is None:
         return {}

@@ -147,7 +147,10 @@ def experiment(
     options: Mapping[str, Option] | None = None,
     adapt: Callable[[Setup], Setup] = lambda shared: shared,
 ) -> Experiment:
-    """`weights` holds the loss weights that a search chose in place of the defaults."""
+    """Plan one run of a method or a variant.
+
+    `weights` holds the loss weights that a search chose in place of the defaults.
+    """
 
     def build(shared: Setup, options: Mapping[str, Option]) -> RunSpec:
         searched = {"weight": weights[dataset, method]} if (dataset, method) in weights else {}

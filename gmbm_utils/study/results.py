@@ -57,13 +57,13 @@ def read_stored_csv(
         rows = rows if columns is None else rows[columns]
         is_later = (rows["format_version"] > version).any()
     except (ValueError, KeyError) as error:
-        raise _damaged(path, error) from None
+        raise _damage_error(path, error) from None
     if is_later:
         raise InputError(f"{path} was written by a later release. Upgrade gmbm-utils.")
     return rows
 
 
-def _damaged(path: Path, error: Exception) -> InputError:
+def _damage_error(path: Path, error: Exception) -> InputError:
     return InputError(f"{path} is damaged ({error}). {_REMEDY}")
 
 
@@ -109,7 +109,7 @@ class Results:
         try:
             return json.loads(path.read_text(encoding="utf-8"))["runs"] if path.exists() else {}
         except (ValueError, KeyError) as error:
-            raise _damaged(path, error) from None
+            raise _damage_error(path, error) from None
 
     @cached_property
     def stored_runs(self) -> dict[Key, str]:
@@ -202,7 +202,7 @@ class Results:
 
 
 def _may_be_sampled(dataset: str) -> bool:
-    """A benchmark may be on disk in part. A user's own dataset is whatever it is now."""
+    """Whether a dataset is a benchmark, which may be on disk in part."""
     return dataset in BENCHMARKS and BENCHMARKS[dataset].is_built_in
 
 

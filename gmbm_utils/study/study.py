@@ -12,7 +12,7 @@ import pandas as pd
 
 from gmbm_utils.engine.core.console import duration, show_progress
 from gmbm_utils.engine.core.dataset import Dataset
-from gmbm_utils.engine.core.notes import counted
+from gmbm_utils.engine.core.notes import plural
 from gmbm_utils.engine.core.settings import (
     Network,
     Option,
@@ -98,7 +98,7 @@ class Study:
         show_progress()
 
     def with_enough_seeds(self, fewest: int) -> "Study":
-        """With at least so many, unless the user has said how many."""
+        """Copy the study with at least so many seeds, unless the user has said how many."""
         study = copy.copy(self)
         if not self._has_chosen_seeds:
             study.profile = replace(self.profile, seeds=max(fewest, self.profile.seeds))
@@ -220,7 +220,7 @@ class Study:
         return self._possible(part)[0]
 
     def _possible(self, part: str) -> tuple[list[Experiment], list[str]]:
-        """Those, and what to fetch for the others."""
+        """List a part's runs that have their data, and what to fetch for the others."""
         runs = self._all(part)
         datasets = dict.fromkeys(run.key.dataset for run in runs)
         absent = {name: advice for name in datasets if (advice := self._lacks_photographs(name))}
@@ -286,7 +286,7 @@ class Study:
             "photographs, and the part `search`, are not counted."
         )
         return Table(
-            f"The {self.profile.name} profile has {counted(len(rows), 'run')} to train.",
+            f"The {self.profile.name} profile has {plural(len(rows), 'run')} to train.",
             pd.DataFrame(rows, columns=["Run", "Time in one worker"]),
             (*(f"Not run: {advice}" for advice in lacking), *([totals] if rows else ())),
         )

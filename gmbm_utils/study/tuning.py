@@ -34,7 +34,7 @@ _WEIGHT_DECAY = Range(1e-6, 1e-2, log=True)
 
 
 @dataclass(frozen=True)
-class Rule:
+class SelectionRule:
     worst: bool
     balanced: bool
     reads_biases: bool = True
@@ -45,7 +45,7 @@ class Rule:
         return f"{'worst' if self.worst else 'mean'} {group} on {rows} validation rows"
 
     def scores(self, run: Run) -> tuple[float, float]:
-        """Its own score, then the mean that breaks ties."""
+        """Score a trial by this rule, and then by the mean that breaks ties."""
         scored = outcomes(run)
         groups = scored.cells(range(scored.biases.shape[1] if self.reads_biases else 0))["accuracy"]
         return float(groups.min() if self.worst else groups.mean()), float(groups.mean())
@@ -53,11 +53,11 @@ class Rule:
 
 RuleName = Literal["mean-skewed", "worst-skewed", "mean-balanced", "worst-balanced", "no-labels"]
 RULES = {
-    "mean-skewed": Rule(worst=False, balanced=False),
-    "worst-skewed": Rule(worst=True, balanced=False),
-    "mean-balanced": Rule(worst=False, balanced=True),
-    "worst-balanced": Rule(worst=True, balanced=True),
-    "no-labels": Rule(worst=True, balanced=False, reads_biases=False),
+    "mean-skewed": SelectionRule(worst=False, balanced=False),
+    "worst-skewed": SelectionRule(worst=True, balanced=False),
+    "mean-balanced": SelectionRule(worst=False, balanced=True),
+    "worst-balanced": SelectionRule(worst=True, balanced=True),
+    "no-labels": SelectionRule(worst=True, balanced=False, reads_biases=False),
 }
 DEFAULT_RULE: RuleName = "mean-skewed"
 
@@ -172,7 +172,7 @@ class Search:
 
 
 def _options(spec: RunSpec) -> dict[str, Option]:
-    """Those that have an effect on some stage."""
+    """Collect the options that have an effect on some stage."""
     return {
         name: value
         for stage in spec.stages()
@@ -187,7 +187,7 @@ def _ranges(method: str, usual: RunSpec) -> dict[str, Range | list[Option]]:
         rate = usual.stages()[0].recipe.learning_rate
         ranges["learning_rate"] = Range(rate / _RATE_FACTOR, rate * _RATE_FACTOR, log=True)
         ranges["weight_decay"] = _WEIGHT_DECAY
-    if method not in variants.METHODS:  # a fixed variant takes no options
+    if method not in variants.REGISTERED:  # a fixed variant takes no options
         return ranges
     kind = METHODS[method]
     own = kind.ranges

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from gmbm_utils.engine.core.notes import counted
+from gmbm_utils.engine.core.notes import plural
 from gmbm_utils.engine.core.settings import SIGLIP, Network, Option
 from gmbm_utils.engine.core.view import View
 from gmbm_utils.engine.datasets.multi_color_mnist import PUBLISHED_EPOCHS, WEIGHT_DECAY
@@ -22,11 +22,11 @@ class Variant:
     backbone: str | None = None  # if not its method's own
 
 
-def _registered(name: str) -> Variant:
+def _as_variant(name: str) -> Variant:
     return Variant(registry.METHODS[name].title, lambda setup: setup.build(name))
 
 
-METHODS = View(lambda: {name: _registered(name) for name in registry.offered()})
+REGISTERED = View(lambda: {name: _as_variant(name) for name in registry.offered()})
 WEIGHTINGS = {
     "gmbm-negative": Variant(
         "GMBM, negative weighting", lambda s: s.tuned(s.abil(fusion="negative"))
@@ -73,7 +73,7 @@ GSFT_ON_ERM = {f"gsft-on-erm-{weight:g}": _on_erm(weight) for weight in (0.0, 0.
 
 
 def _printed_in_full(setup: Setup) -> Setup:
-    """In `full` and `paper`, these are the text's 80 + 10 epochs, where Table 1 has 6 + 3."""
+    """Lengthen Algorithm 1's set-up from Table 1's 6 + 3 epochs to the text's 80 + 10."""
     epochs = min(80, setup.base.recipe.epochs * 80 // 6)
     tuning_epochs = min(10, setup.tuning_epochs * 10 // 3)
     return replace(setup.printed().with_recipe(epochs=epochs), tuning_epochs=tuning_epochs)
@@ -186,7 +186,7 @@ WITH_FEW_LABELS = {
 
 
 def _as_published(setup: Setup) -> Setup:
-    """In `full` and `paper`, these are Multi-Color MNIST's published 100 epochs."""
+    """Lengthen a set-up to Multi-Color MNIST's published 100 epochs, in `full` and `paper`."""
     return setup.with_recipe(epochs=min(5 * setup.base.recipe.epochs, PUBLISHED_EPOCHS))
 
 
@@ -217,11 +217,11 @@ RELEASE_ENCODERS = {
 }
 
 
-def _released(title: str, build: Callable[[Setup], RunSpec]) -> Variant:
+def _on_their_network(title: str, build: Callable[[Setup], RunSpec]) -> Variant:
     return Variant(title, lambda s: build(release.on_digits(s)))
 
 
-def _bridging(title: str, build: Callable[[Setup], RunSpec]) -> Variant:
+def _on_our_network(title: str, build: Callable[[Setup], RunSpec]) -> Variant:
     return Variant(f"{title}, compact network", lambda s: build(release.on_digits(s, Network())))
 
 
@@ -231,28 +231,32 @@ def _encoder_trial(training: str, epochs: int) -> Variant:
         return replace(short, encoder_epochs=epochs).abil(encoders=training)
 
     rows = "skewed" if training == "frozen" else training
-    return _bridging(f"Encoders on {rows} rows for {counted(epochs, 'epoch')}", build)
+    return _on_our_network(f"Encoders on {rows} rows for {plural(epochs, 'epoch')}", build)
 
 
 # The authors' digit experiment. The last two change only its second stage's penalty.
 RELEASE = {
-    "erm-release": _released("ERM as released", lambda s: s.base),
-    "abil-release": _released("First stage as released", lambda s: s.abil()),
-    "gmbm-release": _released("GMBM as released", lambda s: s.gmbm()),
-    "gmbm-release-lambda-0": _released("GMBM as released, λ = 0", lambda s: s.gmbm(weight=0.0)),
-    "gmbm-release-printed": _released(
+    "erm-release": _on_their_network("ERM as released", lambda s: s.base),
+    "abil-release": _on_their_network("First stage as released", lambda s: s.abil()),
+    "gmbm-release": _on_their_network("GMBM as released", lambda s: s.gmbm()),
+    "gmbm-release-lambda-0": _on_their_network(
+        "GMBM as released, λ = 0", lambda s: s.gmbm(weight=0.0)
+    ),
+    "gmbm-release-printed": _on_their_network(
         "GMBM as released, the printed penalty", lambda s: s.gmbm(penalty="gradient")
     ),
 }
 # The same recipe on our network: the step between their figure and ours.
 BRIDGE = {
-    "erm-bridge": _bridging("ERM as released", lambda s: s.base),
-    "abil-bridge": _bridging("First stage as released", lambda s: s.abil()),
-    "gmbm-bridge": _bridging("GMBM as released", lambda s: s.gmbm()),
-    "abil-bridge-attention": _bridging(
+    "erm-bridge": _on_our_network("ERM as released", lambda s: s.base),
+    "abil-bridge": _on_our_network("First stage as released", lambda s: s.abil()),
+    "gmbm-bridge": _on_our_network("GMBM as released", lambda s: s.gmbm()),
+    "abil-bridge-attention": _on_our_network(
         "First stage with attention", lambda s: s.abil(fusion="softmax")
     ),
-    "gmbm-bridge-attention": _bridging("GMBM with attention", lambda s: s.gmbm(fusion="softmax")),
+    "gmbm-bridge-attention": _on_our_network(
+        "GMBM with attention", lambda s: s.gmbm(fusion="softmax")
+    ),
 }
 # The release lacks the encoders' training, so these chose it by their validation scores.
 ENCODER_TRIALS = {
@@ -269,13 +273,13 @@ _FIXED = (
     | AT_PUBLISHED_LENGTH | WITH_SAMPLER | RELEASE_ENCODERS | ON_A_STREAM
     | RELEASE | BRIDGE | ENCODER_TRIALS
 )  # fmt: skip
-VARIANTS = View(lambda: METHODS | _FIXED)
+VARIANTS = View(lambda: REGISTERED | _FIXED)
 
 
 def build(name: str, setup: Setup, **options: Option) -> RunSpec:
     """The last stage of the method or variant `name`."""
     check_choice("method", name, VARIANTS)
-    if name in METHODS:
+    if name in REGISTERED:
         return setup.build(name, **options)
     if options:
         raise InputError(
@@ -289,5 +293,5 @@ def title(name: str) -> str:
 
 
 def searched_name(method: str, trials: int, rule: str) -> str:
-    """Under which `results.csv` has a method's runs at the settings that a search chose."""
+    """Name a method's runs at the settings that a search chose, for `results.csv`."""
     return f"{method}(rule={rule}, trials={trials})"

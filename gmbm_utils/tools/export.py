@@ -33,7 +33,10 @@ class Answering(nn.Module):
 
 
 def write_onnx(answers: Answering, sample: Tensor, facts: Mapping[str, object], path: Path) -> None:
-    """`sample` holds three inputs, on which ONNX Runtime must agree."""
+    """Export a module, and write it once ONNX Runtime gives the same answers.
+
+    `sample` holds three inputs, on which ONNX Runtime must agree.
+    """
     try:
         import onnxruntime
         import onnxscript  # noqa: F401

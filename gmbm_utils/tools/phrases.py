@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from gmbm_utils.engine.core.notes import quoted, some
+from gmbm_utils.engine.core.notes import quote, some
 from gmbm_utils.errors import InputError, option
 from gmbm_utils.tools.data.categories import value_key
 from gmbm_utils.tools.data.cells import fold, tidy
@@ -27,13 +27,13 @@ def attributes(given: object) -> dict[str, list[str]]:
         name = tidy(str(name))
         phrases = [tidy(str(x)) for x in (listed.split(",") if isinstance(listed, str) else listed)]
         if fold(name) in map(fold, found):
-            raise InputError(f"The attribute {quoted(name)} is given twice. Keep one.")
+            raise InputError(f"The attribute {quote(name)} is given twice. Keep one.")
         if not all(phrases):
-            raise InputError(f"{quoted(name)} has an empty phrase. Remove it, or its comma.")
+            raise InputError(f"{quote(name)} has an empty phrase. Remove it, or its comma.")
         if not 2 <= len(set(map(value_key, phrases))) == len(phrases) <= MOST_VALUES:
             raise InputError(
-                f"{quoted(name)} needs from 2 to {MOST_VALUES} different phrases, one for each "
-                f"value, {example}. It has {some(map(quoted, phrases))}."
+                f"{quote(name)} needs from 2 to {MOST_VALUES} different phrases, one for each "
+                f"value, {example}. It has {some(map(quote, phrases))}."
             )
         found[name] = phrases
     return found
@@ -46,11 +46,11 @@ def descriptions(given: Mapping[object, str], classes: Sequence[str]) -> dict[st
     for name, phrase in given.items():
         if str(name) not in classes and value_key(str(name)) not in known:
             raise InputError(
-                f"{option('describe')} names {quoted(name)}, which is no class. Choose from: "
+                f"{option('describe')} names {quote(name)}, which is no class. Choose from: "
                 f"{some(classes, 20)}."
             )
         if not isinstance(phrase, str) or not tidy(phrase):
-            raise InputError(f"The phrase for {quoted(name)} is empty. Say what its images show.")
+            raise InputError(f"The phrase for {quote(name)} is empty. Say what its images show.")
         found[str(name) if str(name) in classes else known[value_key(str(name))]] = tidy(phrase)
     if len(set(map(fold, found.values()))) < len(found):
         raise InputError(f"Two classes have one phrase. Tell them apart with {option('describe')}.")

@@ -20,7 +20,7 @@ from gmbm_utils.tools.arguments import command
 from gmbm_utils.tools.data.data import Data
 from gmbm_utils.tools.data.read import read_images
 from gmbm_utils.tools.data.request import Reading, as_list
-from gmbm_utils.tools.data.survey import skipped
+from gmbm_utils.tools.data.survey import note_skipped
 from gmbm_utils.tools.data.vectors import given_embeddings
 from gmbm_utils.tools.discover.attributes import ATTRIBUTES
 from gmbm_utils.tools.discover.views import RULES, Rules, View, side_names
@@ -88,12 +88,12 @@ def predict(
     >>> predict("model", vectors[:2])["prediction"].tolist()
     ['0', '1']
     """
-    folder, precision = Path(model).expanduser(), chosen_precision(precision)
+    folder, arithmetic = Path(model).expanduser(), chosen_precision(precision)
     named = as_list(images) if isinstance(images, str | Path | list | tuple) else []
     inputs = [*named, *(folder / name for name in (WEIGHTS, CONFIG, RULES, ATTRIBUTES))]
     path = None if out is None else output_file(out, overwrite, inputs, ".csv")
     cache = Workspace.locate().cache
-    stored = _stored(folder, backbone)
+    stored = _load(folder, backbone)
     source: Data | np.ndarray
     if len(named) == 1 and str(named[0]).endswith(".npy"):
         source = given_embeddings(named[0])
@@ -109,9 +109,9 @@ def predict(
             f"{path} is not as gmbm wrote it, so it is never replaced. Choose another name."
         )
     if isinstance(stored, Rules):
-        table = _sides(stored, source, backbone, precision)
+        table = _sides(stored, source, backbone, arithmetic)
     else:
-        table = _classes(stored, source, is_exact=precision != "fast")
+        table = _classes(stored, source, is_exact=arithmetic != "fast")
     for line in source.notes if isinstance(source, Data) else ():
         _log.warning("%s", line)
     if path:
@@ -120,7 +120,7 @@ def predict(
     return table
 
 
-def _stored(folder: Path, backbone: nn.Module | None) -> Model | Rules:
+def _load(folder: Path, backbone: nn.Module | None) -> Model | Rules:
     if not current(folder, CONFIG).exists():
         if Rules.are_in(folder):
             return Rules.load(folder)
@@ -147,7 +147,7 @@ def _classes(model: Model, source: Data | np.ndarray, is_exact: bool) -> pd.Data
         files = replace(source.files(model.config["size"]), window=model.window)
         logits, faults = model.logits_of(files, is_exact)
         skip = source.reading.skip_unreadable
-        source.notes.extend(skipped(list(faults.values()), len(source), skip))
+        source.notes.extend(note_skipped(list(faults.values()), len(source), skip))
         source = source.take(~np.isin(np.arange(len(source)), list(faults)))
     elif source.shape[1] != width:
         raise InputError(

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gmbm_utils.engine.core.notes import Level, again, counted, quoted, worded
+from gmbm_utils.engine.core.notes import Level, again, as_note, plural, quote
 from gmbm_utils.engine.core.table import to_csv
 from gmbm_utils.engine.framework import tagging
 from gmbm_utils.engine.framework.heads import Head
@@ -97,7 +97,7 @@ class Column:
 
     @property
     def positions(self) -> np.ndarray:
-        """With two values: how far each row lies on the side of its code."""
+        """How far each row lies on the side of its code, if there are two values."""
         return np.abs(np.diff(self.logits)[:, 0] / 2) * (2 * self.codes - 1)
 
     @property
@@ -105,7 +105,7 @@ class Column:
         return np.array(self.values, object)[self.codes]
 
     def error_rate(self) -> tuple[float, float, float] | None:
-        """In percent, with its interval, if enough marks are a confirmed sample."""
+        """Estimate the percent of wrong values and its interval, from a confirmed sample."""
         sample = self.weights > 0
         if sample.sum() < _FEWEST_FOR_A_RATE:
             return None
@@ -117,10 +117,10 @@ class Column:
         return 100 * float(rate), float(low), float(high)
 
 
-@worded(Level.FINDING)
+@as_note(Level.FINDING)
 def marks_kept(column: Column) -> str:
     moved = ((column.codes != column.first) & ~column.is_marked).sum()
-    text = f"Kept your {counted(column.is_marked.sum(), 'mark')} of {quoted(column.name)}"
+    text = f"Kept your {plural(column.is_marked.sum(), 'mark')} of {quote(column.name)}"
     if not column.correction:
         text += ", and changed no other image. "
     elif np.ptp(column.leads):
@@ -135,7 +135,7 @@ def marks_kept(column: Column) -> str:
 def block(
     column: Column, rows: np.ndarray, data: Data, seed: int = 0, hints: Sequence[str] | None = None
 ) -> dict[str, Any]:
-    """For the page: as many unmarked pictures of each value, drawn at random from `rows`.
+    """Draw as many unmarked pictures of each value at random from `rows`, for the page.
 
     A candidate's sides come with `hints` at what they stand for.
     """
@@ -143,7 +143,7 @@ def block(
     each, names, paths = max(1, _PICTURES // len(column.values)), data.image_names, data.paths
 
     def lines(row: int, weight: float) -> list[str]:
-        """Its row of a marks file for each value, but for the kind, which the page adds."""
+        """Write a picture's row of a marks file for each value. The page adds the kind."""
         place = f"{column.leads[row]:.2f}" if hints else ""
         marks = ([names[row], column.name, x, place, f"{weight:.2f}", ""] for x in column.values)
         texts = (to_csv(pd.DataFrame([mark], columns=list(SAVED))) for mark in marks)

@@ -233,7 +233,7 @@ def test_a_gpu_without_kernels_in_this_build_is_passed_over(capability, expected
 
 def test_a_run_that_may_take_every_core_obeys_omp_num_threads(monkeypatch):
     monkeypatch.setattr(devices, "cores", lambda: 8)
-    with devices.isolated(CPU, threads=0):
+    with devices.isolate(CPU, threads=0):
         assert torch.get_num_threads() == int(os.environ["OMP_NUM_THREADS"])
 
 

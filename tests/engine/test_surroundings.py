@@ -110,7 +110,7 @@ def test_a_stored_patch_is_within_half_a_step(seed, scale):
     tokens = (scale * np.random.default_rng(seed).normal(size=(5, 384))).astype("f")
     for is_exact, steps in ((False, 253), (True, 64_000)):
         frozen = patches.FrozenTokens("", "", None, None, is_exact)
-        back = frozen.unpacked(frozen._rounded(tokens))
+        back = frozen.unpacked(frozen._quantise(tokens))
         assert (np.abs(back - tokens) <= np.abs(tokens).max(1, keepdims=True) / steps).all()
 
 

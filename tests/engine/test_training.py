@@ -76,7 +76,7 @@ def interrupt(spec, epoch):
     raise Interrupted
 
 
-@pytest.mark.parametrize("method", list(variants.METHODS))
+@pytest.mark.parametrize("method", list(variants.REGISTERED))
 def test_each_method_trains_on_three_attributes_and_resumes_exactly(
     method, tiny, workspace, elsewhere
 ):

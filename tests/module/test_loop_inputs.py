@@ -6,8 +6,8 @@ import pytest
 import torch
 from torch import nn
 
-from gmbm_utils import InputError, maba, sba
-from gmbm_utils.nn import GroupDROLoss
+from gmbm_utils import InputError, conflicting_accuracy, maba, sba, unbiased_accuracy
+from gmbm_utils.nn import ABILLoss, GroupDROLoss
 
 RNG = np.random.default_rng(0)
 Y, TRAIN_Y = RNG.integers(2, size=(2, 200))
@@ -81,3 +81,19 @@ def test_a_batch_that_overflows_leaves_no_trace_in_group_dro():
     hit, spared = GroupDROLoss(LABELS, MARKS), GroupDROLoss(LABELS, MARKS)
     assert not hit(LOGITS.index_fill(0, torch.tensor(0), torch.inf), LABELS, MARKS).isfinite()
     assert hit(LOGITS, LABELS, MARKS) == spared(LOGITS, LABELS, MARKS)
+
+
+def test_the_papers_accuracies_on_the_worked_case(worked_case):
+    labels, predictions, a, b = worked_case.T
+    assert unbiased_accuracy(labels, predictions, worked_case[:, 2:]) == pytest.approx(75)
+    found = [conflicting_accuracy(labels, predictions, x, labels, x) for x in (a, b)]
+    assert found == pytest.approx([50, 58.33], abs=0.01)
+
+
+def test_abil_loss_shows_its_terms_and_its_attention():
+    criterion, images = ABILLoss(4, B.to_numpy(), beta=0.5), torch.rand(6, 3, 28, 28)
+    batch = torch.tensor(Y[:6]), torch.tensor(B.to_numpy()[:6])
+    loss = criterion(torch.rand(6, 4), nn.Linear(4, 2), images, *batch)
+    terms = criterion.terms
+    torch.testing.assert_close(loss, terms["main_loss"] + 0.5 * terms["bias_loss"])
+    torch.testing.assert_close(criterion.attention.sum(1), torch.ones(6))

@@ -209,7 +209,7 @@ def test_a_pruned_gradient_is_the_least_squares_residual():
     )
     along = directions.mT @ torch.linalg.lstsq(directions.mT, gradient[..., None]).solution
     torch.testing.assert_close(
-        losses.pruned(gradient, directions), gradient - along[..., 0], atol=1e-4, rtol=0
+        losses.prune(gradient, directions), gradient - along[..., 0], atol=1e-4, rtol=0
     )
 
 

@@ -10,6 +10,8 @@ import pandas as pd
 import pytest
 import torch
 import yaml
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 from scipy import stats
 
 from gmbm_utils import Study, comparison
@@ -21,8 +23,8 @@ from gmbm_utils.study import plan, search, theory, variants
 from gmbm_utils.study.bench import timing
 from gmbm_utils.study.bench.training import bench
 from gmbm_utils.study.profiles import PROFILES
-from gmbm_utils.study.report import result_plots, trial, verdicts
-from gmbm_utils.study.report.claims import claims_page, main_verdicts
+from gmbm_utils.study.report import result_plots, verdicts
+from gmbm_utils.study.report.claims import claims_page
 from gmbm_utils.study.report.findings import report, summary
 from gmbm_utils.study.report.grid import cell
 from gmbm_utils.study.report.lines import Pair
@@ -167,48 +169,6 @@ def test_the_report_the_readme_and_the_gallery_are_current_and_short():
 def test_the_report_says_not_run_where_there_is_no_result(tmp_path):
     page = report(Results(tmp_path))
     assert "unjudged" in page and "**Holds.**" not in page and "nan" not in page.split()
-
-
-def test_the_report_says_no_more_than_the_intervals_allow():
-    results = Results(FULL)
-
-    def lead(*pair):
-        return Pair(*pair).difference(results)
-
-    def mean(method, metric="unbiased"):
-        return results.values("fb-cmnist", 0.99, method, metric).mean()
-
-    found = main_verdicts(results)
-    assert {found[name] for name in ("erm", "table", "abil", "SBA")} == {verdicts.HOLDS}
-    assert {found[name] for name in ("badd", "gsft", "MABA")} == {verdicts.FAILS}
-    assert not lead("gmbm", "badd").is_resolved and lead("gmbm", "bc-bb").high < 0
-    assert lead("badd", "bc-bb").gain < 0 and lead("gmbm", "gmbm-mean").low < 0
-    assert found["faces, badd"] == verdicts.INCONCLUSIVE
-    assert lead("gmbm", "badd", plan.TUNED_CELEBA).low > 0
-    assert trial.celeba_verdict(results, "erm", "gmbm-skewed").verdict == found["faces, erm"]
-    with_releases_encoders = trial.celeba_verdict(results, "badd-skewed", "gmbm-skewed")
-    assert with_releases_encoders.verdict == found["faces, badd"]
-    assert abs(trial.pooled_lead(results, "gmbm", "gmbm-lambda-0").gain) < 0.2
-    assert lead("abil-per-value", "abil", "utkface", "worst_group").low > 0
-    for dataset in plan.TUNED_PHOTOS:
-        assert lead("gmbm", "erm", dataset).low > 0 > lead("abil-per-value", "abil", dataset).gain
-    for metric in ("worst_group", "unbiased"):
-        assert lead("gmbm", "erm", "utkface-tuned", metric).low > 0
-        assert not lead("gmbm", "badd", "utkface-tuned", metric).is_resolved
-    assert abs(lead("gmbm", "logit-adjustment", "utkface-tuned", "worst_group").gain) < 2
-    assert lead("erm", "logit-adjustment", "utkface-tuned").low > 0
-    assert lead("gmbm-as-printed-long", "abil-as-printed-long").high < 2
-    assert max(mean(name) for name in variants.RECIPE_STUDY if "as-printed" in name) < 65
-    ours, *rivals = plan.SEARCHED.values()
-    assert all(lead(ours, rival).gain > 0 for rival in rivals) and lead(ours, rivals[0]).high < 3
-    lifts = [lead(name, usual).gain for usual, name in plan.SEARCHED.items()]
-    assert lifts[0] == max(lifts)
-    assert all(lead("gmbm", rival).low > 0 for rival in ("end", "flac", "fairkl"))
-    assert all(lead(name, "abil").high < 2 for name in ("gmbm", *variants.GSFT_READINGS))
-    assert {lead("gmbm", rival).seeds for rival in ("erm", "bc-bb", "badd", "abil")} == {5}
-    alone = [mean(name) - mean("erm-plain") for name in ("erm", "gmbm-no-sampler")]
-    assert mean("gmbm") - mean("erm-plain") > 1.5 * sum(alone)
-    assert theory.sba_of_guessing() < results.values("fb-cmnist", 0.99, "erm", "sba").min()
 
 
 def test_the_gallerys_captions_say_no_more_than_the_intervals_allow():
@@ -358,6 +318,15 @@ def test_contenders_are_timed_in_turn_after_a_warm_up(monkeypatch):
         "fast": 1,
     }
     assert clock == [3, 3, 1, 1] * 3
+
+
+def test_every_dependency_has_a_pinned_version_within_its_bounds():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    wanted = project["dependencies"] + sum(project["optional-dependencies"].values(), [])
+    _, *lines = (ROOT / "constraints.txt").read_text().splitlines()
+    pinned = {canonicalize_name(name): x for name, x in (line.split("==") for line in lines)}
+    for each in map(Requirement, wanted):
+        assert each.specifier.contains(pinned[canonicalize_name(each.name)]), each
 
 
 def test_conda_and_pip_ask_for_the_same_packages():

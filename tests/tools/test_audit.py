@@ -79,7 +79,7 @@ SAVED_AS = {
 
 
 @pytest.mark.parametrize("form", SAVED_AS)
-def test_however_it_was_saved(form, frame, tmp_path):
+def test_a_table_gives_the_same_scores_however_it_was_saved(form, frame, tmp_path):
     (tmp_path / "t.csv").write_bytes(SAVED_AS[form](frame))
     assert scores(tmp_path / "t.csv") == scores(frame)
 

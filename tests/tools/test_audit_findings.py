@@ -17,7 +17,7 @@ from gmbm_utils import audit
 from gmbm_utils.cli import main
 from gmbm_utils.engine.core.notes import Level
 from gmbm_utils.errors import InputError
-from gmbm_utils.tools.audit import evidence, uncertainty
+from gmbm_utils.tools.audit import significance, uncertainty
 
 
 def rows(*groups, **columns):
@@ -86,16 +86,18 @@ def test_intervals_cover_with_few_subjects(subjects, repeats):
 @given(st.lists(st.integers(1, 30), min_size=4, max_size=4))
 def test_the_tests_are_fishers_and_mcnemars(counts):
     a, b, c, d = counts
-    ours = evidence.of_errors(a, *(np.array([x]) for x in (a + b, a + c, sum(counts))))
+    ours = significance.stratified_fisher_z(
+        a, *(np.array([x]) for x in (a + b, a + c, sum(counts)))
+    )
     theirs = stats.fisher_exact([[a, b], [c, d]], alternative="greater").pvalue
     assert stats.norm.sf(ours) == approx(theirs, rel=1e-6)
-    ours = evidence.of_losses(np.repeat([-1, 1, 0], [a, b, c]))
+    ours = significance.mcnemar_z(np.repeat([-1, 1, 0], [a, b, c]))
     assert stats.norm.sf(ours) == approx(stats.binomtest(a, a + b, alternative="greater").pvalue)
 
 
 def test_subjects_losses_are_tested_by_their_signs():
     # Of the eight ways to sign 3, 2 and 1, two lose as much as -3 - 2 + 1.
-    assert stats.norm.sf(evidence.of_losses(np.array([-3, -2, 1]))) == approx(2 / 8)
+    assert stats.norm.sf(significance.mcnemar_z(np.array([-3, -2, 1]))) == approx(2 / 8)
 
 
 @pytest.mark.parametrize("conflicts", [9, 3, 1])

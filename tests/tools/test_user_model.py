@@ -158,7 +158,9 @@ def test_a_dataset_is_streamed(backbone):
     assert len(embed(Counted(), backbone)) == 300 <= len(most) < 400 and max(most) < 100
 
 
-def test_discover_repair_and_new_images_from_start_to_finish(backbone, tmp_path, monkeypatch):
+def test_discover_finds_what_a_model_leans_on_and_applies_it_to_new_images(
+    backbone, tmp_path, monkeypatch
+):
     pixels, labels, marks = drawn(600)
     model, data = Leaning().train(), tensors(pixels, labels)
     given = copy.deepcopy(model.state_dict())
@@ -169,16 +171,7 @@ def test_discover_repair_and_new_images_from_start_to_finish(backbone, tmp_path,
     assert (
         "repair(model, data, bias=found.attributes[[" in found.html and "gmbm fit" not in found.html
     )
-    repaired = repair(model, data, bias=found.attributes["shortcut_1"], backbone=backbone)
-    assert type(repaired.model) is Leaning and list(repaired.model.state_dict()) == list(given)
-    assert model.training and repaired.model.training
     assert all(torch.equal(x, given[name]) for name, x in model.state_dict().items())
-    changed = [k for k, x in repaired.model.state_dict().items() if not torch.equal(x, given[k])]
-    assert changed == ["out.weight", "out.bias"]
-    assert worst_group(model) == 0 == repaired.before.to_dict()["worst_group"]
-    assert worst_group(repaired.model) > 75 and repaired.outcome == "helped"
-    right = repaired.model(data.tensors[0]).argmax(1).numpy() == labels
-    assert repaired.after.to_dict()["accuracy"] == approx(100 * right[repaired.held_out].mean())
 
     new, new_labels, new_marks = drawn(40, 0.5, seed=1)
     (tmp_path / "new").mkdir()
@@ -191,6 +184,22 @@ def test_discover_repair_and_new_images_from_start_to_finish(backbone, tmp_path,
     assert list((sides["shortcut_1"] == "B") == is_same_way) == list(new_marks)
     result = audit(sides.assign(y=new_labels, guess=new_marks), "y", "guess", "shortcut_1")
     assert "model_labelled" in [note.kind for note in result.warnings()]
+
+
+def test_repair_lifts_the_worst_group_by_the_last_layer_of_a_copy(backbone):
+    pixels, labels, marks = drawn(600)
+    model, data = Leaning().train(), tensors(pixels, labels)
+    given = copy.deepcopy(model.state_dict())
+    repaired = repair(model, data, bias=pd.Series(np.where(marks, "B", "A")), backbone=backbone)
+    assert type(repaired.model) is Leaning and list(repaired.model.state_dict()) == list(given)
+    assert model.training and repaired.model.training
+    assert all(torch.equal(x, given[name]) for name, x in model.state_dict().items())
+    changed = [k for k, x in repaired.model.state_dict().items() if not torch.equal(x, given[k])]
+    assert changed == ["out.weight", "out.bias"]
+    assert worst_group(model) == 0 == repaired.before.to_dict()["worst_group"]
+    assert worst_group(repaired.model) > 75 and repaired.outcome == "helped"
+    right = repaired.model(data.tensors[0]).argmax(1).numpy() == labels
+    assert repaired.after.to_dict()["accuracy"] == approx(100 * right[repaired.held_out].mean())
 
 
 def report_on(labels, vectors, guesses):

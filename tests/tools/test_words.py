@@ -77,26 +77,41 @@ def photos(tmp_path):
     return make
 
 
-def test_the_real_library_tags_once_and_phrases_stay_text(
-    siglip, photos, tmp_path, monkeypatch, browser_page
-):
-    phrases = ["=1+1", "<img src=x onerror=alert(1)>"]
+ODD_PHRASES = ["=1+1", "<img src=x onerror=alert(1)>"]
+
+
+@pytest.fixture
+def tag_again(siglip, photos, tmp_path):
+    """Tag with the real library, and give the command that would write over that."""
     command = ["tag", str(photos(24)), "--text-model", siglip, "--out", str(tmp_path / "tags.csv")]
-    assert main([*command, "--attribute", f"odd={','.join(phrases)}"]) == 0
+    assert main([*command, "--attribute", f"odd={','.join(ODD_PHRASES)}"]) == 0
+    return [*command, "--attribute", "scene=indoors,outdoors"]
+
+
+def test_tags_keep_the_rows_order_and_stay_text_in_a_spreadsheet(tag_again, tmp_path):
     written = pd.read_csv(tmp_path / "tags.csv")
     assert list(written["image"]) == [f"{i}.png" for i in range(24)]
-    assert set(written["odd"]) <= {"'=1+1", phrases[1]}
+    assert set(written["odd"]) <= {"'=1+1", ODD_PHRASES[1]}
+
+
+def test_tags_page_shows_phrases_as_text_and_fits_a_phone(tag_again, tmp_path, browser_page):
     browser_page.set_viewport_size({"width": 390, "height": 800})
     browser_page.goto((tmp_path / "tags.html").as_uri())
-    assert all(x in browser_page.inner_text("body") for x in (*phrases, "model-labelled", "0.png"))
+    shown = browser_page.inner_text("body")
+    assert all(x in shown for x in (*ODD_PHRASES, "model-labelled", "0.png"))
     assert browser_page.evaluate("document.documentElement.scrollWidth") <= 390
     assert not browser_page.faults
 
-    monkeypatch.setattr(Embedder, "__call__", None)  # another phrase embeds no image again
-    assert main([*command, "--attribute", "scene=indoors,outdoors"]) == 2
-    assert main([*command, "--attribute", "scene=indoors,outdoors", "--overwrite"]) == 0
+
+def test_another_phrase_embeds_no_image_again(tag_again, monkeypatch):
+    monkeypatch.setattr(Embedder, "__call__", None)
+    assert main([*tag_again, "--overwrite"]) == 0
+
+
+def test_tag_replaces_its_output_only_on_request_and_never_anothers_page(tag_again, tmp_path):
+    assert main(tag_again) == 2
     (tmp_path / "tags.html").write_text("mine")
-    assert main([*command, "--attribute", "scene=indoors,outdoors", "--overwrite"]) == 2
+    assert main([*tag_again, "--overwrite"]) == 2
 
 
 def test_the_image_and_phrase_vectors_are_the_librarys(siglip, photos, tmp_path, workspace):

@@ -109,7 +109,9 @@ def _is_generated(name: str, member: Any) -> bool:
 
 
 class Code:
-    """`lines` has one for each function and value that `root` uses, directly or not.
+    """The source and values behind a class or function, for telling when it has changed.
+
+    `lines` has one for each function and value that `root` uses, directly or not.
 
     Installed libraries are only named, except the one that the root is in. So is this package,
     beyond the root's own module. `opaque` names the values whose content cannot be read.
@@ -190,7 +192,7 @@ class Code:
             self._visit_object(name, value)
 
     def _visit_object(self, name: str, value: Any) -> None:
-        """By the parts that pickle would store, which covers modules, frames and namespaces."""
+        """Read an object by the parts that pickle would store."""
         reducer = copyreg.dispatch_table.get(type(value))
         parts = reducer(value) if reducer else value.__reduce_ex__(4)
         if not isinstance(parts, str):
@@ -233,7 +235,7 @@ class Code:
             self._visit_global(module, import_module(module), names)
 
     def _visit_global(self, name: str, value: Any, names: frozenset[str]) -> None:
-        """Of a module, only the members that the function names."""
+        """Read a global value or, of a module, only the members that the function names."""
         if not isinstance(value, ModuleType):
             self._visit(name, value)
         elif self._follows(value.__name__):

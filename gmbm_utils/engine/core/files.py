@@ -47,7 +47,7 @@ def partial_files(folder: Path, name: str = "*") -> list[Path]:
 
 
 def stamp(path: Path) -> tuple[str, int, int, int]:
-    """It changes whenever the file's content may have."""
+    """Identify a file's version by its path, size and times, without reading it."""
     status = path.stat()
     return str(path.absolute()), status.st_size, status.st_mtime_ns, status.st_ctime_ns
 

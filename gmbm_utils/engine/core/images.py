@@ -48,7 +48,7 @@ class Fault(str):
     is_missing: bool
 
 
-def unchanged(path: Path, content: str | None) -> Path | BinaryIO:
+def read_unchanged(path: Path, content: str | None) -> Path | BinaryIO:
     """The file's bytes if their digest is still `content`, under which a result will be cached."""
     if not content:
         return path
@@ -91,7 +91,7 @@ def is_deep(image: Image.Image) -> bool:
 
 
 def window_between(low: float, high: float) -> tuple[float, float]:
-    """A flat picture's window is widened, so that scaling never divides by zero."""
+    """Make a window of pixel values. A flat one is widened, so that no scale divides by 0."""
     return low, high if high > low else low + 1
 
 
@@ -132,10 +132,10 @@ def read_image(
     draft: bool = False,
 ) -> np.ndarray:
     """Upright RGB bytes [size, size, 3]. The whole picture is resized; nothing is cropped."""
-    return resized(open_upright(path, size if draft else None), size, window, resample)
+    return resize(open_upright(path, size if draft else None), size, window, resample)
 
 
-def resized(image: Image.Image, size: int, window: Window, resample: str) -> np.ndarray:
+def resize(image: Image.Image, size: int, window: Window, resample: str) -> np.ndarray:
     return np.asarray(
         to_rgb(image, window).resize((size, size), Image.Resampling[resample.upper()])
     )
@@ -219,7 +219,7 @@ def read_chunks(
     contents = dict(zip(paths, digests, strict=False))
 
     def read(path: Path) -> np.ndarray:
-        return read_image(unchanged(path, contents.get(path)), size, window)
+        return read_image(read_unchanged(path, contents.get(path)), size, window)
 
     return without_faults(attempt_in_chunks(read, paths), len(paths))
 
@@ -238,13 +238,13 @@ def cached_images(paths: Sequence[Path], size: int, cache: Path, window: Window 
 
 
 def at_size(images: Images, size: int, cache: Path) -> Images:
-    """The same images as squares of `size` pixels."""
+    """Resize a dataset's images to squares of `size` pixels."""
     if images.files and images.files.size != size:
         return cached_images(images.files.paths, size, cache, images.files.window)
     if images.files or images.embeddings is not None or images.array.shape[1] == size:
         return images
     whole = (Image.fromarray(pixels) for pixels in images.array[np.arange(len(images.array))])
-    squares = np.array([resized(x, size, None, "bilinear") for x in whole])
+    squares = np.array([resize(x, size, None, "bilinear") for x in whole])
     return Images(digest(squares), lambda: squares)
 
 

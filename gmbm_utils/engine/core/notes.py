@@ -41,7 +41,7 @@ def level_of(note: str) -> Level:
 
 def note(kind: str, text: Text, level: Level = Level.NOTE, /, **facts: Any) -> Note:
     headline, body = (text, "") if isinstance(text, str) else text
-    headline = "Warning: " * (level in (Level.WARNING, Level.CAUTION)) + headline
+    headline = ("Warning: " if level in (Level.WARNING, Level.CAUTION) else "") + headline
     made = Note(f"{headline} {body}" if body else headline)
     made.headline, made.body = headline, body
     made.kind = kind
@@ -59,7 +59,9 @@ def unused_option(name: str, why: str, value: object = None) -> Note:
     return warning("unused_option", text, name=name, why=why, value=value)
 
 
-def worded(level: Level = Level.NOTE) -> Callable[[Callable[_Facts, Text]], Callable[_Facts, Note]]:
+def as_note(
+    level: Level = Level.NOTE,
+) -> Callable[[Callable[_Facts, Text]], Callable[_Facts, Note]]:
     """Make a function from facts to a sentence into one kind of note."""
 
     def decorate(sentence: Callable[_Facts, Text]) -> Callable[_Facts, Note]:
@@ -78,7 +80,7 @@ def kind_of(value: object) -> str:
     if hasattr(value, "shape"):
         return f"{type(value).__name__} of shape {tuple(value.shape)}"
     if isinstance(value, Mapping):
-        return f"a dictionary of {some(map(quoted, value))}"
+        return f"a dictionary of {some(map(quote, value))}"
     if isinstance(value, tuple | list):
         return f"({some(type(part).__name__ for part in value)})"
     return f"{type(value).__name__} ({short(repr(value), 40)})"
@@ -90,7 +92,7 @@ def cause_of(error: Exception) -> str:
     return short(f"{type(error).__name__}: {text}", 160)
 
 
-def quoted(value: object) -> str:
+def quote(value: object) -> str:
     return f"'{short(value)}'"
 
 
@@ -101,7 +103,7 @@ def some(values: Iterable[object], most: int = 5) -> str:
     return ", ".join(map(short, values[:most])) + more
 
 
-def counted(number: float, thing: str, things: str = "") -> str:
+def plural(number: float, thing: str, things: str = "") -> str:
     return f"1 {thing}" if number == 1 else f"{number:,.0f} {things or thing + 's'}"
 
 

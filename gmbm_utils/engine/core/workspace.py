@@ -19,7 +19,7 @@ class Workspace:
 
     @property
     def cache(self) -> Path:
-        """One that cannot be written gives way to a folder that lasts as long as the process."""
+        """The folder of caches, or a temporary one if that cannot be written."""
         folder = self.store / "cache"
         nearest = next(each for each in (folder, *folder.parents) if each.exists())
         return folder if os.access(nearest, os.W_OK) else Path(_scratch().name)
@@ -67,7 +67,7 @@ def _platform_cache() -> Path:
 
 
 def cores() -> int:
-    """Within a scheduler's or a container's grant, and shared among `torchrun`'s processes."""
+    """Count the cores that this process may use, within a scheduler's grant and `torchrun`."""
     import loky
 
     return max(1, loky.cpu_count() // int(os.environ.get("LOCAL_WORLD_SIZE", 1)))

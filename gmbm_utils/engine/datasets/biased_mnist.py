@@ -27,7 +27,7 @@ def paint(digits: np.ndarray, biases: np.ndarray) -> np.ndarray:
 
 
 def _without_sampler(recipe: Recipe, network: Network) -> Recipe:
-    """As in the published runs, where ERM reads no bias label."""
+    """Turn the sampler off, as in the published runs, where ERM reads no bias label."""
     return replace(recipe, sampler=False)
 
 

@@ -42,11 +42,11 @@ def _locate(data: Path, candidates: tuple[str, ...]) -> Path:
 def attribute_table(data: Path) -> pd.DataFrame:
     """Every listed image, in file order, with its attributes as 0 or 1."""
     path = _locate(data, _TABLES)
-    return _parsed(path, stamp(path))
+    return _parse_table(path, stamp(path))
 
 
 @lru_cache(maxsize=1)
-def _parsed(path: Path, version: object) -> pd.DataFrame:
+def _parse_table(path: Path, version: object) -> pd.DataFrame:
     try:
         if path.suffix == ".csv":
             table = photos.read_csv(path, index_col=0)
@@ -56,9 +56,9 @@ def _parsed(path: Path, version: object) -> pd.DataFrame:
                 expected = int(stream.readline())
                 table = pd.read_csv(stream, sep=r"\s+")
     except (ValueError, csv.Error):
-        raise photos.damaged(path, "is not CelebA's attribute table") from None
+        raise photos.damage_error(path, "is not CelebA's attribute table") from None
     if table.empty or len(table) != expected or not table.isin([-1, 0, 1]).all(axis=None):
-        raise photos.damaged(path, "is cut short or damaged")
+        raise photos.damage_error(path, "is cut short or damaged")
     return (table == 1).astype(np.int8)
 
 
@@ -68,7 +68,7 @@ def _official_partition(data: Path, names: pd.Index) -> np.ndarray:
     lines = (line.split() for line in text.splitlines())
     parts = names.map({line[0]: line[-1] for line in lines if line})
     if not parts.isin(["0", "1", "2"]).all():
-        raise photos.damaged(path, "does not cover every image of the attribute table")
+        raise photos.damage_error(path, "does not cover every image of the attribute table")
     return parts.to_numpy().astype(int)
 
 

@@ -60,7 +60,7 @@ def _read(path: Path) -> Any:
         with contextlib.redirect_stdout(io.StringIO()):
             return COCO(str(path))
     except (ValueError, AssertionError, KeyError):
-        raise photos.damaged(path, "is cut short or is not a COCO annotation file") from None
+        raise photos.damage_error(path, "is cut short or is not a COCO annotation file") from None
 
 
 def annotation_table(

@@ -55,7 +55,9 @@ def load(spec: DataSpec, workspace: Workspace) -> Dataset:
     dataset = photos.official_dataset(
         spec, workspace, schema, paths, annotations, table["part"].to_numpy()
     )
-    sample = f"a sample: {len(table):,} of {len(listed):,} images" * (len(table) < len(listed))
+    sample = (
+        f"a sample: {len(table):,} of {len(listed):,} images" if len(table) < len(listed) else ""
+    )
     return replace(dataset, note="; ".join(filter(None, [sample, dataset.note])))
 
 
@@ -67,4 +69,4 @@ def _rows(path: Path) -> pd.DataFrame:
             dict.fromkeys(["label", *MARKS], float)
         )
     except (ValueError, KeyError, csv.Error) as error:
-        raise photos.damaged(path, f"cannot be read ({error})") from None
+        raise photos.damage_error(path, f"cannot be read ({error})") from None

@@ -25,7 +25,10 @@ def photo_dataset(
     is_train: np.ndarray,
     notes: Sequence[str],
 ) -> Dataset:
-    """`annotations` holds each file's label, then its bias attributes."""
+    """Make a dataset from image files and a mask of the training ones.
+
+    `annotations` holds each file's label, then its bias attributes.
+    """
     if spec.limit is not None and spec.limit < len(paths):
         kept = np.sort(np.random.default_rng(0).permutation(len(paths))[: spec.limit])
         paths, annotations, is_train = [paths[i] for i in kept], annotations[kept], is_train[kept]
@@ -51,7 +54,9 @@ def official_dataset(
     annotations: np.ndarray,
     parts: np.ndarray,
 ) -> Dataset:
-    """`parts` has 0 for training, 1 for validation and 2 for the test set.
+    """Make a dataset from image files with an official split in three.
+
+    `parts` has 0 for training, 1 for validation and 2 for the test set.
 
     For development the validation rows take the test set's place, and no test file is read.
     """
@@ -111,7 +116,7 @@ def read_csv(path: Path, **options: Any) -> pd.DataFrame:
     return table.dropna(how="all").rename(columns=str.strip)
 
 
-def damaged(path: Path, fault: str) -> InputError:
+def damage_error(path: Path, fault: str) -> InputError:
     with path.open("rb") as stream:
         if stream.read(200).lstrip()[:1] == b"<":
             fault = "is a web page, not data"

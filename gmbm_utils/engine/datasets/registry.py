@@ -82,7 +82,10 @@ class Benchmark:
         return _is_built_in(self.load)
 
     def version(self) -> object:
-        """It changes with a user's loader, and with any value or file that the loader names."""
+        """Identify the loader's version, for the cache of loaded datasets.
+
+        It changes with a user's loader, and with any value or file that the loader names.
+        """
         if self.is_built_in:
             return self
         code = Code(self.load)
@@ -190,7 +193,10 @@ def benchmark(name: str) -> Benchmark:
 
 
 def load_dataset(spec: DataSpec, workspace: Workspace) -> Dataset:
-    """With `spec.development`, no test row is in it, whatever its loader does."""
+    """Load a registered dataset.
+
+    With `spec.development`, no test row is in it, whatever its loader does.
+    """
     return _load(spec, workspace, benchmark(spec.name).version())
 
 

@@ -57,7 +57,10 @@ def annotation_table(workspace: Workspace) -> pd.DataFrame:
 
 @register_dataset("utkface", "UTKFace", backbone=DINOV2, size=112, seeded=True, phrases=PHRASES)
 def load(spec: DataSpec, workspace: Workspace) -> Dataset:
-    """A fifth is the test set, as it is. The rest is thinned until male means White and older."""
+    """Load UTKFace with two shortcuts, race and age.
+
+    A fifth is the test set, as it is. The rest is thinned until male means White and older.
+    """
     table = annotation_table(workspace)
     codes = table.drop(columns="path").to_numpy(np.int64)
     is_test = photos.seeded_share(len(table), 1 / 5, spec.seed)

@@ -48,13 +48,15 @@ def load(spec: DataSpec, workspace: Workspace) -> Dataset:
     try:
         table = photos.read_csv(path).rename(columns=str.lower)
     except (ValueError, csv.Error) as error:
-        raise photos.damaged(path, f"cannot be read ({error})") from None
+        raise photos.damage_error(path, f"cannot be read ({error})") from None
     for column in ("img_filename", *_CODES):
         if list(table).count(column) != 1:
-            raise photos.damaged(path, f"needs one column named {column} in its first row")
+            raise photos.damage_error(path, f"needs one column named {column} in its first row")
     for column, codes in _CODES.items():
         if not table[column].isin(codes).all():
-            raise photos.damaged(path, f"has a value other than {codes} in its column {column}")
+            raise photos.damage_error(
+                path, f"has a value other than {codes} in its column {column}"
+            )
     schema = Schema("bird", ("landbird", "waterbird"), ("place",), (("land", "water"),))
     paths = [path.parent / str(name) for name in table["img_filename"]]
     annotations, parts = table[["y", "place"]].to_numpy(int), table["split"].to_numpy(int)

@@ -101,7 +101,7 @@ class Method(nn.Module):
 
     @classmethod
     def unused(cls, spec: RunSpec) -> tuple[str, ...]:
-        """Its options, and the recipe's, that have no effect in this run."""
+        """Name the options, its own and the recipe's, that have no effect in this run."""
         return ()
 
     @classmethod

@@ -16,7 +16,7 @@ _LABEL_SHARE = 0.5  # of the label's log-odds; with all of them, few conflicting
 _FEWEST_KNOWN = 10
 
 
-def completed(dataset: Dataset, feed: Feed, seed: int) -> tuple[Dataset, list[str]]:
+def fill_attributes(dataset: Dataset, feed: Feed, seed: int) -> tuple[Dataset, list[str]]:
     """The dataset with every training attribute filled in, and how reliable each guess is."""
     if dataset.validation is not None:
         known = (dataset.validation.biases != UNKNOWN).all(1)

@@ -51,7 +51,7 @@ def linear_classifier(network: Network, head: Head) -> Classifier:
     return classifier
 
 
-def standardised(vectors: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def standardise(vectors: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """The vectors with unit deviation about zero, then their mean and deviation."""
     mean = vectors.mean(0)
     deviation = vectors.std(0, correction=0)
@@ -74,7 +74,7 @@ def solve_heads(
     vectors: Tensor, labels: np.ndarray, classes: int, objectives: Sequence[Objective]
 ) -> list[Head]:
     """One head for each objective, on standardised vectors. The heads read the raw ones."""
-    scaled, mean, deviation = standardised(vectors)
+    scaled, mean, deviation = standardise(vectors)
     variances, axes = principal_axes(scaled)
     scaled = scaled @ axes
     heads = []

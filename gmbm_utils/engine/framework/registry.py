@@ -89,7 +89,7 @@ def checked_options(name: str, given: Mapping[str, Any]) -> dict[str, Option]:
         if option not in options:
             valid = f"Choose from {', '.join(options)}." if options else "It has none."
             raise InputError(f"An option of {name} cannot be {option!r}. {valid}")
-        options[option] = _converted(option, value, types.get(option, type(options[option])))
+        options[option] = _convert(option, value, types.get(option, type(options[option])))
     return options
 
 
@@ -113,7 +113,7 @@ def _option_types(options: type) -> dict[str, Any]:
     return typing.get_type_hints(options)
 
 
-def _converted(option: str, value: Any, annotation: Any) -> Any:
+def _convert(option: str, value: Any, annotation: Any) -> Any:
     """`value` in its plain Python type, so that 1, 1.0 and NumPy's 1 name the same run."""
     is_literal = typing.get_origin(annotation) is Literal
     kinds = [annotation] if is_literal else typing.get_args(annotation) or [annotation]

@@ -30,14 +30,14 @@ class RunSpec:
         object.__setattr__(self, "options", checked_options(self.method, self.options))
 
     def using(self, method: str, parent: "RunSpec | None" = None, **options: Option) -> "RunSpec":
-        """The same data, network, recipe and seed, under another method."""
+        """Copy the data, network, recipe and seed for another method."""
         return replace(self, method=method, options=options, parent=parent)
 
     def with_recipe(self, **changes: Any) -> "RunSpec":
         return replace(self, recipe=replace(self.recipe, **changes))
 
     def stages(self) -> list["RunSpec"]:
-        """This run's ancestors, then itself."""
+        """List the stages before this one, and then itself."""
         return [*(self.parent.stages() if self.parent else []), self]
 
     def to_dict(self) -> dict[str, Any]:

@@ -40,7 +40,7 @@ def scores(model: ImageText, vectors: np.ndarray, phrases: Sequence[str]) -> np.
 
 
 def unfitting(model: ImageText, vectors: np.ndarray, phrases: Sequence[str]) -> list[str]:
-    """Those that fit their best images hardly better than empty words fit the usual image."""
+    """List the phrases that fit their best images hardly better than empty words would."""
     blank = np.median(vectors @ model.phrases(["a photo"]).T)
     best = np.quantile(scores(model, vectors, phrases), 0.99, axis=0)
     return [
@@ -49,7 +49,10 @@ def unfitting(model: ImageText, vectors: np.ndarray, phrases: Sequence[str]) -> 
 
 
 def as_logits(scores: np.ndarray) -> np.ndarray:
-    """A score has no natural zero, so the lines between values move to where the images part."""
+    """Turn the phrases' scores into logits, by k-means from each image's best phrase.
+
+    A score has no natural zero, so the lines between values move to where the images part.
+    """
     points = scores - scores.mean(1, keepdims=True)
     first = values = points.argmax(1)
     for _ in range(_TURNS):

@@ -94,13 +94,13 @@ class ABIL(Method):
         if self.options.detach:
             bias_features = bias_features.detach()
         if self.options.features != "per-image":
-            blur = _shuffled if self.options.features == "shuffled" else _value_means
+            blur = _shuffle_within_values if self.options.features == "shuffled" else _value_means
             each = map(blur, bias_features.unbind(1), biases.unbind(1))
             bias_features = torch.stack(list(each), dim=1)
         return bias_features if self.options.scale == 1 else self.options.scale * bias_features
 
 
-def _shuffled(features: Tensor, values: Tensor) -> Tensor:
+def _shuffle_within_values(features: Tensor, values: Tensor) -> Tensor:
     takers, givers = (values + torch.rand(2, len(values), device=values.device) / 2).argsort(1)
     return features[givers[takers.argsort()]]
 
@@ -122,7 +122,7 @@ class BAdd(ABIL):
 
     @classmethod
     def stages(cls, setup: Setup, **options: Option) -> RunSpec:
-        """It gets GMBM's second stage, with no penalty."""
+        """Plan BAdd's stage, and then GMBM's second with no penalty."""
         options = {**setup.abil_options, **options}
         encoders = options.setdefault("encoders", setup.frozen_encoders)
         first = setup.base.using(cls.name, setup.encoders(encoders), **options)

@@ -118,7 +118,7 @@ class Auto(Solved):
             [1 / max((logits[x] - logits[x].mean(1, keepdims=True)).std(), 1e-3) for x in chosen]
         )
         shares /= shares.sum()
-        classifiers = self._trained(chosen, self.context.dataset.train, feed)
+        classifiers = self._train(chosen, self.context.dataset.train, feed)
         self.classifier = classifiers[0]
         if len(chosen) > 1:
             heads = [x.head.state_dict() for x in classifiers]
@@ -200,7 +200,7 @@ class Auto(Solved):
             scored.append(np.flatnonzero(folds == fold))
             rows = every.take(scored[-1])
             inside = dataset.train.take(folds[: len(dataset.train)] != fold)
-            classifiers = self._trained(list(parts), inside, feed)
+            classifiers = self._train(list(parts), inside, feed)
             with torch.no_grad():
                 batches = [
                     torch.stack([c(x) for c in classifiers]).cpu() for x in feed.in_order(rows)
@@ -220,7 +220,7 @@ class Auto(Solved):
         joined = {each: np.concatenate(z)[order] for each, z in parts.items()}
         return every.take(np.concatenate(scored)[order]), joined, dropped
 
-    def _trained(self, candidates: list[_Candidate], rows: Split, feed: Feed) -> list[Classifier]:
+    def _train(self, candidates: list[_Candidate], rows: Split, feed: Feed) -> list[Classifier]:
         spec = self.context.spec
         heads: dict[_Candidate, Head] = {}
         if spec.network.reads_vectors:

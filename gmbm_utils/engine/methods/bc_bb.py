@@ -17,7 +17,10 @@ from gmbm_utils.losses import adjusted_cross_entropy, bias_contrastive
 
 @register_method("bc-bb", "BC+BB")
 class BCBB(LogitAdjustment):
-    """A batch is the usual one, then two views of half as many images from BC's own sampler."""
+    """Bias-contrastive learning with a bias-balanced loss (Hong and Yang, 2021).
+
+    A batch is the usual one, then two views of half as many images from BC's own sampler.
+    """
 
     @dataclass(frozen=True)
     class Options(Method.Options):

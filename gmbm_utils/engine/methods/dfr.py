@@ -9,7 +9,7 @@ from torch import Tensor
 
 from gmbm_utils.engine.core.dataset import Split
 from gmbm_utils.engine.framework.base import Method, Solved
-from gmbm_utils.engine.framework.heads import Head, standardised
+from gmbm_utils.engine.framework.heads import Head, standardise
 from gmbm_utils.engine.framework.registry import register_method
 from gmbm_utils.engine.methods.groups import ERM
 from gmbm_utils.engine.networks.classifier import Classifier, Readout
@@ -68,7 +68,7 @@ def reweighted_head(
     """The mean of heads fitted on balanced samples, at the strength with the best worst group."""
     rng = np.random.default_rng(seed)
     groups = rows.groups()
-    scaled, mean, deviation = standardised(features)
+    scaled, mean, deviation = standardise(features)
 
     def head_on(some: np.ndarray, strength: float) -> Head:
         return _sparse_head(scaled[some], rows.labels[some], classes, strength)

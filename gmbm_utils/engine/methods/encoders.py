@@ -13,7 +13,7 @@ from gmbm_utils.metrics import group_ids
 
 @register_method("bias-encoders", offered=False)
 class PretrainEncoders(Method):
-    """Its own classifier stays untrained."""
+    """Train the bias encoders alone. The classifier stays untrained."""
 
     version = 1
     relative_cost = 0.9

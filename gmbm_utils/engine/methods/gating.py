@@ -123,7 +123,10 @@ class Gating(Deployed):
         self.steps.add_(1)
 
     def train(self, mode: bool = True) -> "Gating":
-        """For use, the gates go into the head, so that the classifier is an ordinary one."""
+        """Switch between training and use.
+
+        For use, the gates go into the head, so that the classifier is an ordinary one.
+        """
         if not mode:
             self.classifier.head.weight.data *= self.gates
             self.gates.fill_(1)

@@ -42,7 +42,7 @@ class GMBM(GSFT, ABIL):
 
     @dataclass(frozen=True)
     class Options(GSFT.Options, ABIL.Options):
-        """Those of both stages."""
+        """The options of both stages."""
 
     options: Options
     version = 1

@@ -112,7 +112,7 @@ class GSFT(Method):
     ) -> dict[str, Tensor]:
         residuals = losses.residual(bias_features, features[:, None]).detach()
         if features.requires_grad:
-            features.register_hook(lambda gradient: losses.pruned(gradient, residuals))
+            features.register_hook(lambda gradient: losses.prune(gradient, residuals))
         main = F.cross_entropy(self.logits(features), labels)
         return {"loss": main, "main_loss": main}
 

@@ -17,7 +17,10 @@ from gmbm_utils.losses import LFF_GAMMA, generalised_cross_entropy, relative_dif
 
 @register_method("lff", "LfF")
 class LfF(Method):
-    """A second network is made to lean on the shortcuts, and what it finds hard weighs more."""
+    """Learning from Failure (Nam et al., 2020).
+
+    A second network is made to lean on the shortcuts, and what it finds hard weighs more.
+    """
 
     @dataclass(frozen=True)
     class Options(Method.Options):

@@ -85,7 +85,10 @@ _SAME_COLOUR = 0.5  # above this correlation, a region is only where the objects
 
 
 def swap_regions(feed: Feed) -> Tensor | None:
-    """None where the swap takes each map whole. No label of any kind is read."""
+    """Find the regions of an image within which statistics are swapped.
+
+    None where the swap takes each map whole. No label of any kind is read.
+    """
     if feed.network.name not in MLPS:
         return None
     images = torch.cat(list(feed.in_order(feed.dataset.train.sample(_IMAGES))))

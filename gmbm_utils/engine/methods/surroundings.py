@@ -18,7 +18,10 @@ _READOUT = Readout(linear=True, pools_subject=True, keeps_whole=True)
 
 @register_method("surroundings", offered=False)
 class Surroundings(UnlabelledHead):
-    """Where the pictures have no surroundings, clusters stand in."""
+    """A head that is adjusted for what lies around each picture's subject.
+
+    Where the pictures have no surroundings, clusters stand in.
+    """
 
     version = 2
     reads_patches = True

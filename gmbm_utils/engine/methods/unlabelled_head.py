@@ -16,7 +16,7 @@ from gmbm_utils.engine.framework.heads import (
     held_out_logits,
     principal_axes,
     solve_heads,
-    standardised,
+    standardise,
 )
 from gmbm_utils.engine.framework.registry import register_method
 from gmbm_utils.engine.methods.auto import Auto
@@ -133,7 +133,7 @@ def cluster_posterior(
     """P(y | cluster) from the members outside each image's unit, over several clusterings."""
     from sklearn.cluster import KMeans
 
-    scaled = standardised(vectors)[0]
+    scaled = standardise(vectors)[0]
     points = (scaled @ principal_axes(scaled)[1][:, :_COMPONENTS]).numpy()
     posteriors = []
     for number, each in enumerate(_CLUSTERS_PER_CLASS * _CLUSTERINGS):

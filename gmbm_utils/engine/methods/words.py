@@ -87,7 +87,7 @@ class Words(Solved):
 
 @register_method("words-adjusted", "Words, with attributes", offered=False)
 class AdjustedWords(Words):
-    """The same, with logit adjustment for the attributes."""
+    """`Words`, with logit adjustment for the attributes."""
 
     version = 1
     reads_biases = True
@@ -104,6 +104,9 @@ def zero_shot_head(model: ImageText, phrases: Sequence[str]) -> Head:
 
 
 def _skill(logits: Tensor, labels: np.ndarray) -> float:
-    """A score has no natural zero, so each class's is first centred over classes of equal size."""
+    """Score the phrases alone, as the mean of the classes' accuracies.
+
+    A score has no natural zero, so each class's is first centred over classes of equal size.
+    """
     centre = torch.stack([logits[labels == y].mean(0) for y in np.unique(labels)]).mean(0)
     return class_mean(logits - centre, labels)

@@ -156,7 +156,7 @@ def torchrun_group() -> Iterator[None]:
 
 
 @contextmanager
-def isolated(device: torch.device, threads: int) -> Iterator[None]:
+def isolate(device: torch.device, threads: int) -> Iterator[None]:
     """Use `threads` threads (0: all allowed), then restore the caller's count and random state."""
     previous = torch.get_num_threads()
     allowed = os.environ.get("OMP_NUM_THREADS", "")

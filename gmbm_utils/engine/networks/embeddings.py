@@ -25,10 +25,10 @@ from gmbm_utils.engine.core.images import (
     attempt_in_chunks,
     content_digests,
     read_image,
-    unchanged,
+    read_unchanged,
     without_faults,
 )
-from gmbm_utils.engine.core.notes import counted
+from gmbm_utils.engine.core.notes import plural
 from gmbm_utils.engine.core.progress import Progress
 from gmbm_utils.engine.core.settings import Network
 from gmbm_utils.engine.core.stores import DiskArray, cached_array, open_memo
@@ -56,7 +56,10 @@ class Embedder:
         precision: str | None = None,
         is_exact: bool = False,
     ) -> None:
-        """With no `precision`, a probe chooses it. An exact one computes what `module` does."""
+        """Prepare a frozen module for embedding.
+
+        With no `precision`, a probe chooses it. An exact one computes what `module` does.
+        """
         self.is_exact = is_exact
         self.preprocessing = preprocessing
         self.device = device
@@ -70,20 +73,20 @@ class Embedder:
         self._layout = torch.contiguous_format
         if is_exact:
             precision = precisions.FLOAT32
-        elif faster := self._rearranged(module):
+        elif faster := self._rearrange(module):
             module, self._layout = faster, torch.channels_last
-        self.precision = precision or precisions.probed(
-            module, self._normalised(precisions.probe_pixels(preprocessing.size))
+        self.precision = precision or precisions.probe_precision(
+            module, self._normalise(precisions.probe_pixels(preprocessing.size))
         )
         self.dtype = precisions.dtype_of(self.precision)
-        self._module = precisions.converted(module, self.precision)
+        self._module = precisions.convert(module, self.precision)
 
     @torch.no_grad()
-    def _rearranged(self, module: nn.Module) -> nn.Module | None:
+    def _rearrange(self, module: nn.Module) -> nn.Module | None:
         """Channels-last and with its batch norms folded, if that leaves the output as it was."""
         size = self.preprocessing.size
         noise = np.random.default_rng(0).integers(0, 256, (2, size, size, 3), np.uint8)
-        probe = self._normalised(torch.from_numpy(noise))
+        probe = self._normalise(torch.from_numpy(noise))
         expected = module(probe)
         faster = devices.to_device(fold_batch_norms(module), self.device)
         try:
@@ -92,13 +95,13 @@ class Embedder:
             return None
         return faster if (found - expected).norm() <= 1e-3 * expected.norm() else None
 
-    def _normalised(self, pixels: Tensor) -> Tensor:
+    def _normalise(self, pixels: Tensor) -> Tensor:
         images = ((pixels.to(self.device) - self._mean) / self._std).permute(0, 3, 1, 2)
         return images.contiguous(memory_format=self._layout)
 
     @torch.no_grad()
     def _batch(self, pixels: Tensor) -> Tensor:
-        return self._module(self._normalised(pixels).to(self.dtype)).float()
+        return self._module(self._normalise(pixels).to(self.dtype)).float()
 
     def __call__(self, pixels: Tensor) -> Tensor:
         if self.precision != precisions.INT8:
@@ -107,7 +110,7 @@ class Embedder:
         # Many small steps divide badly among threads, so each core takes whole images.
         threads = torch.get_num_threads()
         size = max(1, min(self.batch_size // 4, len(pixels) // threads))
-        with devices.isolated(self.device, threads=1), ThreadPoolExecutor(threads) as pool:
+        with devices.isolate(self.device, threads=1), ThreadPoolExecutor(threads) as pool:
             return torch.cat(list(pool.map(self._batch, pixels.split(size))))
 
     def pace(self) -> float:
@@ -132,7 +135,7 @@ class Embedder:
         contents = dict(zip(paths, digests, strict=False))
 
         def read(path: Path) -> np.ndarray:
-            return self.read(unchanged(path, contents.get(path)), window)
+            return self.read(read_unchanged(path, contents.get(path)), window)
 
         for decoded in attempt_in_chunks(read, paths, chunk):
             whole = [item for item in decoded if not isinstance(item, str)]
@@ -221,13 +224,13 @@ class Frozen:
             distinct = dict(zip(keys, zip(files.paths, digests, strict=True), strict=True))
             lacking = {file: key for file, key in distinct.values() if memo.get(key) is None}
             remaining = iter(lacking.items())
-            for chunk in self._embedded(lacking, files.window, cache, device) if lacking else ():
+            for chunk in self._embed(lacking, files.window, cache, device) if lacking else ():
                 new = {}
                 for item, (file, key) in zip(chunk, remaining, strict=False):
                     if isinstance(item, str):
                         faults[key or file] = item
                     else:
-                        new[key] = self._checked(item)
+                        new[key] = self._verify(item)
                 memo.put(self.packed(new, path).items())
         with open_memo(path) as memo:
             for start in range(0, len(keys), _CHUNK):
@@ -242,23 +245,23 @@ class Frozen:
     def unpacked(self, stored: bytes) -> np.ndarray:
         return np.frombuffer(stored, np.float32)
 
-    def _embedded(
+    def _embed(
         self, digests: dict[Path, str], window: Window, cache: Path, device: torch.device
     ) -> Iterator[list[np.ndarray | str]]:
         # Other workers only wait for this cache, so it may take every core.
-        with devices.isolated(device, threads=0):
+        with devices.isolate(device, threads=0):
             embedder = self.embedder(cache, device)
             wait = ""
             if len(digests) >= max(_CHUNK, 20 * embedder.batch_size):
                 wait = f", which should take about {duration(len(digests) / embedder.pace())}"
             _log.info(
                 "Embedding %s with %s in %s on %s%s.",
-                *(counted(len(digests), "image"), self.name, embedder.precision),
+                *(plural(len(digests), "image"), self.name, embedder.precision),
                 *(devices.name(device), wait),
             )
             yield from embedder.stream(list(digests), window, list(digests.values()))
 
-    def _checked(self, vector: np.ndarray) -> np.ndarray:
+    def _verify(self, vector: np.ndarray) -> np.ndarray:
         if not np.isfinite(vector).all():
             raise InputError(f"{self.name} gave values that are not finite. Check its weights.")
         return vector

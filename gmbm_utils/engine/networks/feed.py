@@ -56,7 +56,7 @@ class Batch:
     index: Tensor  # positions in the training split
 
 
-def augmented(pixels: Tensor, network: Network, augment: str) -> Tensor:
+def to_inputs(pixels: Tensor, network: Network, augment: str) -> Tensor:
     """Turn bytes [n, h, w, 3] into a network's inputs, varied at random."""
     if augment == "release":
         pixels = as_released(pixels.permute(0, 3, 1, 2).float()).permute(0, 2, 3, 1)
@@ -116,7 +116,7 @@ class Feed:
             # Only an image and its mirror are cached, so mirroring is the one augmentation.
             views = 0 if augment == "none" else torch.randint(2, rows.shape, device=rows.device)
             return self._rows[2 * rows + views].float()
-        return augmented(self._rows[rows], self.network, augment)
+        return to_inputs(self._rows[rows], self.network, augment)
 
     def batch(self, index: Tensor, augment: str, inputs: Tensor | None = None) -> Batch:
         rows, labels, biases = (column[index] for column in self._train)
@@ -139,7 +139,7 @@ class Feed:
         return (tokens[:, 1:] for tokens in self.tokens(split.rows))
 
     def embed_with_patches(self) -> None:
-        """Asked for first, the patches cost no pass of their own."""
+        """Embed the images with their patches now, so that later vectors cost no second pass."""
         if (files := self.dataset.images.files) and has_patches(self.dataset, self.network):
             scored = np.asarray(self.dataset.scored)
             for rows in (np.setdiff1d(np.arange(len(files.paths)), scored), scored):
@@ -208,5 +208,5 @@ class Feed:
             TRUNK_VERSION,
         )
         # Other workers only wait for this cache, so it may take every core.
-        with devices.isolated(self.device, threads=0):
+        with devices.isolate(self.device, threads=0):
             return cached_array(self.cache / f"trunk-{name}.bin", chunks)

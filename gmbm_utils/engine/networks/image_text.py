@@ -14,7 +14,7 @@ from torch import Tensor
 
 from gmbm_utils.engine.core.dataset import Files
 from gmbm_utils.engine.core.files import digest
-from gmbm_utils.engine.core.notes import cause_of, quoted
+from gmbm_utils.engine.core.notes import cause_of, quote
 from gmbm_utils.engine.core.settings import SIGLIP, Network
 from gmbm_utils.engine.core.stores import open_memo
 from gmbm_utils.engine.networks import devices
@@ -38,8 +38,8 @@ class ImageText:
         folder = Path(name).expanduser()
         self.name = str(folder) if folder.is_dir() else name
         self._cache = cache
-        settings = self._loaded("AutoImageProcessor")
-        self._config = self._loaded("AutoConfig")
+        settings = self._load("AutoImageProcessor")
+        self._config = self._load("AutoConfig")
         if self._config.model_type != "siglip":
             raise InputError(
                 f"{name} is a {self._config.model_type} model. {option('text_model')} takes one of "
@@ -55,7 +55,7 @@ class ImageText:
         self.network = Network(tower.name, self.name, precision=precision)
         self._identity = weights_digest(self.name)
 
-    def _loaded(self, kind: str, **options: Any) -> Any:
+    def _load(self, kind: str, **options: Any) -> Any:
         try:
             import transformers
         except ImportError:
@@ -80,7 +80,7 @@ class ImageText:
 
     @cached_property
     def _model(self) -> Any:
-        return self._loaded("AutoModel", use_safetensors=True).float().eval().requires_grad_(False)
+        return self._load("AutoModel", use_safetensors=True).float().eval().requires_grad_(False)
 
     def images(self, files: Files) -> np.ndarray:
         chunks = Frozen.of(self.network, self.size).arrays(
@@ -107,13 +107,13 @@ class ImageText:
     def _tokens(self, phrases: list[str]) -> Tensor:
         most = self._config.text_config.max_position_embeddings
         # SigLIP was trained on lower-case text, padded to its full length.
-        rows = self._loaded("AutoTokenizer")(
+        rows = self._load("AutoTokenizer")(
             [phrase.lower() for phrase in phrases], padding="max_length", max_length=most
         )["input_ids"]
         for phrase, row in zip(phrases, rows, strict=True):
             if len(row) > most:
                 raise InputError(
-                    f"The phrase {quoted(phrase)} is too long: it has {len(row)} tokens, and the "
+                    f"The phrase {quote(phrase)} is too long: it has {len(row)} tokens, and the "
                     f"text model reads {most}. Shorten it."
                 )
         return torch.tensor(rows)

@@ -32,13 +32,16 @@ class Tokens(nn.Module):
 
 @dataclass(frozen=True)
 class FrozenTokens(Frozen):
-    """Its `vectors` are each image's tokens."""
+    """A frozen backbone whose `vectors` are each image's tokens."""
 
     prefix: ClassVar[str] = "tokens"
 
     @property
-    def _stored(self) -> np.dtype:
-        """A byte a value is 56 KB an image. Scored images get two, which is as good as float32."""
+    def _token_type(self) -> np.dtype:
+        """The type in which a token is cached.
+
+        A byte a value is 56 KB an image. Scored images get two, which is as good as float32.
+        """
         levels = np.int16 if self.is_exact else np.int8
         return np.dtype([("scale", np.float32), ("levels", levels, WIDTH)])
 
@@ -47,18 +50,21 @@ class FrozenTokens(Frozen):
         return Embedder(Tokens(self.build()), self.preprocessing, device, precision, self.is_exact)
 
     def packed(self, new: dict[str, np.ndarray], path: Path) -> dict[str, bytes]:
-        """The images' own vectors come free, so they go into their cache."""
+        """Encode new tokens for the cache.
+
+        The images' own vectors come free, so they go into their cache.
+        """
         with open_memo(path.with_name(path.name.replace(self.prefix, Frozen.prefix))) as memo:
             own = {key: np.r_[tokens[0], tokens[1:].mean(0)] for key, tokens in new.items()}
             memo.put((key, x.tobytes()) for key, x in own.items() if memo.get(key) is None)
-        return {key: self._rounded(tokens) for key, tokens in new.items()}
+        return {key: self._quantise(tokens) for key, tokens in new.items()}
 
     def unpacked(self, stored: bytes) -> np.ndarray:
-        tokens = np.frombuffer(stored, self._stored)
+        tokens = np.frombuffer(stored, self._token_type)
         return tokens["levels"] * tokens["scale"][:, None]
 
-    def _rounded(self, tokens: np.ndarray) -> bytes:
-        stored = np.empty(len(tokens), self._stored)
+    def _quantise(self, tokens: np.ndarray) -> bytes:
+        stored = np.empty(len(tokens), self._token_type)
         most = np.iinfo(stored["levels"].dtype).max
         stored["scale"] = np.abs(tokens).max(1).clip(min=1e-12) / most
         stored["levels"] = (tokens / stored["scale"][:, None]).round()
@@ -103,7 +109,7 @@ class Kinds(nn.Module):
 
     @classmethod
     def found_in(cls, patches: Tensor, seed: int) -> "Kinds | None":
-        """None if the patches are too few."""
+        """Cluster patches into kinds, or give None if they are too few."""
         from sklearn.cluster import KMeans
 
         if patches[..., 0].numel() < _FEWEST_PATCHES or patches.shape[1] < 4 * _NEAREST:

@@ -63,7 +63,7 @@ def _linear_layers(module: nn.Module) -> dict[str, nn.Linear]:
     return {name: x for name, x in module.named_modules() if name and type(x) is nn.Linear}
 
 
-def converted(module: nn.Module, precision: str) -> nn.Module:
+def convert(module: nn.Module, precision: str) -> nn.Module:
     if precision == FLOAT32:
         return module
     module = copy.deepcopy(module)
@@ -92,12 +92,12 @@ def probe_pixels(size: int) -> Tensor:
 
 
 def centred_cosines(vectors: Tensor, exact: Tensor) -> Tensor:
-    """Of what tells the images apart. A raw cosine is mostly of what they share."""
+    """Compute cosines about the mean vector, since a raw one is mostly of what images share."""
     return F.cosine_similarity(vectors - exact.mean(0), exact - exact.mean(0))
 
 
 @torch.no_grad()
-def probed(module: nn.Module, probe: Tensor) -> str:
+def probe_precision(module: nn.Module, probe: Tensor) -> str:
     """The fastest precision in which `module` still tells the probe's images apart as it did."""
     precision = fastest(probe.device)
     weights = sum(layer.weight.numel() for layer in _linear_layers(module).values())
@@ -105,13 +105,13 @@ def probed(module: nn.Module, probe: Tensor) -> str:
         return FLOAT32
 
     def timed(precision: str) -> tuple[Tensor, float]:
-        network, inputs = converted(module, precision), probe.to(dtype_of(precision))
+        network, inputs = convert(module, precision), probe.to(dtype_of(precision))
         network(inputs[:4])
         started = time.thread_time()
         vectors = torch.cat([network(part).float() for part in inputs.split(4)])
         return vectors, time.thread_time() - started
 
-    with devices.isolated(probe.device, threads=1):
+    with devices.isolate(probe.device, threads=1):
         exact, usual = timed(FLOAT32)
         try:
             vectors, seconds = timed(precision)

@@ -12,7 +12,7 @@ from gmbm_utils.engine.networks.weights import read_weights
 
 @dataclass(frozen=True)
 class Tower:
-    """An architecture. It is spelt out in the backbone's name, which an exported model keeps."""
+    """SigLIP's image architecture, as the backbone's name in an exported model spells it."""
 
     width: int = 768
     depth: int = 12
@@ -55,7 +55,7 @@ class Tower:
 
 
 class _Unit(nn.Module):
-    """With vectors of length 1, a linear head can hold their cosines with phrases."""
+    """An image tower with vectors of length 1, so that a head can hold cosines with phrases."""
 
     def __init__(self, vit: nn.Module) -> None:
         super().__init__()

@@ -48,7 +48,7 @@ def train_stage(
     try:
         with lock(run.folder) if devices.rank() == 0 else contextlib.nullcontext():
             if devices.first_rank_says(_record_stamp(run) in (stale, None)):
-                with devices.isolated(device, spec.recipe.threads):
+                with devices.isolate(device, spec.recipe.threads):
                     Trainer(spec, dataset, workspace.cache, device, parent).fit(run, on_epoch, code)
     except OSError as error:
         raise TrainingError(

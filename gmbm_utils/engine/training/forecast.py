@@ -14,7 +14,7 @@ from gmbm_utils.engine.framework.spec import RunSpec
 from gmbm_utils.engine.methods import METHODS
 from gmbm_utils.engine.networks import backbones, devices, fourier
 from gmbm_utils.engine.networks.classifier import Classifier, frozen_trunk, normalise
-from gmbm_utils.engine.networks.feed import augmented
+from gmbm_utils.engine.networks.feed import to_inputs
 from gmbm_utils.engine.training import costs, pool
 
 _MOST_STEPS, _ENOUGH_SECONDS = 20, 0.3
@@ -76,7 +76,7 @@ def _profile(network: Network, size: int, batch_size: int, augment: str) -> _Pro
     device = devices.pick_device()
     if network.pretrained and device.type == "cpu":
         batch_size = _PHOTOS_ON_A_CPU
-    with devices.isolated(device, threads=0 if network.tuned_stages else 1):
+    with devices.isolate(device, threads=0 if network.tuned_stages else 1):
         pixels = torch.randint(256, (batch_size, size, size, 3), dtype=torch.uint8, device=device)
         trunk = backbones.load(network, size, False) if network.embeds else None
         trunk = devices.to_device(trunk or frozen_trunk(network, pretrained=False), device)
@@ -91,7 +91,7 @@ def _profile(network: Network, size: int, batch_size: int, augment: str) -> _Pro
             trunk_seconds = _seconds(lambda: trunk(normalise(pixels, network)), device)
 
         def step() -> None:
-            inputs = augmented(pixels, network, augment) if cached is None else cached
+            inputs = to_inputs(pixels, network, augment) if cached is None else cached
             with devices.mixed_precision(device, network.tuned_stages == ALL_STAGES):
                 loss = model(inputs).square().mean()
             optimiser.zero_grad()

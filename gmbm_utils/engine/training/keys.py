@@ -39,7 +39,7 @@ _requests: list[dict[Any, str]] = []
 
 @contextmanager
 def one_request() -> Iterator[None]:
-    """Within it, each method's code is read once, so that training cannot change a run's key."""
+    """Read each method's code only once in this context, so that training changes no key."""
     _requests.append(_requests[-1] if _requests else {})
     try:
         yield

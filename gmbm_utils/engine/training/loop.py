@@ -21,7 +21,7 @@ from gmbm_utils.engine.core.files import partial_files
 from gmbm_utils.engine.core.notes import kind_of
 from gmbm_utils.engine.core.settings import ALL_STAGES, Recipe
 from gmbm_utils.engine.framework.base import Solved
-from gmbm_utils.engine.framework.completion import completed
+from gmbm_utils.engine.framework.completion import fill_attributes
 from gmbm_utils.engine.framework.registry import is_built_in
 from gmbm_utils.engine.framework.spec import RunSpec
 from gmbm_utils.engine.methods import METHODS, Context, Method
@@ -30,7 +30,7 @@ from gmbm_utils.engine.networks.embeddings import frozen_for
 from gmbm_utils.engine.networks.feed import Feed
 from gmbm_utils.engine.training.runs import Run, commit, load_checkpoint, save_checkpoint
 from gmbm_utils.errors import DivergedError, InputError
-from gmbm_utils.nn import summed
+from gmbm_utils.nn import all_reduce_sum
 
 OnEpoch = Callable[[RunSpec, dict[str, float]], None]
 VALIDATION = "validation_accuracy"  # in a run's history, in percent
@@ -90,7 +90,7 @@ class Trainer:
         self.feed.inputs(torch.from_numpy(dataset.train.rows[:1]))  # loading is not timed
         self._times = {"seconds": 0.0, "core_seconds": 0.0}
         inherited = _trial.weights if _trial else None
-        with self._timed():
+        with self._timer():
             self.method = self._new_method(parent.weights() if parent else inherited)
         self.optimiser = torch.optim.Adam(
             [parameter for parameter in self.method.parameters() if parameter.requires_grad],
@@ -109,7 +109,7 @@ class Trainer:
         if not kind.reads_biases:
             shown, notes = self.dataset.without_attributes(), list[str]()
         else:
-            shown, notes = completed(self.dataset, self.feed, self.spec.seed)
+            shown, notes = fill_attributes(self.dataset, self.feed, self.spec.seed)
         self.feed = self.feed.of(shown)
         torch.manual_seed(_seed(self.spec.seed))
         key = self.parent.folder.name if self.parent else ""
@@ -128,7 +128,7 @@ class Trainer:
         return 1 if isinstance(self.method, Solved) else self.spec.recipe.epochs
 
     @contextmanager
-    def _timed(self) -> Iterator[None]:
+    def _timer(self) -> Iterator[None]:
         wall = time.perf_counter()
         cpu = time.process_time()
         yield
@@ -136,7 +136,7 @@ class Trainer:
         self._times["core_seconds"] += time.process_time() - cpu
 
     def order(self, seed: int) -> Tensor:
-        """This process's share of an epoch's batches, as [steps, images] of training positions."""
+        """Draw this process's share of an epoch's batches: [steps, images] of positions."""
         rng = np.random.default_rng(seed)
         n = len(self.dataset.train)
         if self._sampling_weights is None:
@@ -163,7 +163,7 @@ class Trainer:
 
     def epoch(self, number: int) -> dict[str, float]:
         seed = _seed(self.spec.seed, number)
-        with self._timed():
+        with self._timer():
             if isinstance(self.method, Solved):
                 torch.manual_seed(seed)
                 means = {"loss": self.method.solve(self.feed)}
@@ -199,7 +199,7 @@ class Trainer:
         for index in self.order(seed):
             record = self.step(index)
             totals = totals + torch.stack([value.detach().float() for value in record.values()])
-        means = summed(totals, devices.processes()) / self.steps / devices.processes()
+        means = all_reduce_sum(totals, devices.processes()) / self.steps / devices.processes()
         return dict(zip(record, means.tolist(), strict=True))
 
     def fit(self, run: Run, on_epoch: OnEpoch | None, code: str = "") -> None:
@@ -290,7 +290,7 @@ class Trainer:
         }
 
     def _precision(self) -> str | None:
-        """Of the training rows' embeddings, if we made any."""
+        """Name the precision of the training rows' embeddings, if we made any."""
         images, network = self.dataset.images, self.spec.network
         if not network.embeds or images.embeddings is not None:
             return None

@@ -209,7 +209,7 @@ def _in_parallel(
             for spec in [spec for spec in jobs if spec in ready][: len(idle)]:
                 ready.remove(spec)
                 worker = idle.pop()
-                future = worker.submit(_work, _registered(spec), small_module_code(), jobs[spec])
+                future = worker.submit(_work, _registrations(spec), small_module_code(), jobs[spec])
                 running[future] = spec, worker
             done, _ = wait(running, 0.5, FIRST_COMPLETED)
             while not epochs.empty():
@@ -227,7 +227,7 @@ def _in_parallel(
             worker.shutdown(kill_workers=True)
 
 
-def _registered(spec: RunSpec) -> tuple[dict[str, Any], ...]:
+def _registrations(spec: RunSpec) -> tuple[dict[str, Any], ...]:
     """What a worker must be told to train `spec`, should it be defined in a notebook."""
     return (
         {spec.method: METHODS[spec.method]},

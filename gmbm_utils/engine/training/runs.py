@@ -151,7 +151,7 @@ class Run:
         return Run(self.folder.with_name(self.record["parent"])) if self.record["parent"] else None
 
     def stages(self) -> list["Run"]:
-        """This run's ancestors, then itself."""
+        """List the stages before this one, and then itself."""
         return [*(self.parent.stages() if self.parent else []), self]
 
     def weights(self) -> dict[str, Tensor]:

@@ -72,7 +72,7 @@ def _compare(
         return lambda: vectors.update(usual=torch.cat([module(x.to(device)).cpu() for x in loader]))
 
     rivals = {str(workers): usual(workers) for workers in sorted({0, 1, min(cores(), 8)})}
-    with devices.isolated(device, threads=0), torch.no_grad():
+    with devices.isolate(device, threads=0), torch.no_grad():
         seconds = in_turns({"ours": ours, **rivals}, device, rounds, 1)
     best = min(rivals, key=seconds.__getitem__)
     return {

@@ -44,7 +44,10 @@ def patches_over_plain(paths: Sequence[Path], size: int = 168) -> float:
 
 
 def skewed_vectors(rows: int, width: int, classes: int) -> Dataset:
-    """With two attributes that follow the class, and variances that fall as an embedding's do."""
+    """Make up embeddings to time.
+
+    With two attributes that follow the class, and variances that fall as an embedding's do.
+    """
     rng = np.random.default_rng(0)
     labels = rng.permutation(rows) % classes
     biases = np.where(rng.random((rows, 2)) < 0.95, labels[:, None], labels[:, None] + 1) % 2
@@ -59,7 +62,7 @@ def skewed_vectors(rows: int, width: int, classes: int) -> Dataset:
 
 
 def auto_seconds(dataset: Dataset) -> float:
-    """On one core, from embeddings to the chosen model."""
+    """Time `auto` on one core, from embeddings to the chosen model."""
     network = Network(GIVEN_EMBEDDINGS, width=dataset.images.array.shape[1])
     spec = Plan("auto", network).specs(len(dataset.train), 0)["auto"]
     with tempfile.TemporaryDirectory() as scratch:
@@ -91,7 +94,7 @@ def repair_bench(scale: float = 1.0) -> dict[str, float]:
     with (
         tempfile.TemporaryDirectory() as scratch,  # so that no run is cached
         mock.patch.dict(os.environ, GMBM_HOME=scratch),
-        devices.isolated(torch.device("cpu"), threads=1),
+        devices.isolate(torch.device("cpu"), threads=1),
     ):
         started = time.perf_counter()
         repair(model, data, marks, backbone=None)

@@ -192,7 +192,7 @@ def _against_dataloaders(b: _Bench) -> dict[str, float]:
     steps["usual"] = _on_threads(1, b.usual(0))
     workers = {str(w): w for w in sorted({0, 1, cores // 2, min(cores, 8)})}
     steps |= {name: _on_threads(max(cores - w, 1), b.usual(w)) for name, w in workers.items()}
-    with devices.isolated(b.device, threads=1):
+    with devices.isolate(b.device, threads=1):
         seconds = b.time(steps, rounds=3, repeats=25)
     best = min(workers, key=seconds.__getitem__)
     fastest_usual = min(seconds[best], seconds["usual"])
@@ -208,7 +208,7 @@ def bench(scale: float = 1.0, precision: str | None = None) -> dict[str, Any]:
     """`scale` multiplies the number of timed steps."""
     with tempfile.TemporaryDirectory() as scratch:
         b = _Bench(Path(scratch), scale)
-        with devices.isolated(b.device, threads=1):
+        with devices.isolate(b.device, threads=1):
             specs = {"erm": b.full.base, "abil": b.full.abil(), "gsft": b.full.gmbm()}
             contenders = {"bare": b.bare()} | {name: b.ours(spec) for name, spec in specs.items()}
             one = b.time(contenders, rounds=50, repeats=3)

@@ -26,13 +26,15 @@ _STREAMS = {
 }
 
 
-def _titled(title: str, table: Table) -> Table:
+def _with_title(title: str, table: Table) -> Table:
     return replace(table, caption=f"{title}. {table.caption}")
 
 
 def _digits(results: Results) -> Table:
     places = [Place(MULTI_COLOR, None), *(Place("biased-mnist", q) for q in plan.BIASED_MNIST_QS)]
-    table = _titled("The field's digits", stored_comparison(results, plan.ON_BENCHMARKS, places))
+    table = _with_title(
+        "The field's digits", stored_comparison(results, plan.ON_BENCHMARKS, places)
+    )
     note = (
         "Batches are a plain shuffle, as published. JTT, Unlabelled, BC+BB and GMBM+ draw rare "
         "images more often in ways of their own."
@@ -40,13 +42,13 @@ def _digits(results: Results) -> Table:
     return replace(table, notes=(*table.notes, note))
 
 
-def _searched(results: Results) -> Table:
+def _equal_searches(results: Results) -> Table:
     places = [Place(*plan.DIGITS_AT_HARDEST)]
     table = stored_comparison(
         results, [*plan.SEARCHED], places, plan.SEARCH_TRIALS, plan.SEARCH_RULE
     )
     note = "GMBM starts from the paper's weights, and BC+BB from the winner of our grid."
-    return _titled("One search for each", replace(table, notes=(*table.notes, note)))
+    return _with_title("One search for each", replace(table, notes=(*table.notes, note)))
 
 
 def _beside_published(results: Results) -> Table:
@@ -54,7 +56,7 @@ def _beside_published(results: Results) -> Table:
     table = stored_comparison(results, plan.ON_PUBLISHED_PHOTOS, places)
     title = "Photographs, beside published figures. Our backbone is stronger, so none is a record"
     note = "BAR has no attributes, so the methods that need them cannot run on it."
-    return _titled(title, replace(table, notes=(*table.notes, note)))
+    return _with_title(title, replace(table, notes=(*table.notes, note)))
 
 
 def _blocks(results: Results) -> Table:
@@ -97,7 +99,7 @@ BENCHMARK_TABLES: dict[str, Callable[[Results], Table]] = {
     "fair_trial": trial.overview,
     "trial_celeba": trial.beside_table_4,
     "trial_pooled": trial.pooled_leads,
-    "searched": _searched,
+    "searched": _equal_searches,
     "published_photos": _beside_published,
     "blocks": _blocks,
     "gating": _gating,

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from gmbm_utils.engine.core.notes import counted
+from gmbm_utils.engine.core.notes import plural
 from gmbm_utils.study.plan import HARDEST_Q, SEARCHED, TUNED_CELEBA, stored_q
 from gmbm_utils.study.report import published, trial
 from gmbm_utils.study.report.claims import main_verdicts
@@ -26,13 +26,13 @@ def _mean(
     if values.empty or values.hasnans:
         return FAILED if values.hasnans else NOT_RUN
     if len(values) < FEWEST_SEEDS:
-        return f"{values.mean():.{digits}f} on {counted(len(values), 'seed')}"
+        return f"{values.mean():.{digits}f} on {plural(len(values), 'seed')}"
     if with_interval and (found := difference(values, 0)):
         return found.show(digits).replace("+", "")
     return f"{values.mean():.{digits}f}"
 
 
-def _filled(name: str, results: Results) -> str:
+def _fill_template(name: str, results: Results) -> str:
     from jinja2 import Environment, PackageLoader, StrictUndefined
 
     environment = Environment(
@@ -59,9 +59,9 @@ def _filled(name: str, results: Results) -> str:
 
 def summary(results: Results) -> str:
     """The findings that a newcomer should leave with, in Markdown."""
-    return _filled("summary", results)
+    return _fill_template("summary", results)
 
 
 def report(results: Results) -> str:
     """`docs/report.md`. A test checks its words against the intervals beside them."""
-    return _filled("report", results)
+    return _fill_template("report", results)

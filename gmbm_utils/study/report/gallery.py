@@ -100,7 +100,7 @@ CAPTIONS = {
 
 
 def _anchor(heading: str) -> str:
-    """As GitHub makes it."""
+    """Make a heading's anchor, as GitHub does."""
     return re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-")
 
 

@@ -76,7 +76,10 @@ class _Cell:
         return results.values(self.dataset, self.q, self.method, self.metric)
 
     def mean(self, results: Results, seeds: list[int]) -> float:
-        """As it is shown, so that equal cells tie. Undefined if it lacks one of the seeds."""
+        """Compute the mean over `seeds`.
+
+        As it is shown, so that equal cells tie. Undefined if it lacks one of the seeds.
+        """
         values = self.values(results)
         mean = (values if self.method == DATA_ONLY else values.reindex(seeds)).mean(skipna=False)
         return float(format(mean, self.style))
@@ -108,7 +111,7 @@ def title_on(
     specs = [record["spec"] for record in results.records_of(dataset, q, method)]
     if any(spec["method"] == "erm" and spec["recipe"]["sampler"] for spec in specs):
         return re.sub(
-            r"^ERM( with)?", lambda x: "ERM with the sampler" + " and" * bool(x[1]), title
+            r"^ERM( with)?", lambda x: "ERM with the sampler" + (" and" if x[1] else ""), title
         )
     return title
 
@@ -151,7 +154,10 @@ def seeds_note(results: Results, seeds: list[int]) -> str:
 
 
 def shared_seeds(values: Iterable[pd.Series], any_count: bool = False) -> list[int]:
-    """Those of every series. Unless `any_count`, one with too few does not hold the rest back."""
+    """Find the seeds that every series has.
+
+    Those of every series. Unless `any_count`, one with too few does not hold the rest back.
+    """
     each = [set(by_seed.index) for by_seed in values if len(by_seed)]
     enough = [seeds for seeds in each if any_count or len(seeds) >= FEWEST_SEEDS]
     return sorted(set.intersection(*(enough or each)) or each[0]) if each else []
@@ -160,7 +166,7 @@ def shared_seeds(values: Iterable[pd.Series], any_count: bool = False) -> list[i
 def _best(
     cells: list[list[_Cell]], results: Results, seeds: list[int]
 ) -> frozenset[tuple[int, int]]:
-    """In each column that compares methods on one measure, the best mean."""
+    """Find the best mean in each column that compares methods on one measure."""
     best = set()
     for j, column in enumerate(zip(*cells, strict=True)):
         name = column[0].metric.partition(":")[0]

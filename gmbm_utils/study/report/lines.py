@@ -93,12 +93,12 @@ class Pair:
         return [title_on(results, self.dataset, q, name) for name in (self.method, self.rival)]
 
     def shown(self, results: Results) -> str:
-        """Such as "+2.1 [-0.3, +4.5]", or why there is none."""
+        """Format the lead, such as "+2.1 [-0.3, +4.5]", or say why there is none."""
         found = self.difference(results)
         return found.show() if found else self.lack(results)
 
     def sentence(self, results: Results, digits: int = 1) -> str:
-        """Empty without enough seeds."""
+        """Word the lead as a sentence. It is empty without enough seeds."""
         if (found := self.difference(results)) is None:
             return ""
         one, other = self.titles(results)

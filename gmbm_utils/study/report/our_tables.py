@@ -160,7 +160,7 @@ def beside_committed(
     dataset: str = "fb-cmnist",
     metric: str = "unbiased",
 ) -> Table:
-    """This machine's numbers beside the committed ones. They differ in data, epochs and seeds."""
+    """Tabulate this machine's scores beside the committed ones, whose set-up differs."""
     q = plan.stored_q(dataset)
     sources = {f"This run ({results.profile})": results, "Committed (full)": committed}
     if not results.data_used(dataset):  # as where its images are absent

@@ -9,7 +9,7 @@ import gmbm_utils
 
 def public_names() -> dict[str, Any]:
     """Find what the package offers, with the members of `losses` and `nn` under dotted names."""
-    found = {}
+    found: dict[str, Any] = {}
     for name in gmbm_utils.__all__:
         if isinstance(value := getattr(gmbm_utils, name), ModuleType):
             found |= {f"{name}.{member}": getattr(value, member) for member in value.__all__}

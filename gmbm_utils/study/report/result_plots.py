@@ -42,7 +42,7 @@ def source_note(results: Results, detail: str) -> str:
     return f"{results.profile.capitalize()} profile. {provenance(results, 'fb-cmnist')} {detail}"
 
 
-def _matched(
+def _on_shared_seeds(
     results: Results, methods: Iterable[str], metric: str, dataset: str = "fb-cmnist"
 ) -> dict[str, pd.Series]:
     """Each method's values, on the seeds that a table of them would show."""
@@ -81,7 +81,7 @@ def accuracy_against_cost(results: Results) -> Plot:
     figure, axes = panels(1, 2, (7.5, 2.8), note, sharey=True)
     measures = [("unbiased", "Unbiased accuracy (%)"), clock(results)]
     for axis, (metric, title) in zip(axes, measures, strict=True):
-        _dots(axis, _matched(results, TIMED, metric))
+        _dots(axis, _on_shared_seeds(results, TIMED, metric))
         label(axis, x=title)
         axis.set_yticklabels([title_on(results, "fb-cmnist", HARDEST_Q, name) for name in TIMED])
     axes[1].set_xlim(left=0)
@@ -111,7 +111,7 @@ def photographs(results: Results) -> Plot:
     note = f"{results.profile.capitalize()} profile. Dots are seeds, and bars their means. {sizes}"
     figure, axes = panels(1, 2, (7.5, 4.4), note, sharey=True)
     for axis, (dataset, (metric, title)) in zip(axes, panel.items(), strict=True):
-        _dots(axis, _matched(results, methods, metric, dataset))
+        _dots(axis, _on_shared_seeds(results, methods, metric, dataset))
         label(axis, title, "accuracy (%)")
         axis.set_xlim(0, 100)
         axis.set_yticks(range(len(methods)), [_with_labels_used(name) for name in methods])

@@ -61,7 +61,7 @@ def class_grid(dataset: Dataset) -> Plot:
 
 
 def strips(rows: Mapping[str, ArrayLike]) -> Plot:
-    """Under each title, some RGB images [n, height, width, 3] side by side."""
+    """Draw some RGB images [n, height, width, 3] side by side, under each title."""
     figure, axes = panels(len(rows), 1, (7.5, 0.75 * len(rows)))
     for axis, (title, images) in zip(axes, rows.items(), strict=True):
         axis.imshow(np.hstack(list(np.asarray(images))), interpolation="nearest")

@@ -136,7 +136,7 @@ def build(study: Study) -> Path:
 
 
 def build_committed(out: str | Path | None = None) -> Path:
-    """The same from the committed notebooks and results. Nothing is trained or drawn."""
+    """Build the site from the committed notebooks and results. Nothing is trained or drawn."""
     workspace = Workspace.locate()
     checkout = workspace.committed.parents[1]
     if not all(map(find_spec, ("nbconvert", "latex2mathml", "mdit_py_plugins"))):

@@ -34,7 +34,7 @@ def notes(results: Results, rows: Sequence[Row]) -> list[str]:
 
 
 def _given(settings: dict[str, Any]) -> dict[str, Any]:
-    """Without what is off, which an earlier release may not have had."""
+    """Drop the settings that are off, which an earlier release may not have had."""
     return {name: value for name, value in sorted(settings.items()) if value}
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from gmbm_utils.engine.core.notes import counted
+from gmbm_utils.engine.core.notes import plural
 from gmbm_utils.engine.core.settings import DataSpec, Network
 from gmbm_utils.engine.core.table import Table
 from gmbm_utils.engine.datasets import benchmark
@@ -135,7 +135,7 @@ def stored_comparison(
 
 
 def _frozen_or_not(results: Results, places: Sequence[Place], names: Sequence[str]) -> str:
-    """It decides much of what a method can do, so it is said first."""
+    """Say which parts of each network train, which decides much of what a method can do."""
     sentences = []
     for place in {p.dataset: p for p in places}.values():
         records = filter(None, (place.record(results, name) for name in names))
@@ -151,7 +151,7 @@ def _how_trained(network: Network) -> str:
     if network.reads_vectors:
         return f"{network.name} was frozen"
     if network.has_frozen_trunk:
-        return f"{network.name} was frozen but for {counted(network.tuned_stages, 'stage')}"
+        return f"{network.name} was frozen but for {plural(network.tuned_stages, 'stage')}"
     return f"every layer of {network.name} was fine-tuned"
 
 
@@ -167,9 +167,10 @@ def _selection(trials: int, rule: str) -> str:
     if not trials:
         return "Selection: no search. Each method has its usual settings, and its last epoch."
     return (
-        f"Selection: {tuning.RULES[rule]}. Each method had {trials} trial{'s' * (trials > 1)} on "
-        "each dataset: its usual settings, then Sobol points over the learning rate, the weight "
-        "decay and its own ranges. No trial saw a test row, and every run keeps its last epoch."
+        f"Selection: {tuning.RULES[rule]}. Each method had {trials} "
+        f"trial{'s' if trials > 1 else ''} on each dataset: its usual settings, then Sobol points "
+        "over the learning rate, the weight decay and its own ranges. No trial saw a test row, "
+        "and every run keeps its last epoch."
     )
 
 
@@ -194,10 +195,12 @@ def _set_up(results: Results, place: Place, titles: dict[str, str]) -> str:
             epochs = " + ".join(str(stage.recipe.epochs) for stage in spec.stages())
             kind = METHODS[spec.method]
             is_solved = spec.network.reads_vectors and issubclass(kind, Solved)
-            length = "a solved head" if is_solved else f"{epochs} epoch{'s' * (epochs != '1')}"
+            length = (
+                "a solved head" if is_solved else f"{epochs} epoch{'' if epochs == '1' else 's'}"
+            )
             if spec.recipe.sampler and kind.reads_biases and not is_solved:
                 length += ", the sampler"
-            frozen = "frozen " * spec.network.reads_vectors
+            frozen = "frozen " if spec.network.reads_vectors else ""
             schedules.setdefault(f"{frozen}{spec.network.name}, {length}", []).append(title)
             validated += [title] if record.get("n_validation") else []
     source = benchmark(place.dataset)

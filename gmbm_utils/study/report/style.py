@@ -29,7 +29,7 @@ METHOD_STYLES = {
 
 
 def style_of(method: str) -> dict[str, str]:
-    """By name or by title, and the same in every plot."""
+    """Look up a method's colour and marker, by its name or its title."""
     name = method.lower().removesuffix(" with the sampler")
     name = {"gsft": "gmbm", "gmbm+": "gmbm-plus", "erm-linear": "erm"}.get(name, name)
     return METHOD_STYLES.get(name, {"color": "black", "marker": "o"})

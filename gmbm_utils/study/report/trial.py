@@ -52,7 +52,7 @@ def control(results: Results) -> Finding:
 def pooled_lead(
     results: Results, method: str, rival: str, attributes: Sequence[int] = (0, 1)
 ) -> Difference | None:
-    """On CelebA, over the images of the three folds. None unless both have them all."""
+    """Compute a lead over the images of CelebA's three folds, if both methods have them all."""
     if Pair(method, rival, TUNED_CELEBA).difference(results) is None:
         return None
     ours, theirs = (

@@ -64,7 +64,7 @@ MISSING = Finding(NOT_RUN, "not run")
 
 
 def fact(holds: bool, evidence: str) -> Finding:
-    """For what is calculated, and so has no seeds."""
+    """Judge a claim that is calculated, and so has no seeds."""
     return Finding(HOLDS if holds else FAILS, evidence)
 
 
@@ -73,7 +73,10 @@ def has_failed(*scores: pd.Series) -> bool:
 
 
 def difference(larger: pd.Series, smaller: pd.Series | float) -> Difference | None:
-    """None with too few matched seeds, or a failed one. Both series are indexed by seed."""
+    """Compute the mean paired difference, with Student's 95% interval.
+
+    None with too few matched seeds, or a failed one. Both series are indexed by seed.
+    """
     gaps = (larger - smaller).dropna()
     if len(gaps) < FEWEST_SEEDS or has_failed(larger, pd.Series(smaller)):
         return None

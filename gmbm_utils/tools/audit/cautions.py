@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gmbm_utils.engine.core.notes import Level, Note, counted, quoted, some, worded
+from gmbm_utils.engine.core.notes import Level, Note, as_note, plural, quote, some
 from gmbm_utils.errors import option
 from gmbm_utils.metrics import TINY_GROUP
 from gmbm_utils.tools.audit.figures import metric, shown
@@ -13,21 +13,21 @@ from gmbm_utils.tools.audit.model_scores import STRAY_ROWS, ModelScores
 from gmbm_utils.tools.audit.rates import worst_place
 from gmbm_utils.tools.audit.uncertainty import MANY_UNITS
 
-note = worded(Level.NOTE)
-caution = worded(Level.CAUTION)
-warning = worded(Level.WARNING)
+note = as_note(Level.NOTE)
+caution = as_note(Level.CAUTION)
+warning = as_note(Level.WARNING)
 _PLAINLY_BACKWARDS = 10  # an AUROC this low is warned of, however few the rows
 
 
 @warning
 def one_answer(model: str, answer: str) -> str:
-    return f"{quoted(model)} only ever predicts {quoted(answer)}."
+    return f"{quote(model)} only ever predicts {quote(answer)}."
 
 
 @warning
 def score_backwards(model: str, positive: str, scores: dict[str, Any]) -> str:
     return (
-        f"{quoted(model)} runs the wrong way: it is lower for {quoted(positive)} than for the "
+        f"{quote(model)} runs the wrong way: it is lower for {quote(positive)} than for the "
         f"others, with AUROC {metric(scores, 'auroc')}. It may be the other class's score: check "
         f"that, and {option('positive')}."
     )
@@ -36,17 +36,17 @@ def score_backwards(model: str, positive: str, scores: dict[str, Any]) -> str:
 @warning
 def miscalibrated(model: str, where: str, positive: str, found: dict[str, Any]) -> str:
     return (
-        f"the scores of {quoted(model)} are no true probabilities {where}. They average "
+        f"the scores of {quote(model)} are no true probabilities {where}. They average "
         f"{found['mean_score']:.1f}%, but {metric(found, 'share')}% of those rows are "
-        f"{quoted(positive)}."
+        f"{quote(positive)}."
     )
 
 
 @warning
 def stray_values(attribute: str, sizes: dict[str, int]) -> str:
-    rare = some(f"{quoted(value)} ({n})" for value, n in sizes.items())
+    rare = some(f"{quote(value)} ({n})" for value, n in sizes.items())
     return (
-        f"{quoted(attribute)} has values with hardly any rows: {rare}. If they are strays, "
+        f"{quote(attribute)} has values with hardly any rows: {rare}. If they are strays, "
         f"name them with {option('missing')}."
     )
 
@@ -54,7 +54,7 @@ def stray_values(attribute: str, sizes: dict[str, int]) -> str:
 @note
 def lowest_small_group(count: int, lowest: float) -> str:
     return (
-        f"Too small to judge: {counted(count, 'joint group')}. The lowest has {lowest:.1f}%, which "
+        f"Too small to judge: {plural(count, 'joint group')}. The lowest has {lowest:.1f}%, which "
         "is the figure for the worst group."
     )
 
@@ -66,7 +66,7 @@ def empty_cells(cells: int, possible: int) -> str:
 
 @note
 def subjects_allowed_for(subjects: int) -> str:
-    return f"The intervals and tests allow for {counted(subjects, 'subject')}."
+    return f"The intervals and tests allow for {plural(subjects, 'subject')}."
 
 
 @note
@@ -106,7 +106,7 @@ def conflicts_from_audited_rows() -> str:
 @note
 def conflicts_unknown(attributes: list[str]) -> str:
     return (
-        f"In these rows the class hardly goes with {some(map(quoted, attributes))}, so they cannot "
+        f"In these rows the class hardly goes with {some(map(quote, attributes))}, so they cannot "
         f"show which cells conflict. Give {option('train')} for that, and for MABA."
     )
 
@@ -114,7 +114,7 @@ def conflicts_unknown(attributes: list[str]) -> str:
 @warning
 def never_known(attribute: str) -> str:
     return (
-        f"{quoted(attribute)} is known on none of the scored rows, so its groups could not be "
+        f"{quote(attribute)} is known on none of the scored rows, so its groups could not be "
         "scored. To score them, give its value for some test rows too."
     )
 
@@ -126,13 +126,13 @@ def order_limited(order: int | None) -> str:
 
 @caution
 def cells_untrained(cells: int) -> str:
-    return f"MABA leaves out {counted(cells, 'cell')} with no training rows."
+    return f"MABA leaves out {plural(cells, 'cell')} with no training rows."
 
 
 @caution
 def rows_unweighted(rows: int) -> str:
     return (
-        f"the train-weighted average leaves out {counted(rows, 'training row')}, whose groups have "
+        f"the train-weighted average leaves out {plural(rows, 'training row')}, whose groups have "
         "no audited row."
     )
 
@@ -160,7 +160,7 @@ def readings(model: ModelScores) -> list[Note]:
 def cautions(
     models: dict[str, ModelScores], main: ModelScores, comparisons: dict[str, dict[str, Any]]
 ) -> list[Note]:
-    """Those on each model, and then on the groups and metrics of the `main` one."""
+    """List the cautions on each model, and then on the groups and metrics of the `main` one."""
     notes = [note for name, model in models.items() for note in _of_model(name, model)]
     notes += _small_groups(main) + metric_cautions(main)
     if main.subjects is not None and not main.multi_label:
@@ -194,7 +194,7 @@ def _of_model(name: str, model: ModelScores) -> list[Note]:
     ):
         return [*notes, score_backwards(name, positive, scores)]
     if "calibration" in scores and (place := worst_place(scores["calibration"])):
-        where = "".join(f"where {name} = {quoted(value)}" for name, value in place[0].items())
+        where = "".join(f"where {name} = {quote(value)}" for name, value in place[0].items())
         notes.append(miscalibrated(name, where or "on all rows", positive, place[1]))
     return notes
 
@@ -218,7 +218,7 @@ def _small_groups(model: ModelScores) -> list[Note]:
 
 
 def metric_cautions(model: ModelScores) -> list[Note]:
-    """Those of the `cautions` that belong beside a metric, and not beside the findings."""
+    """List the cautions that belong beside a metric, and not beside the findings."""
     if not model.joint:
         return []
     outcomes = model.outcomes

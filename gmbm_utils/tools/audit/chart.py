@@ -61,7 +61,7 @@ def group_chart(
 
 
 def curves(model: ModelScores) -> dict[str, dict[str, dict[str, Any]]]:
-    """By kind, attribute and value: a curve's points, in percent."""
+    """Collect the points of each curve in percent, by kind, attribute and value."""
     if model.scores is None:
         return {}
     truth, schema = model.outcomes.labels == model.positive, model.schema

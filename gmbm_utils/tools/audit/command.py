@@ -10,7 +10,7 @@ from typing import Any, ParamSpec, Unpack
 import pandas as pd
 
 from gmbm_utils.engine.core.files import output_file, write_text
-from gmbm_utils.engine.core.notes import quoted, some, unused_option
+from gmbm_utils.engine.core.notes import quote, some, unused_option
 from gmbm_utils.engine.core.settings import check_whole
 from gmbm_utils.errors import InputError, option
 from gmbm_utils.metrics import Outcomes, attribute_subsets
@@ -294,7 +294,7 @@ def _reading_that_stops(
 def _model_names(models: list[str], baseline: str | None, taken: Sequence[str]) -> dict[str, str]:
     """Each model's name by its column, the baseline first. A second table may reuse a title."""
     if baseline not in (None, *models):
-        raise InputError(f"The baseline {quoted(baseline)} is not one of {some(models)}.")
+        raise InputError(f"The baseline {quote(baseline)} is not one of {some(models)}.")
     ordered = sorted(models, key=lambda name: name != baseline)
     return {name: f"predicted {name}" if name in taken else name for name in ordered}
 

@@ -13,8 +13,8 @@ import numpy as np
 import pandas as pd
 
 from gmbm_utils.metrics import TINY_GROUP
-from gmbm_utils.tools.audit import evidence, uncertainty
-from gmbm_utils.tools.audit.findings import SETTLES, Doubt, Finding, falls, hidden_fall
+from gmbm_utils.tools.audit import significance, uncertainty
+from gmbm_utils.tools.audit.findings import SETTLES, Doubt, Shortfall, falls, hidden_fall
 from gmbm_utils.tools.audit.groupings import Groupings, Kind
 from gmbm_utils.tools.audit.model_scores import ModelScores, Skill
 from gmbm_utils.tools.audit.uncertainty import Groups
@@ -26,7 +26,7 @@ MOST_GROUPS_LISTED = 1000
 def _changes(
     old: ModelScores, new: ModelScores, rows: np.ndarray, groups: Groups, among: int = 1
 ) -> list[dict[str, Any]]:
-    """For each group: accuracy and any of the rates, as {change, low, high}."""
+    """Compute each group's paired change in accuracy and in any rates: {change, low, high}."""
     before, after = old.correct[rows], new.correct[rows]
     found = {"accuracy": uncertainty.paired_change(before, after, groups, among)}
     if new.positive is not None:
@@ -65,14 +65,14 @@ class Comparison:
         return self.new.groups if is_same else replace(self.new.groups, outcomes=outcomes)
 
     def change(self, rows: np.ndarray, groups: Groups, among: int = 1) -> pd.DataFrame:
-        """In each group's accuracy, with an interval that allows for `among` of them."""
+        """Compute each group's change in accuracy, with Bonferroni's correction for `among`."""
         before, after = self.old.correct[rows], self.new.correct[rows]
         return uncertainty.paired_change(before, after, groups, among)
 
-    def _moves(self, alarms: float) -> tuple[list[Finding], list[Finding]]:
-        before, after, rest = self.old.correct, self.new.correct, (self.new.subjects, alarms)
+    def _moves(self, alpha: float) -> tuple[list[Shortfall], list[Shortfall]]:
+        before, after, rest = self.old.correct, self.new.correct, (self.new.subjects, alpha)
         gains = falls(self._groups, after, before, *rest)
-        return falls(self._groups, before, after, *rest), list(map(_mirrored, gains))
+        return falls(self._groups, before, after, *rest), list(map(_as_gain, gains))
 
     @cached_property
     def _conflicts(self) -> np.ndarray:
@@ -109,14 +109,14 @@ class Comparison:
         return found
 
     @cached_property
-    def _ledger(self) -> tuple[dict[str, Any], list[Finding], list[Finding]]:
+    def _ledger(self) -> tuple[dict[str, Any], list[Shortfall], list[Shortfall]]:
         """The measures over many rows with their `confidence`, the falls, and the gains."""
         usual = self._measures(self.among)
-        among = self.among * len(usual) * math.ceil(0.05 / evidence.OVERALL_CHANGE)
+        among = self.among * len(usual) * math.ceil(0.05 / significance.OVERALL_CHANGE)
         strict = self._measures(among)
-        down, up = self._moves(evidence.FALLS / self.among)
+        down, up = self._moves(significance.FALLS / self.among)
         signs = set(map(_sign, strict.values()))
-        less_sure = self._moves(evidence.OTHER_SIDE / self.among)
+        less_sure = self._moves(significance.OTHER_SIDE / self.among)
         has_both = all(less_sure)  # chance seldom makes a fall and a gain at once
         has_fallen = bool(down or -1 in signs or has_both)
         has_risen = bool(up or 1 in signs or has_both)
@@ -131,11 +131,11 @@ class Comparison:
         return self._ledger[0]
 
     @property
-    def falls(self) -> list[Finding]:
+    def falls(self) -> list[Shortfall]:
         return self._ledger[1]
 
     @property
-    def gains(self) -> list[Finding]:
+    def gains(self) -> list[Shortfall]:
         return self._ledger[2]
 
     def direction(self, measure: str = "accuracy") -> int:
@@ -155,7 +155,7 @@ class Comparison:
 
     @property
     def can_replace(self) -> bool:
-        """That no fall was proven is not enough: the rows must rule out a large one."""
+        """Whether the new model is better, and the rows rule out a large fall in any group."""
         return self.decision == "better" and bool(self.doubt.gap <= SETTLES)
 
     @property
@@ -204,15 +204,15 @@ class Comparison:
         return dict(zip(("before", "after"), lowest, strict=True))
 
     def _cells(self, view: tuple[int, ...]) -> pd.DataFrame:
-        """With the change in accuracy, and its interval."""
+        """Tabulate the cells with their change in accuracy, and its interval."""
         old, new = self.old, self.new
         known, groups = new.grouping(view)
         change = self.change(known, groups)
         ends = {"change": change["value"], "low": change["low"], "high": change["high"]}
         return new.cells(view).assign(before=old.cells(view)["accuracy"], **ends)
 
-    def interval(self, fall: Finding) -> tuple[float, float]:
-        """Of its change, allowing for its having been picked."""
+    def interval(self, fall: Shortfall) -> tuple[float, float]:
+        """Compute the interval of a group's change, allowing for its having been picked."""
         new = self.new
         rows = new.groups.rows(fall.group)
         found = self.change(rows, new.everyone.take(rows), new.looked_at * self.among)
@@ -222,11 +222,11 @@ class Comparison:
     def summary(self) -> dict[str, Any]:
         """One entry of the JSON report's `comparisons`."""
 
-        def moves(findings: list[Finding], *kinds: Kind) -> list[dict[str, Any]]:
+        def moves(findings: list[Shortfall], *kinds: Kind) -> list[dict[str, Any]]:
             found = self.new.entries(findings, "before", *kinds)
             return [each | {"change": each["accuracy"] - each["before"]} for each in found]
 
-        return self._paired() | {
+        return self._paired_changes() | {
             "decision": self.decision,
             "can_replace": self.can_replace,
             "overall": self.overall,
@@ -237,7 +237,7 @@ class Comparison:
             "surely_better": moves(self.gains, *Kind),
             "leading": self.new.leading(self.falls, self.interval),
             "leading_gains": self.new.leading(self.gains, self.interval),
-            "hidden": self.new.doubted(self.doubt),
+            "hidden": self.new.doubt_facts(self.doubt),
             "small_fall": self._small_fall(),
         }
 
@@ -250,7 +250,7 @@ class Comparison:
                 return self.new.named(cell) | {x: cell[x] for x in ("before", "accuracy")}
         return None
 
-    def _paired(self) -> dict[str, Any]:
+    def _paired_changes(self) -> dict[str, Any]:
         old, new = self.old, self.new
         (overall,) = _changes(old, new, np.arange(len(new.correct)), new.everyone)
         cells = pd.concat(map(self._cells, new.views)).sort_values(["too_small", "change"])
@@ -282,7 +282,7 @@ def _sign(measure: dict[str, Any]) -> int:
     return int(measure["low"] > 0) - int(measure["high"] < 0)
 
 
-def _mirrored(fall: Finding) -> Finding:
+def _as_gain(fall: Shortfall) -> Shortfall:
     """A fall from the new model to the old, as a gain."""
-    members = tuple(map(_mirrored, fall.members))
-    return replace(fall, accuracy=fall.yardstick, yardstick=fall.accuracy, members=members)
+    members = tuple(map(_as_gain, fall.members))
+    return replace(fall, accuracy=fall.reference, reference=fall.accuracy, members=members)

@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from gmbm_utils.engine.core.dataset import Schema
-from gmbm_utils.engine.core.notes import quoted
+from gmbm_utils.engine.core.notes import quote
 from gmbm_utils.errors import short
 
 TITLES = {
@@ -38,7 +38,7 @@ def group_name(schema: Schema, group: dict[str, Any]) -> str:
     if "attributes" in group:
         verb = "conflicts" if len(group["attributes"]) == 1 else "all conflict"
         return (
-            f"the rows where {' and '.join(map(quoted, group['attributes']))} {verb} with the class"
+            f"the rows where {' and '.join(map(quote, group['attributes']))} {verb} with the class"
         )
     label = {} if group["label"] is None else {schema.target: group["label"]}
     pairs = (*label.items(), *group["values"].items())
@@ -46,12 +46,12 @@ def group_name(schema: Schema, group: dict[str, Any]) -> str:
 
 
 def rounded_up(rows: float) -> int:
-    """To two digits, since it is an estimate."""
+    """Round an estimate of rows up to two significant digits."""
     step = 10 ** max(1, len(str(int(rows))) - 2)
     return math.ceil(rows / step) * step
 
 
 def percent(share: float) -> str:
-    """With the digits that it needs to stay apart from 0 and 100."""
+    """Format a share in percent, with the digits that keep it apart from 0 and 100."""
     margin = 100 * min(share, 1 - share)
     return f"{100 * share:.{max(1, 1 - math.floor(math.log10(max(margin, 1e-9))))}f}%"

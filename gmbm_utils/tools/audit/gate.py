@@ -26,7 +26,7 @@ _Measure = Callable[[np.ndarray, Groups, int], pd.DataFrame]
 
 @dataclass(frozen=True)
 class Gate:
-    """No group's accuracy is under the `floor`, and none falls by more than the `margin`."""
+    """A release's rules: no group under the `floor`, and none falling by over the `margin`."""
 
     floor: float | None = None
     margin: float | None = None
@@ -53,20 +53,20 @@ class Gate:
         if self.floor is not None:
             nearest = np.clip(0.5, self.floor - NEAR / 100, self.floor + NEAR / 100)
             found.append(
-                _held_to(new, "floor", 100 * self.floor, accuracy, nearest * (1 - nearest))
+                _judge_rule(new, "floor", 100 * self.floor, accuracy, nearest * (1 - nearest))
             )
         if self.margin is not None:
             variance = compared.changed + self.margin + NEAR / 100
-            found.append(_held_to(new, "margin", -100 * self.margin, compared.change, variance))
+            found.append(_judge_rule(new, "margin", -100 * self.margin, compared.change, variance))
         if not found:
             return None
         order = ["fail", "undecided", "pass"]
         deciding = min(found, key=lambda x: (order.index(x["verdict"]), -x["rows_each"]))
         if deciding["verdict"] == "pass":
-            deciding |= self._unscored(new)
+            deciding |= self._obstacle(new)
         return deciding | {"floor": self.floor, "margin": self.margin}
 
-    def _unscored(self, model: ModelScores) -> dict[str, Any]:
+    def _obstacle(self, model: ModelScores) -> dict[str, Any]:
         """What stops a pass though every scored group is good enough."""
         if self.other_reading:
             return {"verdict": "undecided", "guess": self.other_reading}
@@ -76,10 +76,12 @@ class Gate:
         return {"verdict": "undecided", "group": absent} if absent else {}
 
 
-def _held_to(
+def _judge_rule(
     model: ModelScores, rule: str, limit: float, measure: _Measure, variance: float
 ) -> dict[str, Any]:
-    """To pass, each group's own interval must clear the limit, so their number does not matter.
+    """Judge every group against one rule's limit.
+
+    To pass, each group's own interval must clear the limit, so their number does not matter.
 
     To fail, any one is enough, so that interval allows for all that were looked at.
     """
@@ -107,7 +109,7 @@ def _held_to(
 
 
 def _absent_group(model: ModelScores) -> dict[str, Any] | None:
-    """A class that has no row with some values, which other classes' rows have."""
+    """Find a class that has no row with some values, which other classes' rows have."""
     labels = model.cells(())["label"]
     for view in (*((j,) for j in model.joint), model.joint):
         names = [f"value_{j}" for j in view]

@@ -35,7 +35,10 @@ class Grouping:
 
     @property
     def tested(self) -> np.ndarray:
-        """Of CONFLICTS, group 0 is the aligned rows, which only serve as the others' yardstick."""
+        """The numbers of the groups that are tested.
+
+        Of CONFLICTS, group 0 is the aligned rows, which only serve as the others' reference.
+        """
         return np.arange(int(self.kind is Kind.CONFLICTS), self.count)
 
 
@@ -58,7 +61,7 @@ class Groupings:
 
     @cached_property
     def pattern_of(self) -> np.ndarray:
-        """Of each row."""
+        """Each row's pattern."""
         return ids_of_columns([self.outcomes.labels, *self.outcomes.biases.T])
 
     @cached_property
@@ -89,12 +92,12 @@ class Groupings:
     def cells(self, attributes: tuple[int, ...]) -> Grouping:
         """Numbered as the rows of `Outcomes.cells` are."""
         kind = Kind.CELL if attributes else Kind.CLASS
-        return Grouping(kind, attributes, self._numbered(self.labels, attributes))
+        return Grouping(kind, attributes, self._number(self.labels, attributes))
 
     def values(self, attributes: tuple[int, ...]) -> Grouping:
-        return Grouping(Kind.VALUE, attributes, self._numbered(0 * self.labels, attributes))
+        return Grouping(Kind.VALUE, attributes, self._number(0 * self.labels, attributes))
 
-    def _numbered(self, labels: np.ndarray, attributes: tuple[int, ...]) -> np.ndarray:
+    def _number(self, labels: np.ndarray, attributes: tuple[int, ...]) -> np.ndarray:
         values = self.biases[:, attributes]
         known = (values != UNKNOWN).all(1)
         ids = np.full(len(values), UNKNOWN)
@@ -126,7 +129,7 @@ class Groupings:
         yield self.cells(())
 
     def _conflicting(self, j: int) -> np.ndarray:
-        """Of each cell. None is, unless the attribute goes with the class enough to lean on."""
+        """Flag the conflicting cells, if the attribute goes with the class enough to lean on."""
         cells = {name: x.to_numpy() for name, x in self.outcomes.cells([j]).items()}
         rows = cells["n"] if self.outcomes.train_labels is None else cells["n_train"]
         by_label, by_value = (

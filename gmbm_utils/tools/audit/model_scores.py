@@ -13,7 +13,7 @@ import pandas as pd
 from gmbm_utils.engine.core.dataset import Schema
 from gmbm_utils.metrics import UNKNOWN, Outcomes, mean_with_interval
 from gmbm_utils.tools.audit import rates, uncertainty
-from gmbm_utils.tools.audit.findings import Doubt, Finding, differences, hidden_gap
+from gmbm_utils.tools.audit.findings import Doubt, Shortfall, differences, hidden_gap
 from gmbm_utils.tools.audit.groupings import Group, Grouping, Groupings, Kind
 from gmbm_utils.tools.audit.uncertainty import Groups
 
@@ -90,7 +90,7 @@ class ModelScores:
             self._cells[view] = cells
         return self._cells[view]
 
-    def _found_cells(self, view: tuple[int, ...]) -> list[Finding]:
+    def _found_cells(self, view: tuple[int, ...]) -> list[Shortfall]:
         found = (each for finding in self.findings for each in finding.members or [finding])
         kind = Kind.CELL if view else Kind.CLASS
         return [
@@ -103,7 +103,7 @@ class ModelScores:
         return Groupings(self.outcomes, np.array(is_present, np.int64))
 
     @cached_property
-    def findings(self) -> list[Finding]:
+    def findings(self) -> list[Shortfall]:
         """The groups that do worse than chance explains, with the gravest first."""
         return differences(self.groups, self.correct, self.subjects)
 
@@ -112,7 +112,7 @@ class ModelScores:
         return sum(len(grouping.tested) for grouping in self.groups.every)
 
     def identity(self, group: Group) -> dict[str, Any]:
-        """As `named`. The label is None for a group over all classes."""
+        """Name a group by its class, values and size. Over all classes, the label is None."""
         grouping, pattern = group.grouping, int(group.patterns.argmax())
         n = int(self.groups.sizes[group.patterns].sum())
         names = [self.schema.attributes[j] for j in grouping.attributes]
@@ -129,7 +129,7 @@ class ModelScores:
         return {"label": label, "values": dict(zip(names, values, strict=True)), "n": n}
 
     def entries(
-        self, findings: Sequence[Finding], yardstick: str, *kinds: Kind
+        self, findings: Sequence[Shortfall], reference_key: str, *kinds: Kind
     ) -> list[dict[str, Any]]:
         """The findings of some kinds, for the JSON report. A pool's members count as cells."""
         entries: dict[tuple[int, int], dict[str, Any]] = {}
@@ -138,7 +138,7 @@ class ModelScores:
                 if each.group.grouping.kind in kinds:
                     entry = self.identity(each.group) | {
                         "accuracy": each.accuracy,
-                        yardstick: each.yardstick,
+                        reference_key: each.reference,
                         "is_new": each is finding and each.is_new,
                     }
                     key = id(each.group.grouping), each.group.number
@@ -146,20 +146,20 @@ class ModelScores:
                         entries[key] = entry
         return list(entries.values())
 
-    def interval(self, finding: Finding) -> tuple[float, float]:
-        """Of its accuracy, allowing for its having been picked."""
+    def interval(self, finding: Shortfall) -> tuple[float, float]:
+        """Compute the interval of a group's accuracy, allowing for its having been picked."""
         rows = self.groups.rows(finding.group)
         found = uncertainty.share(self.correct[rows], self.everyone.take(rows), self.looked_at)
         return found["low"][0], found["high"][0]
 
     def leading(
-        self, findings: Sequence[Finding], interval: Callable[[Finding], tuple[float, float]]
+        self, findings: Sequence[Shortfall], interval: Callable[[Shortfall], tuple[float, float]]
     ) -> list[dict[str, Any]]:
         """The few findings that tell the story."""
         return [
             self.identity(each.group)
             | {"kind": each.group.grouping.kind.value, "accuracy": each.accuracy}
-            | {"yardstick": each.yardstick}
+            | {"yardstick": each.reference}
             | dict(zip(("low", "high"), interval(each), strict=True))
             for each in [x for x in findings if x.is_new][:_MOST_LEADING]
         ]
@@ -176,7 +176,7 @@ class ModelScores:
         return self.without_strays(pd.concat(kept, ignore_index=True))
 
     def without_strays(self, cells: pd.DataFrame) -> pd.DataFrame:
-        """A value with hardly any rows gets a warning, and must not decide what is said."""
+        """Drop the cells of values with hardly any rows, which must not decide what is said."""
         is_kept = np.ones(len(cells), bool)
         for j in self.joint:
             sizes = self.cells([j]).groupby(f"value_{j}")["n"].sum()
@@ -230,7 +230,7 @@ class ModelScores:
         return {"label": label, "values": values, "n": int(cell["n"])}
 
     def cell_facts(self, cell: Any, among: int = 1) -> dict[str, Any]:
-        """Its interval allows for its having been picked from `among` groups."""
+        """Describe a cell, with an interval that allows for its being picked from `among`."""
         low, high = map(float, _bounds(cell, among))
         scores = {"accuracy": float(cell["accuracy"]), "low": low, "high": high}
         return self.named(cell) | scores | {"too_small": bool(cell["too_small"])}
@@ -356,12 +356,12 @@ class ModelScores:
         total = cells["n_train"].sum()
         return float(cells["n_train"] @ cells["accuracy"] / total) if total else math.nan
 
-    def doubted(self, doubt: Doubt | None) -> dict[str, Any] | None:
+    def doubt_facts(self, doubt: Doubt | None) -> dict[str, Any] | None:
         return None if doubt is None else self.named(doubt.cell) | doubt.facts()
 
     @cached_property
     def summary(self) -> dict[str, Any]:
-        """This model's part of the JSON report."""
+        """The model's part of the JSON report."""
         scores = {"n": len(self.correct), **self.overall, **self.outcomes.summary()}
         scores |= self._coverage(self.joint)
         among = len(self.ranked)
@@ -372,7 +372,7 @@ class ModelScores:
             "conflicts": self.entries(self.findings, "rest", Kind.CONFLICTS),
             "weak_classes": self.entries(self.findings, "rest", Kind.CLASS),
             "leading": self.leading(self.findings, self.interval),
-            "hidden": self.doubted(self.doubt),
+            "hidden": self.doubt_facts(self.doubt),
             "skill": self.skill.value,
             "matters_most": self.widest_gap(),
             "attributes": {a: self._attribute(j) for j, a in enumerate(self.schema.attributes)},

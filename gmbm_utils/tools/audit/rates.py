@@ -52,7 +52,7 @@ def named(frame: pd.DataFrame, name: str) -> pd.DataFrame:
 
 
 def roc_curve(truth: np.ndarray, scores: np.ndarray) -> list[tuple[float, float]]:
-    """Some of its points, in percent: false alarms among the negatives, and sensitivity."""
+    """Compute some points of the ROC curve in percent: false-positive rate, and sensitivity."""
     negatives, positives = np.sort(scores[~truth]), np.sort(scores[truth])
     shares = np.linspace(0, 1, _ROC_POINTS)
     cuts = np.unique([np.quantile(x, shares, method="nearest") for x in (negatives, positives)])
@@ -76,7 +76,7 @@ def report(
     everyone: Groups,
     by_value: dict[str, tuple[np.ndarray, Groups]],
 ) -> dict[str, Any]:
-    """On all rows and, for each attribute, on the rows that know it."""
+    """Report the scores' calibration on all rows, and by each attribute's values."""
     among = 1 + sum(schema.cardinalities)
     (overall,) = by_group(truth, scores, everyone, among).to_dict("records")
     attributes = {}
@@ -94,7 +94,7 @@ def report(
 
 
 def worst_place(found: dict[str, Any]) -> tuple[dict[str, str], dict[str, Any]] | None:
-    """Where a `report` is most off: at one value if another is far better, or else everywhere."""
+    """Find where calibration is worst: at one value if another is far better, or overall."""
 
     def gap(each: dict[str, Any], end: str = "share") -> float:
         return abs(each["mean_score"] - each[end])
@@ -113,7 +113,10 @@ def worst_place(found: dict[str, Any]) -> tuple[dict[str, str], dict[str, Any]] 
 
 
 def by_group(truth: np.ndarray, scores: np.ndarray, groups: Groups, among: int) -> pd.DataFrame:
-    """In percent. `is_off` allows for `among` groups having been looked at."""
+    """Compare each group's mean score with its share of positives.
+
+    In percent. `is_off` allows for `among` groups having been looked at.
+    """
     share = uncertainty.share(truth, groups)
     widest = uncertainty.share(truth, groups, _CAUTION * among)
     mean = 100 * groups.mean(scores)

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from gmbm_utils.engine.core.dataset import Schema
-from gmbm_utils.engine.core.notes import Level, Note, level_of, note, quoted, some
+from gmbm_utils.engine.core.notes import Level, Note, level_of, note, quote, some
 from gmbm_utils.engine.core.table import Table
 from gmbm_utils.errors import short
 from gmbm_utils.metrics import Outcomes
-from gmbm_utils.tools.audit import cautions, release_words, tables, words
+from gmbm_utils.tools.audit import audit_text, cautions, release_text, tables
 from gmbm_utils.tools.audit.chart import curves, group_chart
 from gmbm_utils.tools.audit.comparison import Comparison
 from gmbm_utils.tools.audit.figures import shown
@@ -112,7 +112,7 @@ class Audit:
         return {name: compared.summary for name, compared in self.against_first.items()}
 
     @property
-    def _compared(self) -> dict[str, dict[str, Any]]:
+    def _changes_told(self) -> dict[str, dict[str, Any]]:
         return {} if self._first in self.unspoken else self.comparisons
 
     def changes(self) -> dict[str, dict[str, dict[str, float]]]:
@@ -125,29 +125,29 @@ class Audit:
 
     @cached_property
     def gate(self) -> dict[str, Any] | None:
-        """With a floor or a margin: its `verdict` is "pass", "fail" or "undecided"."""
+        """The gate's result, given a floor or a margin: "pass", "fail" or "undecided"."""
         return self.rules.decide(Comparison(self.scored[self._first], self.main))
 
     @cached_property
     def _story(self) -> tuple[list[str], str]:
         """The answer to the question that was asked, then the evidence; and the next step."""
-        name = _OURS if self.headline else quoted(self.name)
-        first, schema = quoted(self._first), self.schema
-        lines = words.verdicts(self.main, name, self.target)
-        step = words.next_step(lines[0], self.main.summary["hidden"], schema)
-        if (change := self._compared.get(self.name)) and self.headline:
-            lines += release_words.group_changes(name, schema, change)
+        name = _OURS if self.headline else quote(self.name)
+        first, schema = quote(self._first), self.schema
+        lines = audit_text.verdicts(self.main, name, self.target)
+        step = audit_text.next_step(lines[0], self.main.summary["hidden"], schema)
+        if (change := self._changes_told.get(self.name)) and self.headline:
+            lines += release_text.group_changes(name, schema, change)
         elif change:
-            lines = release_words.compared(name, first, schema, change) + lines
-            step = release_words.next_step(name, first, schema, change)
+            lines = release_text.compared(name, first, schema, change) + lines
+            step = release_text.next_step(name, first, schema, change)
         if self.gate:
-            lines.insert(0, release_words.gate(name, schema, self.gate))
-            step = release_words.gate_step(name, schema, self.gate)
-        lines += words.details(self.main)
-        for other, found in self._compared.items():
+            lines.insert(0, release_text.gate(name, schema, self.gate))
+            step = release_text.gate_step(name, schema, self.gate)
+        lines += audit_text.details(self.main)
+        for other, found in self._changes_told.items():
             if other != self.name and not self.headline:
-                lines += release_words.compared(quoted(other), first, schema, found)
-        return [*self.opening, *map(_capitalised, lines)], self.closing or step
+                lines += release_text.compared(quote(other), first, schema, found)
+        return [*self.opening, *map(_capitalise, lines)], self.closing or step
 
     def findings(self) -> list[str]:
         """Give the answer in a few sentences. The first is the verdict."""
@@ -160,7 +160,7 @@ class Audit:
     @cached_property
     def _cautions(self) -> list[Note]:
         spoken = {self.name: self.main} if self.headline else self._models
-        return cautions.cautions(spoken, self.main, self._compared)
+        return cautions.cautions(spoken, self.main, self._changes_told)
 
     def notes(self) -> list[str]:
         """List all that was noted about the input and the metrics."""
@@ -190,7 +190,7 @@ class Audit:
 
     def summary(self, brief: bool = False) -> Table:
         """Tabulate every metric of every model or, if `brief`, the main ones."""
-        changes = {} if brief else {name: self.changes()[name] for name in self._compared}
+        changes = {} if brief else {name: self.changes()[name] for name in self._changes_told}
         return tables.summary(self._models, changes, brief)
 
     def groups(
@@ -228,13 +228,15 @@ class Audit:
         classes, attributes = self.schema.classes, self.schema.attributes
         between = " or ".join(map(short, classes)) if len(classes) == 2 else some(classes, 4)
         target = "" if self.schema.target == "label" else f"{short(self.schema.target)}: "
-        return f"{target}{between}" + f", by {some(attributes)}" * bool(attributes)
+        return f"{target}{between}" + (f", by {some(attributes)}" if attributes else "")
 
     def _box(self) -> dict[str, Any]:
         """The verdict, its colour and three figures, all from the rows that it rests on."""
         lead, *rest = self.findings()
         lead = lead if isinstance(lead, Note) else note("opening", lead)
-        found = lead.facts["found"] if lead.kind == "decision" else self._compared.get(self.name)
+        found = (
+            lead.facts["found"] if lead.kind == "decision" else self._changes_told.get(self.name)
+        )
         scores = self.main.summary
         figures = [[scores[name]] for name in ("accuracy", "group_mean", "worst_group")]
         state = "unsure" if lead.facts.get("small") else lead.kind
@@ -278,7 +280,7 @@ class Audit:
         )
 
     def _failing(self) -> list[dict[str, Any]]:
-        fallen = self._compared.get(self.name, {}).get("surely_worse", [])
+        fallen = self._changes_told.get(self.name, {}).get("surely_worse", [])
         return [*self.main.summary["differences"], *self.main.summary["weak_classes"], *fallen]
 
     def _gallery(self) -> dict[str, Any] | None:
@@ -305,11 +307,11 @@ class Audit:
 
     def _sections(self) -> dict[str, list[Table]]:
         models, joint = self._models, self.main.joint
-        compared, first = self._compared.items(), self._first
+        compared, first = self._changes_told.items(), self._first
         has_rates = self.positive is not None
         sections = {
             "Every group": [
-                *tables.findings(self.name, self.main, self._compared),
+                *tables.findings(self.name, self.main, self._changes_told),
                 *(tables.changes(name, first, self.schema, found) for name, found in compared),
                 *(self.groups(name) for name in models),
                 *(self.groups(name, [j]) for j in joint for name in models if len(joint) > 1),
@@ -327,7 +329,7 @@ class Audit:
         return {heading: found for heading, found in sections.items() if found}
 
 
-def _capitalised(line: Note) -> Note:
+def _capitalise(line: Note) -> Note:
     if not line.startswith(_OURS):
         return line
     return note(line.kind, ("T" + line.headline[1:], line.body), line.level, **line.facts)

@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from gmbm_utils.engine.core.dataset import Schema
-from gmbm_utils.engine.core.notes import counted, quoted
+from gmbm_utils.engine.core.notes import plural, quote
 from gmbm_utils.engine.core.table import Table
 from gmbm_utils.errors import short
 from gmbm_utils.tools.audit.figures import TITLES, change, group_name, metric, shown, with_interval
@@ -38,7 +38,7 @@ def summary(
     frame = pd.DataFrame(columns, order).fillna("")
     first = next(iter(models.values()))
     caption = (
-        f"{quoted(first.schema.target)} on {counted(first.summary['n'], 'row')}, in percent or "
+        f"{quote(first.schema.target)} on {plural(first.summary['n'], 'row')}, in percent or "
         "points, with 95% intervals"
     )
     return Table(caption, frame.rename_axis("Metric").reset_index(allow_duplicates=True))
@@ -188,14 +188,14 @@ def fairness(models: dict[str, ModelScores]) -> list[Table]:
         "Each is the widest gap between two values, among groups of 10 rows or more. The second "
         "is the larger of the two classes' gaps. They describe these rows, chance included."
     )
-    caption = f"Fairness gaps of {' → '.join(map(quoted, models))}, in points"
+    caption = f"Fairness gaps of {' → '.join(map(quote, models))}, in points"
     return [Table(caption, pd.DataFrame(rows, columns=header), (note,))] if rows else []
 
 
 def confusion(name: str, model: ModelScores) -> Table:
     rows = [[where, *(f"{x[count]:,}" for count in COUNTS)] for where, x in _own_places(model)]
     header = ["Among", *(count.replace("_", " ").capitalize() for count in COUNTS)]
-    positive = quoted(model.schema.classes[model.positive or 0])
+    positive = quote(model.schema.classes[model.positive or 0])
     return Table(
         f"{name}: rows, with {positive} as positive", pd.DataFrame(rows[:MOST_ROWS], columns=header)
     )

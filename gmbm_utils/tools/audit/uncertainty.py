@@ -77,7 +77,7 @@ class Groups:
         return np.bincount(owners, np.bincount(pairs, influence) ** 2, self.count)
 
     def variance(self, influence: np.ndarray) -> np.ndarray:
-        """Of an estimate whose error is the sum of its rows' `influence`, widened for few units."""
+        """Compute the cluster-robust variance from the rows' `influence`, widened for few units."""
         freedom = np.maximum(self.units - 1, 1)
         widening = 1 if self.subjects is None else (stdtrit(freedom, 0.975) / _Z) ** 2
         return self.squares(influence) * self.units / freedom * widening
@@ -129,7 +129,7 @@ def bounds(mean: np.ndarray, sizes: np.ndarray, among: int = 1) -> tuple[np.ndar
 
 
 def share(hits: np.ndarray, groups: Groups, among: int = 1) -> pd.DataFrame:
-    """At the effective size. An empty group's share is undefined."""
+    """Compute each group's share, with an interval at its effective sample size."""
     mean = groups.mean(hits)
     sizes = groups.effective_sizes(hits)
     sizes[groups.sizes == 0] = np.nan
@@ -201,7 +201,10 @@ def _rarer_units(positive: np.ndarray, groups: Groups) -> np.ndarray:
 
 
 def auroc(positive: np.ndarray, ranks: np.ndarray, groups: Groups) -> pd.DataFrame:
-    """Undefined in a group with one class. With one unit of a class, it has no interval."""
+    """Compute each group's AUROC, with DeLong's interval on the logit scale.
+
+    Undefined in a group with one class. With one unit of a class, it has no interval.
+    """
     areas, influence = auroc_influence(positive, ranks, groups)
     half = _Z * _ratio(np.sqrt(groups.variance(influence)), areas * (1 - areas))
     low, high = 100 * expit(logit(areas) - half), 100 * expit(logit(areas) + half)
@@ -218,7 +221,10 @@ def auroc(positive: np.ndarray, ranks: np.ndarray, groups: Groups) -> pd.DataFra
 def auroc_change(
     positive: np.ndarray, before: np.ndarray, after: np.ndarray, groups: Groups, among: int = 1
 ) -> pd.DataFrame:
-    """With few units of a class, it has no interval."""
+    """Compute each group's change in AUROC, with DeLong's paired interval.
+
+    With few units of a class, it has no interval.
+    """
     (old, old_influence), (new, new_influence) = (
         auroc_influence(positive, ranks, groups) for ranks in (before, after)
     )

@@ -8,7 +8,7 @@ from itertools import pairwise
 import numpy as np
 import pandas as pd
 
-from gmbm_utils.engine.core.notes import quoted, unused_option
+from gmbm_utils.engine.core.notes import quote, unused_option
 from gmbm_utils.errors import InputError, option
 from gmbm_utils.metrics import UNKNOWN
 from gmbm_utils.tools.data.categories import Coded, check_values, encode, number
@@ -24,15 +24,18 @@ _DOTTED_THOUSANDS = re.compile(r"[1-9]\d{0,2}\.\d{3}")
 def encode_attribute(
     tables: Sequence[Cells], name: str, reading: Reading, binned_on: np.ndarray | None = None
 ) -> Coded:
-    """In each table. Equal bins are those of the first, or of its rows `binned_on`."""
+    """Number an attribute's values alike in every table.
+
+    In each table. Equal bins are those of the first, or of its rows `binned_on`.
+    """
     first, is_categorical = tables[0], name in as_list(reading.categorical)
     if reading.bins and name in reading.bins:
         if is_categorical:
-            first.notes.append(unused_option("categorical", f"on {quoted(name)}, which is binned"))
-        return _binned(name, tables, reading.bins[name], binned_on)
+            first.notes.append(unused_option("categorical", f"on {quote(name)}, which is binned"))
+        return _bin(name, tables, reading.bins[name], binned_on)
     if not is_categorical and looks_continuous(first.frame[name]):
         raise InputError(
-            f"{first.name}: {quoted(name)} has over {MOST_NUMERIC_CATEGORIES} different numbers, "
+            f"{first.name}: {quote(name)} has over {MOST_NUMERIC_CATEGORIES} different numbers, "
             f"so it looks continuous. Pass {option('bins', {name: 4})} for four equal groups, "
             f"{option('bins', {name: [30, 50]})} for your own edges, or "
             f"{option('categorical', [name])} if the numbers are names."
@@ -78,14 +81,14 @@ def _numbers(table: Cells, name: str, unit: str) -> np.ndarray:
         amount, its_unit = _amount(text)
         return number(amount) if its_unit == unit else None
 
-    like = f"in {quoted(unit)}, as the others are" if unit else "such as 1234.5"
+    like = f"in {quote(unit)}, as the others are" if unit else "such as 1234.5"
     remedy = (
         f"That cannot be binned: write it as a number {like}, or name it with {option('missing')}."
     )
     return table.parsed(name, parse, remedy)
 
 
-def _binned(
+def _bin(
     name: str, tables: Sequence[Cells], bins: int | Sequence[float], rows: np.ndarray | None
 ) -> Coded:
     unit = _usual_unit(list(counts(tables[0].frame[name])))

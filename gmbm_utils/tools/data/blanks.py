@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from gmbm_utils.engine.core.notes import counted, note, quoted, some, warning
+from gmbm_utils.engine.core.notes import note, plural, quote, some, warning
 from gmbm_utils.errors import InputError, option
 from gmbm_utils.tools.data.categories import number, value_key
 from gmbm_utils.tools.data.cells import Cells, counts, fold
@@ -18,9 +18,9 @@ NO_ANSWER = "(no answer)"
 _USUAL_CODES = {-1, -2, -9, -99, -999, -9999, 99, 999, 9999}
 
 
-def settled(cells: Cells, roles: Roles, reading: Reading) -> Cells:
+def settle_blanks(cells: Cells, roles: Roles, reading: Reading) -> Cells:
     """The rows that have every cell that they need. An attribute stays blank where unknown."""
-    cells, named = _filled(cells, roles, reading)
+    cells, named = _fill(cells, roles, reading)
     for column in roles.predictions:  # only the truth can be missing: this is a wrong answer
         cells = cells.renamed(column, dict.fromkeys(named.pop(column), NO_ANSWER))
     columns = [roles.image, roles.label, *roles.answers, roles.split]
@@ -37,38 +37,38 @@ def settled(cells: Cells, roles: Roles, reading: Reading) -> Cells:
             cells = cells.renamed(column, dict.fromkeys(texts, ""))
         elif texts and (is_missing := cells.frame[column].isin(texts).to_numpy()).any():
             rows = int(is_missing.sum())
-            text = f"Dropped {counted(rows, 'row')} whose {quoted(column)} is missing."
+            text = f"Dropped {plural(rows, 'row')} whose {quote(column)} is missing."
             cells.notes.append(note("missing_rows_dropped", text, column=column, rows=rows))
             cells = cells.take(~is_missing)
     if cells.frame.empty:
         raise InputError(f"{cells.name} has no row left. Check {option('missing')}.")
     for column in roles.biases:
         if (rows := counts(cells.frame[column]).get("", 0)) == len(cells.frame):
-            raise InputError(f"{cells.name}: {quoted(column)} is known on no row. Leave it out.")
+            raise InputError(f"{cells.name}: {quote(column)} is known on no row. Leave it out.")
         if rows:
-            text = f"The groups of {quoted(column)} leave out {counted(rows, 'unknown row')}."
+            text = f"The groups of {quote(column)} leave out {plural(rows, 'unknown row')}."
             cells.notes.append(note("attribute_unknown", text, column=column, rows=rows))
     return cells
 
 
-def blanked(cells: Cells, roles: Roles, reading: Reading) -> Cells:
+def blank_out(cells: Cells, roles: Roles, reading: Reading) -> Cells:
     """Every row, with a blank wherever its value is not known."""
-    cells, named = _filled(cells, roles, reading)
+    cells, named = _fill(cells, roles, reading)
     for column, texts in named.items():
         cells = cells.renamed(column, dict.fromkeys(texts, ""))
     return cells
 
 
-def _filled(cells: Cells, roles: Roles, reading: Reading) -> tuple[Cells, dict[str, list[str]]]:
+def _fill(cells: Cells, roles: Roles, reading: Reading) -> tuple[Cells, dict[str, list[str]]]:
     """The cells after `fill`, and each column's texts that were named as missing."""
     categories = [*roles.classes, *roles.biases]
-    named = {x: _named(cells, x, reading.missing, x in categories) for x in roles.columns}
+    named = {x: _missing_texts(cells, x, reading.missing, x in categories) for x in roles.columns}
     for column in [*categories, *roles.scores]:
         cells = _with_true_blanks(cells, column, roles, reading, named[column])
     for column, value in (reading.fill or {}).items():
         if column in roles.columns and (rows := counts(cells.frame[column]).get("", 0)):
             cells = cells.renamed(column, {"": str(value)})
-            text = f"Filled {counted(rows, 'blank cell')} of {quoted(column)} with {quoted(value)}."
+            text = f"Filled {plural(rows, 'blank cell')} of {quote(column)} with {quote(value)}."
             cells.notes.append(note("filled", text, column=column, rows=rows, value=value))
     return cells, named
 
@@ -82,13 +82,13 @@ def without_blanks(cells: Cells, columns: Sequence[str], drop: bool, offer: str 
     if not drop:
         row = incomplete.idxmax()
         raise InputError(
-            f"{cells.name}: column {quoted(blank.loc[row].idxmax())} is blank in row {row} "
-            f"({counted(rows, 'such row')}). Fill them in, or pass "
+            f"{cells.name}: column {quote(blank.loc[row].idxmax())} is blank in row {row} "
+            f"({plural(rows, 'such row')}). Fill them in, or pass "
             f"{option('drop_blank', True)}{offer}."
         )
     if incomplete.all():
         raise InputError(f"{cells.name} has no complete row below its header. Add some.")
-    text = f"Dropped {counted(rows, 'row')} with a blank cell."
+    text = f"Dropped {plural(rows, 'row')} with a blank cell."
     cells.notes.append(note("blank_rows_dropped", text, rows=rows))
     return cells.take(~incomplete.to_numpy())
 
@@ -101,7 +101,7 @@ def idle_entries(tables: Sequence[Cells], roles: Roles, reading: Reading) -> lis
             column
             for cells in tables
             for column in roles.columns
-            if column in cells.frame and _named(cells, column, entry, True)
+            if column in cells.frame and _missing_texts(cells, column, entry, True)
         ]
         categories = [*roles.classes, *roles.biases]
         passed = [x for x in holders if x not in categories and not str(entry).startswith(f"{x}=")]
@@ -111,14 +111,14 @@ def idle_entries(tables: Sequence[Cells], roles: Roles, reading: Reading) -> lis
             notes.append(warning("missing_not_found", text, entry=entry, columns=roles.columns))
         elif passed == holders or (passed and number(str(entry)) is None):
             text = (
-                f"{given} does not act on {quoted(passed[0])}, which has that value too. If it "
+                f"{given} does not act on {quote(passed[0])}, which has that value too. If it "
                 f"should, add {option('missing', [f'{passed[0]}={entry}'])}."
             )
             notes.append(warning("missing_not_applied", text, entry=entry, column=passed[0]))
     return notes
 
 
-def _named(cells: Cells, column: str, missing: object, takes_bare: bool) -> list[str]:
+def _missing_texts(cells: Cells, column: str, missing: object, takes_bare: bool) -> list[str]:
     """The column's texts that were named as missing, by VALUE or by COLUMN=VALUE."""
     entries = [x for x in map(str, as_list(missing)) if takes_bare or x.startswith(f"{column}=")]
     keys = {value_key(entry.removeprefix(f"{column}=")) for entry in entries}
@@ -138,7 +138,7 @@ def _with_true_blanks(
     found = {text: rows for text, rows in counts(cells.frame[column]).items() if text not in named}
     codes = _codes_for_unknown(list(found)) if column in roles.biases else []
     for text, rows in found.items():
-        where = f"{quoted(text)} in {quoted(column)} ({counted(rows, 'row')})"
+        where = f"{quote(text)} in {quote(column)} ({plural(rows, 'row')})"
         facts = {"column": column, "text": text, "rows": rows}
         if text in _WRITTEN_BY_PROGRAMS:
             cells = cells.renamed(column, {text: ""})
@@ -151,7 +151,7 @@ def _with_true_blanks(
 
 
 def _codes_for_unknown(texts: Sequence[str]) -> list[str]:
-    """Such as -1 beside 1 to 6, or 999 beside ages."""
+    """Find numbers that stand for unknown, such as -1 beside 1 to 6, or 999 beside ages."""
     values = {text: value for text in texts[:1000] if (value := number(text)) is not None}
     others = {value for value in values.values() if value not in _USUAL_CODES}
     if len(others) < 2 or min(others) < 0:
@@ -165,7 +165,7 @@ def _refuse_blanks_that_mean_zero(cells: Cells, label: str) -> None:
     uncertain = np.array(list(sizes.values()))[keys == -1].sum()
     if 0 not in keys.tolist() and 0 < uncertain <= sizes.get("", 0):
         raise InputError(
-            f"{cells.name}: {quoted(label)} has 1, -1 and many blanks, so a blank may mean 0 and "
+            f"{cells.name}: {quote(label)} has 1, -1 and many blanks, so a blank may mean 0 and "
             f"-1 uncertain. If so, pass {option('fill', {label: 0})} and "
             f"{option('missing', [-1])}; if not, remove those rows."
         )

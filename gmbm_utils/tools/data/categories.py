@@ -9,7 +9,7 @@ from decimal import Decimal
 import numpy as np
 import pandas as pd
 
-from gmbm_utils.engine.core.notes import note, quoted, some, warning
+from gmbm_utils.engine.core.notes import note, quote, some, warning
 from gmbm_utils.errors import InputError, option
 from gmbm_utils.metrics import UNKNOWN
 from gmbm_utils.tools.data.cells import Cells, counts, fold, tidy
@@ -43,7 +43,10 @@ def value_key(text: str) -> _Key:
 def encode(
     title: str, columns: Sequence[pd.Series], notes: list[str], as_written: bool = False
 ) -> Coded:
-    """A blank's code is UNKNOWN."""
+    """Number the values of some columns alike.
+
+    A blank's code is UNKNOWN.
+    """
     found = list(map(counts, columns))
     totals = sum(map(Counter, found), Counter[str]())
     del totals[""]
@@ -67,7 +70,7 @@ def encode(
         for key in order
     )
     if merged := [texts for texts in spellings.values() if len(texts) > 1]:
-        text = f"Merged in {quoted(title)}: {some(' = '.join(map(repr, x)) for x in merged)}."
+        text = f"Merged in {quote(title)}: {some(' = '.join(map(repr, x)) for x in merged)}."
         notes.append(note("merged", text, column=title, spellings=merged))
     lookup = {text: code for code, key in enumerate(order) for text in spellings[key]}
     codes = [
@@ -80,7 +83,7 @@ def encode(
 def _unite_binary_codings(
     title: str, used: list[set[str]], keys: dict[str, _Key], notes: list[str]
 ) -> None:
-    """If columns write two classes as 0/1, -1/1 or False/True, read all in the first one's way."""
+    """Read two classes written as 0/1, -1/1 or False/True all in the first column's way."""
     codings: list[tuple[_Key, _Key]] = [
         (Decimal(0), Decimal(1)), (Decimal(-1), Decimal(1)), ("false", "true"),
     ]  # fmt: skip
@@ -93,7 +96,7 @@ def _unite_binary_codings(
     changes = sorted({(str(k), str(renamed[k])) for k in keys.values() if renamed[k] != k})
     keys.update({text: renamed[key] for text, key in keys.items()})
     read = " and ".join(f"{old} was read as {new}" for old, new in changes)
-    text = f"{quoted(title)} writes its two values in more than one way; {read}."
+    text = f"{quote(title)} writes its two values in more than one way; {read}."
     notes.append(note("codings_united", text, column=title, changes=changes))
 
 
@@ -113,28 +116,28 @@ def _check_merges(
     for key in sorted(words.keys() - {"true", "false"}):
         if any(key in other for other in others):
             raise InputError(
-                f"Both {quoted(title)} and the predictions have {words[key]}. If those are "
+                f"Both {quote(title)} and the predictions have {words[key]}. If those are "
                 f"different classes, pass {option('as_written', [title])}; if not, spell them "
                 "alike."
             )
     if words:
         spellings = sorted(words.values())
         text = (
-            f"{quoted(title)} has {some(spellings)}, each taken as one value. If they differ, pass "
+            f"{quote(title)} has {some(spellings)}, each taken as one value. If they differ, pass "
             f"{option('as_written', [title])}."
         )
         notes.append(warning("may_differ", text, column=title, spellings=spellings))
     if codes := sorted(x for key, x in first.items() if isinstance(key, Decimal) and key % 1):
         decimals = [text for text, key in keys.items() if isinstance(key, Decimal) and key % 1]
         keys.update({text: tidy(text) for text in decimals})
-        text = f"{quoted(title)} has {some(codes)}, which are kept apart as codes."
+        text = f"{quote(title)} has {some(codes)}, which are kept apart as codes."
         notes.append(warning("codes_kept_apart", text, column=title, codes=codes))
 
 
 def check_values(cells: Cells, column: str) -> None:
     if cells.frame[column].nunique() > MOST_VALUES:
         raise InputError(
-            f"{cells.name}: {quoted(column)} is over the limit of {MOST_VALUES:,} different "
+            f"{cells.name}: {quote(column)} is over the limit of {MOST_VALUES:,} different "
             f"values. Check that it is the right column; numbers need {option('bins')}, and "
             f"scores {option('score')}."
         )

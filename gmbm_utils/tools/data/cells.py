@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gmbm_utils.engine.core.notes import quoted
+from gmbm_utils.engine.core.notes import quote
 from gmbm_utils.errors import InputError
 
 MOST_BYTES = 1 << 30
@@ -70,8 +70,8 @@ class Cells:
         if np.isnan(values).any():
             row = np.isnan(values).argmax()
             raise InputError(
-                f"{self.name}: {quoted(column)} in row {self.frame.index[row]} is "
-                f"{quoted(texts[row])}. {remedy}"
+                f"{self.name}: {quote(column)} in row {self.frame.index[row]} is "
+                f"{quote(texts[row])}. {remedy}"
             )
         return values
 
@@ -93,14 +93,14 @@ def as_text(values: Iterable[Any]) -> pd.Categorical:
 
 
 def counts(column: pd.Series) -> dict[str, int]:
-    """Of the texts that occur."""
+    """Count the rows of each text that occurs."""
     texts = column.array.categories
     rows = np.bincount(column.array.codes, minlength=len(texts))
     return dict(zip(texts[rows > 0], rows[rows > 0].tolist(), strict=True))
 
 
 def tidy(text: str) -> str:
-    """Without stray or invisible spaces, and with accents stored one way."""
+    """Remove stray and invisible spaces, and store accents in one way."""
     return " ".join(
         unicodedata.normalize("NFC", text).translate({0x200B: None, 0xFEFF: None}).split()
     )

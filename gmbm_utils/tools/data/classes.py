@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from gmbm_utils.engine.core.notes import note, quoted, some, warning
+from gmbm_utils.engine.core.notes import note, quote, some, warning
 from gmbm_utils.errors import InputError, option
 from gmbm_utils.tools.data.blanks import NO_ANSWER
 from gmbm_utils.tools.data.categories import Coded, check_values, encode, number, value_key
@@ -49,13 +49,13 @@ def _refuse_uncertain(cells: Cells, label: str) -> None:
     values = set(map(number, counts(cells.frame[label])))
     if {-1, 0, 1} <= values and not any(value and value < -1 for value in values):
         raise InputError(
-            f"{cells.name}: {quoted(label)} has -1 beside 0 and 1. If it means uncertain, pass "
+            f"{cells.name}: {quote(label)} has -1 beside 0 and 1. If it means uncertain, pass "
             f"{option('missing', [-1])}; if it is a class, {option('as_written', [label])}."
         )
 
 
 def _refuse_lists(cells: Cells, label: str, is_audited: bool) -> None:
-    """Such as Cough|Fever beside Cough."""
+    """Refuse classes that look like lists, such as Cough|Fever beside Cough."""
     names = [name for name in counts(cells.frame[label]) if number(name) is None]
     whole = set(map(fold, counts(cells.frame[label])))
     for separator in _SEPARATORS:
@@ -64,7 +64,7 @@ def _refuse_lists(cells: Cells, label: str, is_audited: bool) -> None:
             if len(found) > 1 and (any(found) if separator in _ONLY_IN_LISTS else all(found)):
                 remedy = "Pass" if is_audited else "Only `audit` takes several labels, with"
                 raise InputError(
-                    f"{cells.name}: cells of {quoted(label)}, such as {quoted(name)}, look like "
+                    f"{cells.name}: cells of {quote(label)}, such as {quote(name)}, look like "
                     f"lists of labels. {remedy} {option('separator', separator)}. If each is one "
                     f"class, pass {option('as_written', [label])}."
                 )
@@ -73,7 +73,7 @@ def _refuse_lists(cells: Cells, label: str, is_audited: bool) -> None:
 def _check_predictions(
     cells: Cells, column: str, given: np.ndarray, known: np.ndarray, names: Sequence[str]
 ) -> None:
-    where = f"{cells.name}: {quoted(column)}"
+    where = f"{cells.name}: {quote(column)}"
     unknown = [names[code] for code in np.setdiff1d(given, known)]
     if any((value := number(name)) is not None and value % 1 for name in unknown):
         are_grades = len(known) > 2 and all(number(names[code]) is not None for code in known)
@@ -89,12 +89,12 @@ def _check_predictions(
             "alike."
         )
     if unknown:
-        text = f"{quoted(column)} predicts values that are never labels: {some(unknown, 4)}."
+        text = f"{quote(column)} predicts values that are never labels: {some(unknown, 4)}."
         cells.notes.append(warning("never_labels", text, column=column, values=unknown))
 
 
 def _labels_in(cell: str, separator: str) -> list[str]:
-    """Those of a cell such as a|b, or ['a', 'b']."""
+    """List the labels of a cell such as a|b, or ['a', 'b']."""
     parts = (part.strip(" '\"") for part in cell.strip("[]").split(separator))
     return list(filter(None, parts))
 
@@ -108,7 +108,7 @@ def by_label(cells: Cells, columns: Sequence[str], separator: str) -> Cells:
     rows, count = len(cells.frame), len(coded.names)
     check_limit(cells.name, rows * count, MOST_ROWS, "pairs of a row and a label")
     if not count:
-        raise InputError(f"{cells.name}: {quoted(columns[0])} holds no label.")
+        raise InputError(f"{cells.name}: {quote(columns[0])} holds no label.")
     answers = [f"{name}: {state}" for name in coded.names for state in ("absent", "present")]
     frame = cells.frame.iloc[np.arange(rows).repeat(count)].copy()
     for column in columns:
@@ -133,7 +133,7 @@ def positive_class(names: Sequence[str], given: object, is_needed: bool) -> int 
             return names.index(str(given))
         if value_key(str(given)) not in keys:
             raise InputError(
-                f"{option('positive')} cannot be {quoted(given)}. Choose from: {some(names)}."
+                f"{option('positive')} cannot be {quote(given)}. Choose from: {some(names)}."
             )
         return keys.index(value_key(str(given)))
     for pair in _PLAINLY_POSITIVE:

@@ -16,7 +16,10 @@ from gmbm_utils.tools.data.request import Reading, Roles
 
 @dataclass(frozen=True)
 class Coverage:
-    """`shown` has the audited table whole, and then any table of training rows."""
+    """The rows and groups that an audit's input shows, beside those that it scored.
+
+    `shown` has the audited table whole, and then any table of training rows.
+    """
 
     scored: Cells
     shown: Sequence[Cells]
@@ -25,13 +28,13 @@ class Coverage:
     reading: Reading
 
     def dropped_rows(self) -> int:
-        """Those that have a label, and were left out for some other lack."""
-        labels = self._blanked(self.shown[0]).frame[self.roles.label].loc[self.owed]
+        """Count the rows that have a label, and were left out for some other lack."""
+        labels = self._blank_out(self.shown[0]).frame[self.roles.label].loc[self.owed]
         return int(((labels != "") & ~labels.index.isin(self.scored.frame.index)).sum())
 
     def unscored_group(self) -> dict[str, Any] | None:
         """The broadest class, value or combination that has rows, none of them scored."""
-        tables = [replace(self.scored, notes=[]), *map(self._blanked, self.shown)]
+        tables = [replace(self.scored, notes=[]), *map(self._blank_out, self.shown)]
         label = str(self.roles.label)
         coded = {name: encode_attribute(tables, name, self.reading) for name in self.roles.biases}
         if not self.reading.separator:
@@ -48,6 +51,6 @@ class Coverage:
                 return {"label": values.pop(label, None), "values": values, "n": 0}
         return None
 
-    def _blanked(self, cells: Cells) -> Cells:
+    def _blank_out(self, cells: Cells) -> Cells:
         roles = Roles(None, self.roles.label, self.roles.biases)
-        return blanks.blanked(replace(cells, notes=[]), roles, self.reading)
+        return blanks.blank_out(replace(cells, notes=[]), roles, self.reading)

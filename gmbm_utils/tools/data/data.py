@@ -12,7 +12,7 @@ import pandas as pd
 from gmbm_utils.engine.core.dataset import Files, Schema, Split
 from gmbm_utils.engine.core.files import digest
 from gmbm_utils.engine.core.images import Window
-from gmbm_utils.engine.core.notes import quoted
+from gmbm_utils.engine.core.notes import quote
 from gmbm_utils.engine.core.workspace import Workspace
 from gmbm_utils.tools.data import image_paths, survey
 from gmbm_utils.tools.data.cells import Cells, fold
@@ -29,7 +29,7 @@ _BY_ROW = ("places", "labels", "biases", "subjects", "parts", "looks", "vectors"
 
 @dataclass(frozen=True)
 class Data:
-    """Every array has one entry a row."""
+    """A user's rows, coded. Every array has one entry a row."""
 
     cells: Cells
     roles: Roles  # with the split and the subjects that were found
@@ -97,7 +97,7 @@ class Data:
     def with_images(self, window: Window = None) -> "Data":
         """The rows whose file can be read. Deep pixels are scaled as the training rows' are."""
         looks, faults = survey.survey(self.paths, Workspace.locate().cache)
-        self.notes.extend(survey.skipped(faults, len(self), self.reading.skip_unreadable))
+        self.notes.extend(survey.note_skipped(faults, len(self), self.reading.skip_unreadable))
         if window is None and self.parts is not None:
             window = survey.shared_window(looks[self.parts == TRAIN])
         window = window or survey.shared_window(looks)
@@ -106,7 +106,10 @@ class Data:
         return seen.take(looks["content"] != b"")
 
     def with_vectors(self, vectors: np.ndarray, contents: np.ndarray | None = None) -> "Data":
-        """With one vector a row in place of its image. `contents` tell copies, if they cannot."""
+        """Give each row a vector in place of its image.
+
+        With one vector a row in place of its image. `contents` tell copies, if they cannot.
+        """
         digests = np.array(list(map(digest, vectors)) if contents is None else contents, "S64")
         return replace(self, vectors=vectors, contents=digests)
 
@@ -115,7 +118,7 @@ class Data:
         return Files(self.paths, size, self.window, [x.decode() for x in self.contents])
 
     def in_content_order(self) -> "Data":
-        """So that the order in which the rows were given changes nothing."""
+        """Sort the rows by content, so that the order in which they were given changes nothing."""
         assert self.contents is not None
         frame = self.cells.frame[self.roles.columns]
         ranks = [x.array.categories.argsort().argsort()[x.array.codes] for _, x in frame.items()]
@@ -131,7 +134,7 @@ class Data:
         else:
             found = {"the same picture": survey.copies(self.looks)}
         if self.subjects is not None:
-            names = " or ".join(map(quoted, self.roles.subjects or ()))
+            names = " or ".join(map(quote, self.roles.subjects or ()))
             found[f"the same {names}"] = self.subjects
         return found
 

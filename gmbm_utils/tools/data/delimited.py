@@ -31,7 +31,7 @@ class Delimited:
     def _first_rows(self) -> pd.DataFrame:
         widest = max(line.count(self.delimiter) for line in self._lines(HEAD))
         width = min(widest, MOST_COLUMNS) + _SPARE
-        return self._parsed(dict.fromkeys(range(width), object), HEAD)
+        return self._parse(dict.fromkeys(range(width), object), HEAD)
 
     def head(self) -> list[list[str]]:
         rows = self._first_rows.to_numpy().tolist()
@@ -49,10 +49,10 @@ class Delimited:
         seen = self._first_rows.reindex(columns=[*places, *spare])
         # Categories are read fastest, unless nearly every row has its own.
         kinds = {i: "category" if 2 * x.nunique() < HEAD else object for i, x in seen.items()}
-        frame = self._parsed(kinds)
+        frame = self._parse(kinds)
         numbers = np.arange(1, len(frame) + 2)
         if len(frame) != self.content.count(b"\n"):
-            numbers = self._line_numbers(self._parsed(dict.fromkeys(range(width), object)))
+            numbers = self._line_numbers(self._parse(dict.fromkeys(range(width), object)))
             self._refuse_swallowed_rows(numbers[header + 1 :], width)
         texts = {}
         for place, column in frame.items():
@@ -70,7 +70,7 @@ class Delimited:
             )
         return frame[places]
 
-    def _parsed(self, kinds: dict[int, Any], rows: int | None = None) -> pd.DataFrame:
+    def _parse(self, kinds: dict[int, Any], rows: int | None = None) -> pd.DataFrame:
         """The columns at the places of `kinds`. Titles of our own let the rows differ in length."""
         titles = self.delimiter.join(map(str, range(max(kinds) + 1)))
         try:

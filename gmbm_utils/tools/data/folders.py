@@ -6,7 +6,7 @@ from pathlib import Path
 import pandas as pd
 
 from gmbm_utils.engine.core.images import format_faults
-from gmbm_utils.engine.core.notes import counted, quoted, some, warning
+from gmbm_utils.engine.core.notes import plural, quote, some, warning
 from gmbm_utils.errors import InputError, option
 from gmbm_utils.tools.data import splitting
 from gmbm_utils.tools.data.cells import fold
@@ -22,7 +22,7 @@ def folder_table(
     """The level of the splits is called "split", and that of the classes `label`."""
     paths, notes = images_among([folder])
     names = (path.relative_to(folder) for path in paths)
-    below = _unwrapped({name.as_posix(): name.parts[:-1] for name in names})
+    below = _unwrap({name.as_posix(): name.parts[:-1] for name in names})
     tops: dict[str, _Below] = {}
     for name, parts in below.items():
         tops.setdefault(parts[0] if parts else ".", {})[name] = parts[1:]
@@ -46,8 +46,11 @@ def folder_table(
 
 
 def _classes_below_splits(tops: dict[str, _Below]) -> set[str]:
-    """Empty unless the top folders are splits. Beside "bus" and "car", "train" is a class."""
-    inside = {top: {x[0] for x in _unwrapped(files).values() if x} for top, files in tops.items()}
+    """Find the classes that lie below top folders such as train/ and test/.
+
+    Empty unless the top folders are splits. Beside "bus" and "car", "train" is a class.
+    """
+    inside = {top: {x[0] for x in _unwrap(files).values() if x} for top, files in tops.items()}
     named = {top: part for top in tops if (part := splitting.part_named(top)) is not None}
     if not named:
         return set()
@@ -63,20 +66,20 @@ def _sorted_by_class(
 ) -> _Below:
     kept: _Below = {}
     for top, files in tops.items():
-        files = _unwrapped(files, classes)
+        files = _unwrap(files, classes)
         if splitting.part_named(top) == splitting.TRAIN:
             _refuse_loose(folder, [name for name, parts in files.items() if not parts])
         is_sorted = {fold(x[0]) for x in files.values() if x} & set(map(fold, classes))
         own = {name: (top, *parts) for name, parts in files.items() if parts and is_sorted}
         if left := len(files) - len(own):
-            text = f"left out {counted(left, 'image')} in {quoted(top)}, not sorted by class."
+            text = f"left out {plural(left, 'image')} in {quote(top)}, not sorted by class."
             notes.append(warning("unsorted_left_out", text, folder=top, images=left))
         kept |= own
     return kept
 
 
-def _unwrapped(below: _Below, classes: set[str] | None = None) -> _Below:
-    """Without the folders that hold everything, as an unpacked archive's do."""
+def _unwrap(below: _Below, classes: set[str] | None = None) -> _Below:
+    """Drop the folders that hold everything, as an unpacked archive's do."""
     while len(first := {parts[:1] for parts in below.values()}) == 1:
         if min(map(len, below.values())) < 2 or first.pop()[0] in (classes or ()):
             break
@@ -85,7 +88,7 @@ def _unwrapped(below: _Below, classes: set[str] | None = None) -> _Below:
 
 
 def _refuse_two_readings(folder: Path, frame: pd.DataFrame, levels: list[str]) -> None:
-    """If the same names recur under each of the top folders, either level may be the classes."""
+    """Refuse a tree in which either of two levels could hold the classes."""
     for inner in levels[1:]:
         pairs = frame.loc[frame[inner] != "", [levels[0], inner]].drop_duplicates()
         parents = Counter(pairs[inner])
@@ -111,6 +114,6 @@ def _refuse_namesakes(folder: Path, frame: pd.DataFrame, label: str) -> None:
     ]
     if len(twins):
         raise InputError(
-            f"{folder} has the folders {some(map(quoted, twins))}. If they are different classes, "
+            f"{folder} has the folders {some(map(quote, twins))}. If they are different classes, "
             f"pass {option('as_written', [label])}. If not, join them."
         )

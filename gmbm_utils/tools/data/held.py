@@ -14,7 +14,7 @@ from PIL import Image
 from torch.utils.data import DataLoader, Subset
 
 from gmbm_utils.engine.core.files import digest
-from gmbm_utils.engine.core.notes import kind_of, note, quoted, some
+from gmbm_utils.engine.core.notes import kind_of, note, quote, some
 from gmbm_utils.engine.core.progress import Progress
 from gmbm_utils.engine.core.workspace import cores
 from gmbm_utils.errors import InputError, option
@@ -40,7 +40,7 @@ class Held:
         self._image, self._label = roles.image, roles.label or "label"
         self._loader = data if isinstance(data, DataLoader) else None
         if self._loader is not None:
-            data = self._loaded(self._loader)
+            data = self._loaders_rows(self._loader)
         if _is_pair(data):
             data, labels = data
             self._given[self._label] = Roles.of(data, label=labels).given["label"]
@@ -61,7 +61,7 @@ class Held:
             self._check_lengths(sum(map(len, self._parts.values())))
             self._refuse_random_transforms()
 
-    def _loaded(self, loader: DataLoader) -> Any:
+    def _loaders_rows(self, loader: DataLoader) -> Any:
         if (rows := torch_data.loader_rows(loader)) is None:
             return loader.dataset
         whole = len(loader.dataset)  # type: ignore[arg-type]
@@ -74,8 +74,8 @@ class Held:
             if name not in (*self._given, *first):
                 role = "label" if name == roles.label else "bias" if name in roles.biases else None
                 raise InputError(
-                    f"An item of the data has {some(map(quoted, first), 20)}, but no "
-                    f"{quoted(name)}. Give {option(role) if role else 'that option'} a column's "
+                    f"An item of the data has {some(map(quote, first), 20)}, but no "
+                    f"{quote(name)}. Give {option(role) if role else 'that option'} a column's "
                     "name, or one value a row."
                 )
         if roles.label and roles.label not in self._given and _is_several(first[roles.label]):
@@ -88,7 +88,7 @@ class Held:
         for name, values in self._given.items():
             if len(values) != rows:
                 raise InputError(
-                    f"{quoted(name)} has {len(values):,} values, but the data have {rows:,} "
+                    f"{quote(name)} has {len(values):,} values, but the data have {rows:,} "
                     "items. Give one for each, in the same order."
                 )
 
@@ -105,16 +105,16 @@ class Held:
 
     def _items(self, rows: Iterable[int] | None = None) -> Iterator[dict[str, Any]]:
         for part, data in self._parts.items():
-            items = data = _undecoded(data, self._image)
+            items = data = _with_raw_files(data, self._image)
             if torch_data.is_indexed(data):
                 items = (data[int(i)] for i in (range(len(data)) if rows is None else rows))
             split = {"split": part} if len(self._parts) > 1 else {}
             for item in items:
                 if self._loader is not None:
-                    item = torch_data.collated(self._loader, item)
-                yield self._named(item) | split
+                    item = torch_data.collate(self._loader, item)
+                yield self._as_cells(item) | split
 
-    def _named(self, item: Any) -> dict[str, Any]:
+    def _as_cells(self, item: Any) -> dict[str, Any]:
         image = self._image or "image"
         if _is_picture(item):
             cells = {image: item}
@@ -145,7 +145,7 @@ class Held:
     def _metadata_fields(self) -> Sequence[str]:
         return torch_data.metadata_fields(self._data)
 
-    def _stated(self, data: Any, labels: set[object]) -> dict[str, Sequence[str]]:
+    def _stated_names(self, data: Any, labels: set[object]) -> dict[str, Sequence[str]]:
         """What the numbers of each column stand for, where the dataset says."""
         found = {self._label: torch_data.class_names(data, labels)}
         features = getattr(data.dataset if isinstance(data, Subset) else data, "features", None)
@@ -165,7 +165,7 @@ class Held:
         return self._is_indexed and len(self._parts) == 1
 
     def pictures(self, rows: np.ndarray) -> Iterator[Any]:
-        """Those at some places, again. Unless it `can_draw_rows`, the places must rise."""
+        """Read the pictures at some places again. Unless it `can_draw_rows`, those must rise."""
         if self.can_draw_rows:
             return (item[self._image or "image"] for item in self._items(rows))
         wanted = set(rows.tolist())
@@ -174,7 +174,7 @@ class Held:
     def files(self, rows: np.ndarray, normalised: Any) -> list[str]:
         """The pictures at some places, put in the cache."""
         scale = self._scale(normalised)
-        return [str(pixels.spooled(picture, scale)) for picture in self.pictures(rows)]
+        return [str(pixels.spool(picture, scale)) for picture in self.pictures(rows)]
 
     def _scale(self, normalised: Any) -> Scale:
         if normalised is not None:
@@ -224,7 +224,7 @@ class Held:
         for part, data in self._parts.items():
             rows = frame["split"] == part if len(self._parts) > 1 else slice(None)
             labels = set(frame.loc[rows, self._label]) if self._label in frame else set()
-            for column, names in self._stated(data, labels).items():
+            for column, names in self._stated_names(data, labels).items():
                 if column in frame:
                     known = every[column] = list(dict.fromkeys([*every.get(column, ()), *names]))
                     places = dict(enumerate(map(known.index, names)))
@@ -234,10 +234,10 @@ class Held:
 
 def _spool(pictures: Iterable[Any], scale: Scale) -> list[object]:
     with ThreadPoolExecutor(cores()) as pool:
-        return list(pool.map(partial(pixels.spooled, scale=scale), pictures))
+        return list(pool.map(partial(pixels.spool, scale=scale), pictures))
 
 
-def _undecoded(data: Any, image: str | None) -> Any:
+def _with_raw_files(data: Any, image: str | None) -> Any:
     """A Hugging Face dataset that gives each picture's file as it is."""
     features = getattr(data, "features", None)
     if not isinstance(features, Mapping) or getattr(data, "format", {"type": 1})["type"]:

@@ -11,7 +11,7 @@ import pandas as pd
 from PIL import Image
 
 from gmbm_utils.engine.core.images import format_faults
-from gmbm_utils.engine.core.notes import counted, note, quoted
+from gmbm_utils.engine.core.notes import note, plural, quote
 from gmbm_utils.errors import InputError, option
 
 _NOT_PICTURES = {".h5", ".hdf", ".mpg", ".mpeg", ".pdf", ".ps", ".eps", ".grib", ".bufr"}
@@ -27,7 +27,7 @@ def _suffixes() -> set[str]:
 
 
 def folders(given: str | Path | Iterable[str | Path]) -> list[Path]:
-    """Those of --images: one, or several."""
+    """List the folders that --images names."""
     found = [Path(x).expanduser() for x in ([given] if isinstance(given, str | Path) else given)]
     for folder in found:
         if not folder.is_dir():
@@ -50,7 +50,7 @@ def files_under(folder: Path) -> list[Path]:
 
 
 def is_image(path: Path) -> bool:
-    """By its suffix or, if that says nothing, by its first bytes."""
+    """Whether a file is an image, by its suffix or else by its first bytes."""
     if path.suffix.lower() in _suffixes():
         return True
     if path.suffix.lower() in _NOT_PICTURES or not path.is_file():
@@ -87,7 +87,7 @@ def images_among(given: Iterable[str | Path]) -> tuple[list[Path], list[str]]:
         else f"{file}: not an image"
         for file in left_out
     ]
-    text = f"Left out {counted(len(reasons), 'file')}:{format_faults(reasons)}"
+    text = f"Left out {plural(len(reasons), 'file')}:{format_faults(reasons)}"
     return paths, [note("files_left_out", text, reasons=reasons)] if reasons else []
 
 
@@ -155,13 +155,13 @@ def locate(texts: pd.Series, folder: Path, search: Sequence[Path] = ()) -> list[
 
     found = {text: fits(text) for text in texts.unique()}
     clashes = [
-        f"row {row}, {quoted(text)}: {' and '.join(map(str, sorted(found[text])[:2]))}"
+        f"row {row}, {quote(text)}: {' and '.join(map(str, sorted(found[text])[:2]))}"
         for row, text in texts.items()
         if len(found[text]) > 1
     ]
     if clashes:
         raise InputError(
-            f"More than one file fits {counted(len(clashes), 'row')}. Give their folders in the "
+            f"More than one file fits {plural(len(clashes), 'row')}. Give their folders in the "
             f"table, or narrow {option('images')}:{format_faults(clashes)}"
         )
     return [next(iter(found[text])) for text in texts]

@@ -7,7 +7,7 @@ from urllib.parse import unquote
 
 import pandas as pd
 
-from gmbm_utils.engine.core.notes import counted, note, quoted, some, warning
+from gmbm_utils.engine.core.notes import note, plural, quote, some, warning
 from gmbm_utils.errors import InputError, option
 from gmbm_utils.tools.data import image_paths
 from gmbm_utils.tools.data.blanks import without_blanks
@@ -63,7 +63,7 @@ def join(truth: Cells, guesses: Cells, left: str, right: str, drop: bool) -> Cel
     added = guesses.frame.drop(columns=right)
     if shared := [name for name in added if name in truth.frame]:
         raise InputError(
-            f"{truth.name} and {guesses.name} both give {quoted(shared[0])}. Rename one."
+            f"{truth.name} and {guesses.name} both give {quote(shared[0])}. Rename one."
         )
     notes = truth.notes + guesses.notes
     rows, loose = _places(truth, guesses, left, right)
@@ -75,7 +75,7 @@ def join(truth: Cells, guesses: Cells, left: str, right: str, drop: bool) -> Cel
         )
     if loose:
         text = (
-            f"{counted(loose, 'id')} matched as file names do, whatever the folder, suffix or "
+            f"{plural(loose, 'id')} matched as file names do, whatever the folder, suffix or "
             "letter case."
         )
         notes.append(note("ids_matched_as_files", text, rows=loose))
@@ -93,7 +93,7 @@ def join(truth: Cells, guesses: Cells, left: str, right: str, drop: bool) -> Cel
     ):
         if ids:
             text = (
-                f"{counted(len(ids), 'row')} of {one} had no match among the scored rows of "
+                f"{plural(len(ids), 'row')} of {one} had no match among the scored rows of "
                 f"{other}, and went unscored: {some(ids, 10)}."
             )
             notes.append(warning("ids_unmatched", text, table=one, other=other, ids=ids))

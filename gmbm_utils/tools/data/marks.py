@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from gmbm_utils.engine.core.notes import counted, note, quoted, some
+from gmbm_utils.engine.core.notes import note, plural, quote, some
 from gmbm_utils.errors import InputError, option
 from gmbm_utils.metrics import UNKNOWN
 from gmbm_utils.tools.data import image_paths
@@ -54,11 +54,11 @@ class Marks:
         return self.cells.take((self.cells.frame["attribute"] == self.named(attribute)).to_numpy())
 
     def values(self, attribute: str) -> tuple[str, ...]:
-        """Those of an attribute that only the marks define."""
+        """List the values of an attribute that only the marks define."""
         names = encode(attribute, [self._of(attribute).frame["value"]], []).names
         if len(names) < 2:
             raise InputError(
-                f"{self.cells.name} gives {quoted(attribute)} the one value {quoted(names[0])}. "
+                f"{self.cells.name} gives {quote(attribute)} the one value {quote(names[0])}. "
                 "Mark some pictures that have another."
             )
         return names
@@ -69,31 +69,31 @@ class Marks:
         if cells.frame.empty:
             return codes
         places = {value_key(value): code for code, value in enumerate(values)}
-        remedy = f"For {quoted(attribute)}, write one of {some(map(quoted, values), 10)}."
+        remedy = f"For {quote(attribute)}, write one of {some(map(quote, values), 10)}."
         marked = cells.parsed("value", lambda text: places.get(value_key(text)), remedy)
         found = _rows_of(cells, data)
         for line, rows, code in zip(cells.frame.index, found, marked, strict=True):
             if not np.isin(codes[rows], (UNKNOWN, code)).all():
                 raise InputError(
                     f"{cells.name}: row {line} gives a picture a second value of "
-                    f"{quoted(attribute)}. Keep one."
+                    f"{quote(attribute)}. Keep one."
                 )
             codes[rows] = code
         if lost := [n for n, rows in zip(cells.frame.index, found, strict=True) if not rows]:
             if len(lost) == len(found):
                 raise InputError(
-                    f"{cells.name}: no picture that is marked for {quoted(attribute)} is in "
+                    f"{cells.name}: no picture that is marked for {quote(attribute)} is in "
                     f"{data.cells.name}. Name them as it does, such as {data.image_names[0]}."
                 )
             text = (
-                f"Left out {counted(len(lost), 'mark')} of pictures that are not among these rows: "
+                f"Left out {plural(len(lost), 'mark')} of pictures that are not among these rows: "
                 f"rows {some(lost)} of {cells.name}."
             )
             data.notes.append(note("marks_left_out", text, attribute=attribute, rows=lost))
         return codes
 
     def of_kind(self, *kinds: str) -> "Marks":
-        """Those of a confirmed SAMPLE, each bare CORRECTION, or "" for those written by hand."""
+        """Keep the marks of a SAMPLE, the CORRECTIONs, or with "" those written by hand."""
         kind = self.cells.frame.get(KIND, pd.Series("", self.cells.frame.index))
         return Marks(self.cells.take(kind.isin(kinds).to_numpy()))
 
@@ -124,18 +124,18 @@ def with_marks(data: Data, marks: Marks) -> Data:
         columns[schema.attributes.index(name)] = np.where(codes == UNKNOWN, column, codes)
     others = [x for x in marks.attributes if fold(x) not in map(fold, schema.attributes)]
     if taken := [name for name in others if fold(name) == fold(schema.target)]:
-        raise InputError(f"{marks.cells.name} marks {quoted(taken[0])}, which is the class.")
+        raise InputError(f"{marks.cells.name} marks {quote(taken[0])}, which is the class.")
     new = [name for name in others if fold(name) not in map(fold, data.cells.frame)]
     for name in [name for name in others if name not in new]:
         text = (
-            f"The marks also correct the column {quoted(name)}, which is not adjusted for. If it "
+            f"The marks also correct the column {quote(name)}, which is not adjusted for. If it "
             f"should be, add {option('bias', [name])}."
         )
         data.notes.append(note("marks_not_adjusted_for", text, attribute=name))
     # The other rows are predicted from these, and corrections alone are all hard cases.
     defining = marks.of_kind(SAMPLE, "")
     for name in filter(marks.of_kind(CORRECTION).named, new):
-        text = f"{marks.cells.name} corrects {quoted(name)}, which {data.cells.name} lacks."
+        text = f"{marks.cells.name} corrects {quote(name)}, which {data.cells.name} lacks."
         if not defining.named(name):
             raise InputError(f"{text} Use the table that the page was made with.")
         data.notes.append(note("corrections_left_out", f"{text} Only its other marks count."))
@@ -156,7 +156,7 @@ def _rows_of(marks: Cells, data: Data) -> list[list[int]]:
         files = endings.get(image_paths.path_key(text), set())
         if text not in named and len(files) > 1:
             raise InputError(
-                f"{marks.name}: {quoted(text)} in row {line} could be "
+                f"{marks.name}: {quote(text)} in row {line} could be "
                 f"{some(map(str, sorted(files)), 2)}. Give its folder too."
             )
         found.append(named.get(text) or [row for file in files for row in by_file[file]])

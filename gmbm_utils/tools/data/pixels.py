@@ -37,12 +37,12 @@ def named(cell: object) -> str:
     return cell[:200].decode(errors="replace") if isinstance(cell, bytes) else str(cell or "")
 
 
-def spooled(cell: object, scale: "Scale | None" = None) -> object:
+def spool(cell: object, scale: "Scale | None" = None) -> object:
     """The path of a cell's picture. A cell that holds none stays as it is."""
     if is_array(cell):
         cell = (scale or Scale.shown_by([cell])).picture(cell)
     content = cell.get("bytes") if isinstance(cell, Mapping) else cell
-    content = _encoded(content) if isinstance(content, Image.Image) else content
+    content = _encode(content) if isinstance(content, Image.Image) else content
     if not isinstance(content, bytes):
         return named(cell) if isinstance(cell, Mapping) else cell
     name = hashlib.sha256(content).hexdigest()
@@ -52,7 +52,7 @@ def spooled(cell: object, scale: "Scale | None" = None) -> object:
     return str(path)
 
 
-def _encoded(image: Image.Image) -> bytes:
+def _encode(image: Image.Image) -> bytes:
     buffer = io.BytesIO()
     kind = "PNG" if image.mode in ("1", "L", "LA", "P", "RGB", "RGBA", "I;16") else "TIFF"
     tags = Image.Exif()

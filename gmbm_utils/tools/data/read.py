@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from gmbm_utils.engine.core.dataset import Schema, Split
-from gmbm_utils.engine.core.notes import note, quoted
+from gmbm_utils.engine.core.notes import note, quote
 from gmbm_utils.errors import InputError, option
 from gmbm_utils.tools.data import blanks, classes, sources, splitting, subjects
 from gmbm_utils.tools.data.attributes import encode_attribute
@@ -46,7 +46,7 @@ def read_data(
     answers: Answers | None = None,
     train: Any = None,
 ) -> Data:
-    """A table, a folder, paths or a dataset. No image file is opened yet.
+    """Read a table, a folder, paths or a dataset. No image file is opened yet.
 
     A dataset is read once: `watch` sees its pictures, which go to the cache if it `keeps_pictures`.
     `only_scored` leaves the test rows of a split. `train` is a second table, of training rows.
@@ -70,9 +70,9 @@ def read_data(
     if only_scored and roles.split != NONE and roles.split not in (reading.fill or ()):
         owed = owed.union(whole.frame.index[whole.frame[roles.split] == ""])
     if answers:
-        cells = _joined(cells, answers, reading)
-    cells = _named(cells, roles)
-    shown, tables = [_named(whole, own)], [cells]
+        cells = _join_answers(cells, answers, reading)
+    cells = _with_names(cells, roles)
+    shown, tables = [_with_names(whole, own)], [cells]
     if train is not None:
         every, training = _training_table(train, roles, reading)
         shown.append(every)
@@ -80,7 +80,7 @@ def read_data(
     if reading.separator:  # a blank cell then lists no label
         for column in roles.classes:
             cells = cells.renamed(column, {"": reading.separator})
-    cells = blanks.settled(cells, roles, reading)
+    cells = blanks.settle_blanks(cells, roles, reading)
     parts = None
     if not only_scored and roles.split != NONE:
         parts = splitting.parts_of(cells, str(roles.split), reading.test)
@@ -90,11 +90,11 @@ def read_data(
             cells, free, roles.label, parts, not only_scored
         )
         roles = replace(roles, subjects=found)
-        cells = blanks.blanked(cells, Roles(subjects=found), reading)
+        cells = blanks.blank_out(cells, Roles(subjects=found), reading)
     cells.notes.extend(blanks.idle_entries(tables, roles, reading))
     tables[0] = cells
     if train is not None:
-        tables[1] = blanks.settled(tables[1], Roles(None, roles.label, roles.biases), reading)
+        tables[1] = blanks.settle_blanks(tables[1], Roles(None, roles.label, roles.biases), reading)
         cells.notes.extend(tables[1].notes)
     people = subjects.subject_numbers(cells, roles, was_named=asked.subjects is not None)
     if reading.separator:
@@ -102,7 +102,7 @@ def read_data(
         rows = cells.frame.index.get_indexer(tables[0].frame.index)
         people = rows if people is None else people[rows]
     places = np.searchsorted(whole.frame.index, tables[0].frame.index)
-    data = _coded(tables, roles, reading, parts, len(whole.frame), places)
+    data = _encode(tables, roles, reading, parts, len(whole.frame), places)
     coverage = Coverage(cells, shown, owed.to_numpy(), roles, reading)
     return replace(data, subjects=people, held=held, coverage=coverage, guesses=guesses)
 
@@ -115,14 +115,14 @@ def read_images(given: Any, image: str, reading: Reading) -> Data:
 def _unused_weights(titles: list[str]) -> list[str]:
     text = "Every row counts equally: the column {} is not used to weight them."
     weights = filter(sources.is_weight, titles)
-    return [note("weights_unused", text.format(quoted(x)), column=x) for x in weights]
+    return [note("weights_unused", text.format(quote(x)), column=x) for x in weights]
 
 
 def _part(cells: Cells, roles: Roles, reading: Reading, part: int) -> Cells:
     """The rows of one part of the split, or all if there is none."""
     if roles.split in (None, NONE):
         return cells
-    cells = blanks.settled(cells, Roles(split=roles.split), reading)
+    cells = blanks.settle_blanks(cells, Roles(split=roles.split), reading)
     is_in = splitting.parts_of(cells, str(roles.split), reading.test) == part
     name = "test" if part == TEST else "training"
     if not is_in.any():
@@ -136,7 +136,7 @@ def _part(cells: Cells, roles: Roles, reading: Reading, part: int) -> Cells:
     return cells.take(is_in)
 
 
-def _joined(cells: Cells, answers: Answers, reading: Reading) -> Cells:
+def _join_answers(cells: Cells, answers: Answers, reading: Reading) -> Cells:
     guesses = read_table(
         answers.table, [answers.right, *answers.columns], encoding=reading.encoding
     )
@@ -147,7 +147,7 @@ def _joined(cells: Cells, answers: Answers, reading: Reading) -> Cells:
 def _training_table(train: Any, roles: Roles, reading: Reading) -> tuple[Cells, Cells]:
     """All of its rows, and its training rows."""
     roles = Roles(None, roles.label, roles.biases, NONE if roles.split == NONE else None, ())
-    cells = _named(sources.stored_cells(train, roles, reading, False, True), roles)
+    cells = _with_names(sources.stored_cells(train, roles, reading, False, True), roles)
     if roles.split is None:
         free = [name for name in cells.frame if name not in roles.columns]
         possible = splitting.possible_splits(cells, free, only_scored=False)
@@ -155,8 +155,8 @@ def _training_table(train: Any, roles: Roles, reading: Reading) -> tuple[Cells, 
     return cells, _part(cells, roles, reading, TRAIN)
 
 
-def _named(cells: Cells, roles: Roles) -> Cells:
-    """With the names that the source gives its numbers. There, -1 stands for a blank."""
+def _with_names(cells: Cells, roles: Roles) -> Cells:
+    """Give numbered values the names that the source states. There, -1 stands for a blank."""
     stated = dict(cells.stated)
     if roles.label in stated:  # a model's answers are numbered as the labels are
         numbers = set(map(str, range(len(stated[roles.label])))) - set(stated[roles.label])
@@ -169,7 +169,7 @@ def _named(cells: Cells, roles: Roles) -> Cells:
     return cells
 
 
-def _coded(
+def _encode(
     tables: list[Cells],
     roles: Roles,
     reading: Reading,
@@ -193,7 +193,7 @@ def _coded(
         for name, coded in zip([roles.label, *roles.biases], [labels, *attributes], strict=True):
             if not np.isin(coded.codes[0], pd.unique(coded.codes[1])).any():
                 raise InputError(
-                    f"{tables[1].name}: {quoted(name)} shares no value with {cells.name}. Write "
+                    f"{tables[1].name}: {quote(name)} shares no value with {cells.name}. Write "
                     "both alike."
                 )
     values = tuple(each.names for each in attributes)

@@ -9,7 +9,7 @@ from typing import Any, TypedDict
 import numpy as np
 import pandas as pd
 
-from gmbm_utils.engine.core.notes import kind_of, quoted, some
+from gmbm_utils.engine.core.notes import kind_of, quote, some
 from gmbm_utils.errors import InputError, option
 
 NONE = "none"  # as the split or the subject: there is none, whatever the columns are called
@@ -39,7 +39,7 @@ def column_names(given: object, role: str) -> list[str]:
 
 
 def as_array(values: Any) -> np.ndarray:
-    """A tensor may be on any device, and of a type that NumPy lacks."""
+    """Make a NumPy array, also of a tensor on any device or of a type that NumPy lacks."""
     if hasattr(values, "detach"):
         values = values.detach().cpu()
         values = values.float() if values.is_floating_point() else values
@@ -84,7 +84,7 @@ class Roles:
             if value is None or isinstance(value, str | int):
                 return None if value is None else str(value)
             if is_table(source):
-                hint = " Join one-hot columns into one of class names." * (role == "label")
+                hint = " Join one-hot columns into one of class names." if role == "label" else ""
                 raise InputError(
                     f"{option(role)} takes one column's name, not {kind_of(value)}.{hint}"
                 )
@@ -113,7 +113,7 @@ class Roles:
     def __post_init__(self) -> None:
         if self.label in self.answers:
             raise InputError(
-                f"{quoted(self.label)} is named as the labels and as a model's column, so it "
+                f"{quote(self.label)} is named as the labels and as a model's column, so it "
                 "would be scored against itself."
             )
         column_names(self.answers, "prediction or score")
@@ -161,7 +161,7 @@ def _one_value_a_row(given: Any, role: str) -> np.ndarray:
 
 
 class ReadingOptionsButKeepBlank(TypedDict, total=False):
-    """For `repair`, whose `keep_blank` has a default of its own."""
+    """The options of reading but `keep_blank`, for which `repair` has its own default."""
 
     encoding: str | None
     images: Folders
@@ -239,7 +239,7 @@ class Reading:
         }.items():
             if strays := [x for x in map(str, as_list(getattr(self, name))) if x not in allowed]:
                 raise InputError(
-                    f"{option(name)} names {quoted(strays[0])}. Choose from: "
+                    f"{option(name)} names {quote(strays[0])}. Choose from: "
                     f"{some(allowed, 20) or 'the columns of ' + option('bias')}."
                 )
         if as_list(self.test) and roles.split == NONE:

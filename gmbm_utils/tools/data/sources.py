@@ -41,7 +41,7 @@ def images_source(given: Any) -> Any:
 
 
 def hold(source: Any, roles: Roles) -> "Held | None":
-    """None for a table, a folder or paths, which need no PyTorch."""
+    """Wrap a dataset in memory. Give None for a table, a folder or paths."""
     if is_table(source) or isinstance(source, Paths):
         return None
     from gmbm_utils.tools.data.held import Held
@@ -52,7 +52,7 @@ def hold(source: Any, roles: Roles) -> "Held | None":
 def stored_cells(
     source: Any, roles: Roles, reading: Reading, every_column: bool, only_scored: bool
 ) -> Cells:
-    """Of a table, a folder or paths."""
+    """Read the cells of a table, a folder or paths."""
     if isinstance(source, Paths):
         paths, notes = image_paths.images_among(source)
         cells = _made("The list", pd.DataFrame({roles.image: paths}), notes, Path())

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from gmbm_utils.engine.core.notes import note, quoted, some
+from gmbm_utils.engine.core.notes import note, quote, some
 from gmbm_utils.errors import InputError, option
 from gmbm_utils.tools.data.categories import number, value_key
 from gmbm_utils.tools.data.cells import Cells, counts, fold
@@ -64,12 +64,12 @@ def guess_split(cells: Cells, found: Sequence[str]) -> str:
     found = [title for title in found if fold(title) == "split"] or found
     if len(found) > 1:
         raise InputError(
-            f"{cells.name}: {quoted(found[0])} and {quoted(found[1])} could each be the split. "
+            f"{cells.name}: {quote(found[0])} and {quote(found[1])} could each be the split. "
             f"Name one with {option('split')}, or pass {option('split', NONE)}."
         )
     if not found:
         return NONE
-    text = f"Took the column {quoted(found[0])} for the split; {option('split', NONE)} ignores it."
+    text = f"Took the column {quote(found[0])} for the split; {option('split', NONE)} ignores it."
     cells.notes.append(note("column_guessed", text, column=found[0], role="split"))
     return found[0]
 
@@ -82,21 +82,21 @@ def parts_of(cells: Cells, column: str, test: object = ()) -> np.ndarray:
     if named := {value_key(str(value)) for value in as_list(test)}:
         if strays := named - set(keys.values()):
             raise InputError(
-                f"{option('test')} cannot be {quoted(strays.pop())}. Choose from: {some(sizes)}."
+                f"{option('test')} cannot be {quote(strays.pop())}. Choose from: {some(sizes)}."
             )
         found = {x: TEST if keys[x] in named else part_named(x) or TRAIN for x in sizes}
     elif None in found.values() or _may_flag_training(column, sizes):
-        values = some(f"{quoted(x)} on {n:,} rows" for x, n in sizes.items())
+        values = some(f"{quote(x)} on {n:,} rows" for x, n in sizes.items())
         example = min(sizes, key=lambda text: (found[text] != TEST, sizes[text]))
         raise InputError(
-            f"{cells.name}: {quoted(column)} has {values}. Which is training? Name the test rows' "
+            f"{cells.name}: {quote(column)} has {values}. Which is training? Name the test rows' "
             f"values, as in {option('test', [example])}, or pass {option('split', NONE)}."
         )
     parts = cells.parsed(column, lambda text: found.get(text, TRAIN), "").astype(np.int8)
     if TEST in parts or VALIDATION not in parts:
         return parts
     text = (
-        f"{quoted(column)} has no test rows, so its validation rows are scored, and not chosen on."
+        f"{quote(column)} has no test rows, so its validation rows are scored, and not chosen on."
     )
     cells.notes.append(note("validation_scored", text, column=column))
     return np.where(parts == VALIDATION, TEST, parts)

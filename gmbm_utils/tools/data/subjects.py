@@ -11,7 +11,7 @@ from scipy import sparse
 from scipy.special import bdtrc
 
 from gmbm_utils.engine.core.dataset import leaders
-from gmbm_utils.engine.core.notes import note, quoted, some
+from gmbm_utils.engine.core.notes import note, quote, some
 from gmbm_utils.errors import InputError, option
 from gmbm_utils.metrics import UNKNOWN, refine_groups
 from gmbm_utils.tools.data.blanks import PLACEHOLDERS
@@ -54,13 +54,13 @@ def guess_subjects(
     is_nested = _are_nested([_ids(cells.frame[title]) for title in found])
     if trains and not is_nested:
         raise InputError(
-            f"{cells.name}: {some(map(quoted, found))} could each be the subjects, but they group "
+            f"{cells.name}: {some(map(quote, found))} could each be the subjects, but they group "
             f"the rows differently. Name one, as in {option('subject', found[0])}."
         )
     taken = found if is_nested else found[:1]
     for title in taken:
         text = (
-            f"Took the column {quoted(title)} for the subjects; {option('subject', NONE)} "
+            f"Took the column {quote(title)} for the subjects; {option('subject', NONE)} "
             "ignores it."
         )
         cells.notes.append(note("column_guessed", text, column=title, role="subject"))
@@ -79,7 +79,10 @@ def _are_nested(columns: Sequence[np.ndarray]) -> bool:
 def _is_subject(
     cells: Cells, title: str, labels: np.ndarray, parts: np.ndarray | None
 ) -> bool | None:
-    """None if it would carry the answer across a split, but need not be a subject."""
+    """Judge whether a column holds subjects.
+
+    None if it would carry the answer across a split, but need not be a subject.
+    """
     ids = _ids(cells.frame[title])
     is_known = (ids != UNKNOWN) & (ids != _placeholder(ids, labels))
     ids, labels = pd.factorize(ids[is_known])[0], labels[is_known]
@@ -155,14 +158,17 @@ def _ask(cells: Cells, title: str, others: Sequence[str]) -> InputError:
     kept = option("subject", others[0] if others else NONE)
     what = "is a level of folders" if title in cells.folders else "has each value within one class"
     return InputError(
-        f"{cells.name}: {quoted(title)} ({some(cells.frame[title].unique(), 4)}) {what}. If its "
+        f"{cells.name}: {quote(title)} ({some(cells.frame[title].unique(), 4)}) {what}. If its "
         "values are patients, videos or the like, their rows must stay on one side of the split: "
         f"pass {option('subject', title)}. If they are kinds, such as breeds, pass {kept}."
     )
 
 
 def _ids(column: pd.Series) -> np.ndarray:
-    """An id is text, even if it looks like a number: 1.1 and 1.10 are two people."""
+    """Number a column's ids.
+
+    An id is text, even if it looks like a number: 1.1 and 1.10 are two people.
+    """
     texts = np.array([fold(text) for text in column.array.categories], object)
     ids = np.where(np.isin(texts, ["", *PLACEHOLDERS]), UNKNOWN, pd.factorize(texts)[0])
     return ids[column.array.codes]
@@ -185,7 +191,7 @@ def subject_numbers(cells: Cells, roles: Roles, was_named: bool) -> np.ndarray |
         if giant != UNKNOWN:
             value = cells.frame[title].iloc[int((ids == giant).argmax())]
             raise InputError(
-                f"{cells.name}: {quoted(title)} is {quoted(value)} on {(ids == giant).sum():,} "
+                f"{cells.name}: {quote(title)} is {quote(value)} on {(ids == giant).sum():,} "
                 f"rows. If that means unknown, pass {option('missing', [f'{title}={value}'])}. If "
                 f"it is one subject, pass {option('subject', title)}."
             )
@@ -210,10 +216,10 @@ def units(links: Sequence[np.ndarray]) -> np.ndarray:
         return pd.factorize(links[0])[0]
     n = len(links[0])
     firsts = np.concatenate([leaders(ids, n) for ids in links])
-    return connected(n, np.tile(np.arange(n), len(links)), firsts)
+    return components(n, np.tile(np.arange(n), len(links)), firsts)
 
 
-def connected(n: int, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+def components(n: int, left: np.ndarray, right: np.ndarray) -> np.ndarray:
     """A number for each of n items, shared by those that a chain of pairs links."""
     from scipy.sparse.csgraph import connected_components
 

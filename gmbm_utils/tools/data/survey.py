@@ -15,16 +15,16 @@ from gmbm_utils.engine.core.images import (
     format_faults,
     is_deep,
     open_upright,
+    read_unchanged,
     to_rgb,
-    unchanged,
     unreadable,
     window_between,
 )
-from gmbm_utils.engine.core.notes import counted, note, some, warning
+from gmbm_utils.engine.core.notes import note, plural, some, warning
 from gmbm_utils.engine.core.progress import Progress
 from gmbm_utils.engine.core.stores import open_memo
 from gmbm_utils.errors import option
-from gmbm_utils.tools.data.subjects import connected
+from gmbm_utils.tools.data.subjects import components
 
 _SIDE = 12
 _LOOK = np.dtype(
@@ -57,27 +57,27 @@ def shared_window(looks: np.ndarray) -> Window:
 
 
 def remarks(looks: np.ndarray, paths: Sequence[Path], window: Window) -> list[str]:
-    """On the scale of deep pixels, and on files that hold more than we read."""
+    """Word notes on the scale of deep pixels, and on files that hold more than we read."""
     notes: list[str] = []
     spans = np.ptp(looks["range"][looks["deep"]], axis=1)
     if len(spans) and window:
         black, white = window
         text = (
-            f"There are over 8 bits in {counted(len(spans), 'image')}: {black:g} is black and "
+            f"There are over 8 bits in {plural(len(spans), 'image')}: {black:g} is black and "
             f"{white:g} white, here and in the model."
         )
         notes.append(note("deep_scale", text, images=len(spans), black=black, white=white))
         if faint := (255 * spans < _FEWEST_LEVELS * (white - black)).sum():
             text = (
                 f"on that scale, under {_FEWEST_LEVELS} grey levels are left in "
-                f"{counted(faint, 'image')}. Bring all to one range, or save them with 8 bits."
+                f"{plural(faint, 'image')}. Bring all to one range, or save them with 8 bits."
             )
             notes.append(warning("faint_images", text, images=faint, levels=_FEWEST_LEVELS))
     for kind, consequence in _PARTLY_READ.items():
         if files := list(
             dict.fromkeys(paths[i].name for i in np.flatnonzero(looks[kind]).tolist())
         ):
-            text = f"{counted(len(files), 'file')} ({some(files, 2)}) with {consequence}"
+            text = f"{plural(len(files), 'file')} ({some(files, 2)}) with {consequence}"
             notes.append(warning(kind, text, files=files))
     return notes
 
@@ -106,14 +106,14 @@ def copies(looks: np.ndarray) -> np.ndarray:
         for side, turns in itertools.product((other, other[:, ::-1]), range(4)):
             gaps = np.abs(one - np.rot90(side, turns, (1, 2))).reshape(len(one), -1)
             alike[part] |= (gaps.mean(1) < faint) & (gaps.max(1) <= _MOST_DIFFERENCE)
-    units = connected(len(first), left[alike], right[alike])
+    units = components(len(first), left[alike], right[alike])
     # Many pictures that all look alike are one scene under a fixed camera, and not copies.
     is_scene = np.bincount(units)[units] > np.clip(len(first) / 2, 5, _MOST_COPIES)
     return np.where(is_scene, len(first) + np.arange(len(first)), units)[same]
 
 
 def _look(path: Path, content: str) -> bytes:
-    file = unchanged(path, content)
+    file = read_unchanged(path, content)
     with Image.open(file) as stored:
         has_16_bits = any(";16" in str(tile[3]) for tile in stored.tile)
         is_deep_colour = has_16_bits and not is_deep(stored) and stored.format != "BMP"
@@ -131,7 +131,7 @@ def _look(path: Path, content: str) -> bytes:
     return np.array(look, _LOOK).tobytes()
 
 
-def skipped(faults: Sequence[str], total: int, skip_unreadable: bool) -> list[str]:
+def note_skipped(faults: Sequence[str], total: int, skip_unreadable: bool) -> list[str]:
     """A note of the files that cannot be read. They are an error unless some may be skipped."""
     if faults and not (skip_unreadable and len(faults) < total):
         remedy = "Replace them, or"
@@ -140,7 +140,7 @@ def skipped(faults: Sequence[str], total: int, skip_unreadable: bool) -> list[st
                 f"If they lie elsewhere, name that folder with {option('images')}; to go without,"
             )
         raise unreadable(faults, total, f"{remedy} pass {option('skip_unreadable', True)}")
-    text = f"Skipped {counted(len(faults), 'unreadable image')}:{format_faults(faults)}"
+    text = f"Skipped {plural(len(faults), 'unreadable image')}:{format_faults(faults)}"
     return [note("unreadable_skipped", text, faults=faults)] if faults else []
 
 

@@ -15,7 +15,7 @@ import pandas as pd
 from charset_normalizer import from_bytes
 from pandas.io.common import get_handle
 
-from gmbm_utils.engine.core.notes import note, quoted, unused_option
+from gmbm_utils.engine.core.notes import note, quote, unused_option
 from gmbm_utils.errors import InputError, option, short
 from gmbm_utils.tools.data import pixels
 from gmbm_utils.tools.data.cells import (
@@ -40,7 +40,7 @@ def sheets(path: Path, encoding: str | None, image: str | None) -> Iterator[Shee
 
     If the column `image` holds the pictures themselves, its cells become paths in the cache.
     """
-    content = _unpacked(path)
+    content = _unpack(path)
     unused = [unused_option("encoding", f"on {path.name}")] if encoding else []
     if content.startswith(_ZIP):
         yield from _workbook(path, content, unused)
@@ -49,7 +49,7 @@ def sheets(path: Path, encoding: str | None, image: str | None) -> Iterator[Shee
         source = path if content == _PARQUET else io.BytesIO(content)
         yield replace(_parquet(path, source, image), notes=unused)
         return
-    text, notes = _decoded(path, content, encoding)
+    text, notes = _decode(path, content, encoding)
     check_limit(path, text.count("\n") - 1, MOST_ROWS, "lines")
     if text[:1000].lstrip().startswith('{"') or {".json", ".jsonl"} & {*path.suffixes[-2:]}:
         yield replace(frame_sheet(_json_lines(path, text)), notes=notes)
@@ -61,7 +61,7 @@ def sheets(path: Path, encoding: str | None, image: str | None) -> Iterator[Shee
         yield Sheet(reader.head, reader.body, notes)
 
 
-def _unpacked(path: Path) -> bytes:
+def _unpack(path: Path) -> bytes:
     try:
         with get_handle(str(path.absolute()), "rb", compression="infer", is_text=False) as opened:
             start = opened.handle.read(4)
@@ -80,7 +80,7 @@ def _unpacked(path: Path) -> bytes:
     return content
 
 
-def _decoded(path: Path, content: bytes, encoding: str | None) -> tuple[str, list[str]]:
+def _decode(path: Path, content: bytes, encoding: str | None) -> tuple[str, list[str]]:
     notes: list[str] = []
     if not encoding:
         # A table's cells look like a mess to the library, so no text is refused for that.
@@ -105,7 +105,10 @@ def _decoded(path: Path, content: bytes, encoding: str | None) -> tuple[str, lis
 
 
 def frame_sheet(frame: pd.DataFrame, image: str | None = None) -> Sheet:
-    """Only the columns that are asked for are turned into text."""
+    """Wrap a data frame as a sheet.
+
+    Only the columns that are asked for are turned into text.
+    """
     titles = list(map(str, frame.columns))
     pictures = [
         i
@@ -120,7 +123,7 @@ def frame_sheet(frame: pd.DataFrame, image: str | None = None) -> Sheet:
 
     def body(header: int, width: int, places: list[int]) -> pd.DataFrame:
         columns = {i: frame.iloc[:, i] for i in places}
-        columns |= {i: columns[i].map(pixels.spooled) for i in pictures if i in places}
+        columns |= {i: columns[i].map(pixels.spool) for i in pictures if i in places}
         texts = {i: as_text(column) for i, column in columns.items()}
         return pd.DataFrame(texts, range(1, len(frame) + 1))[header:]
 
@@ -174,7 +177,7 @@ def _parquet(path: Path, source: Path | io.BytesIO, image: str | None) -> Sheet:
         for name in held:
             batches = file.iter_batches(64, columns=[name])
             cells = (cell for batch in batches for cell in batch.column(0).to_pylist())
-            frame[name] = list(map(pixels.spooled if name in pictures else pixels.named, cells))
+            frame[name] = list(map(pixels.spool if name in pictures else pixels.named, cells))
     except (pyarrow.ArrowException, OSError) as error:
         cause = short(" ".join(str(error).split()), 200)
         raise InputError(f"{path} cannot be read as Parquet ({cause}). Save it again.") from None
@@ -183,7 +186,7 @@ def _parquet(path: Path, source: Path | io.BytesIO, image: str | None) -> Sheet:
 
 
 def _class_names(metadata: Mapping[bytes, bytes]) -> dict[str, Sequence[str]]:
-    """Those of a Hugging Face dataset's ClassLabel columns."""
+    """Read the names behind a Hugging Face dataset's ClassLabel columns."""
     try:
         features = json.loads(metadata[b"huggingface"])["info"]["features"]
         return {name: x["names"] for name, x in features.items() if "names" in x}
@@ -227,6 +230,10 @@ def _workbook(path: Path, content: bytes, notes: Sequence[str]) -> Iterator[Shee
         book = openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=True)
     every = book.worksheets
     for sheet in sorted(every, key=lambda s: (s.sheet_state != "visible", s is not book.active)):
-        text = f"Read the sheet {quoted(sheet.title)} of {len(every)}."
-        chosen = [note("sheet_read", text, title=sheet.title, sheets=len(every))] * (len(every) > 1)
+        text = f"Read the sheet {quote(sheet.title)} of {len(every)}."
+        chosen = (
+            [note("sheet_read", text, title=sheet.title, sheets=len(every))]
+            if len(every) > 1
+            else []
+        )
         yield Sheet(partial(head, sheet), partial(body, sheet), [*chosen, *notes])

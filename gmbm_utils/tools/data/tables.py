@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from gmbm_utils.engine.core.notes import note, quoted, some, warning
+from gmbm_utils.engine.core.notes import note, quote, some, warning
 from gmbm_utils.engine.core.table import from_spreadsheet
 from gmbm_utils.errors import InputError
 from gmbm_utils.tools.data import table_files
@@ -59,13 +59,13 @@ def read_table(
         if i not in taken and title and also(title, [row[i] for row in below if i < len(row)]):
             places[f"{title} ({i + 1})" if title in places else title] = i
     read = sorted({*places.values(), *twins})
-    frame = _cleaned(name, sheet.body(place, len(header), read), header, notes)
+    frame = _clean(name, sheet.body(place, len(header), read), header, notes)
     frame = _without_filler(frame, header, sheet, place, notes)
     for i, column in twins.items():
         if (differs := frame[i].astype(object) != frame[places[column]].astype(object)).any():
             raise InputError(
                 f"{name} has {1 + list(twins.values()).count(column)} columns called "
-                f"{quoted(column)}, which differ in row {differs.idxmax()}. Rename all but one."
+                f"{quote(column)}, which differ in row {differs.idxmax()}. Rename all but one."
             )
     if frame.empty:
         raise InputError(f"{name} has no complete row below its header. Add some.")
@@ -80,7 +80,7 @@ def model_labelled(columns: Iterable[str], header: Iterable[str]) -> list[str]:
     titles = set(map(_title, header))
     tags = [x for x in columns if fold(x + MODELS_TAG) in titles or FOUND.fullmatch(fold(x))]
     text = (
-        f"the values of {some(map(quoted, tags), 8)} are model-labelled, so some are wrong. "
+        f"the values of {some(map(quote, tags), 8)} are model-labelled, so some are wrong. "
         "Wrong ones blur the groups, and a true gap can be larger than it looks here."
     )
     return [warning("model_labelled", text, columns=tags)] if tags else []
@@ -115,14 +115,16 @@ def _find_header(
                 best, closest = closeness, row
     if fault and not best[0]:
         raise fault
-    limit = f" in its first {HEADER_WITHIN} rows, the limit for a header" * (
-        is_long and not best[0]
+    limit = (
+        f" in its first {HEADER_WITHIN} rows, the limit for a header"
+        if is_long and not best[0]
+        else ""
     )
     if not any(closest) and not limit:
         raise InputError(f"{name} is empty. It needs a header and one row per image.")
     absent = next(column for column in columns if fold(column) not in map(_title, closest))
     present = some((tidy(cell)[:40] for cell in closest if cell), 50)
-    missing = NoSuchColumn(f"{name} has no column {quoted(absent)}{limit}. Choose from: {present}.")
+    missing = NoSuchColumn(f"{name} has no column {quote(absent)}{limit}. Choose from: {present}.")
     missing.column = absent
     raise missing
 
@@ -151,20 +153,18 @@ def _places(
         first, *others = exact or alike
         if first in places.values():
             raise InputError(
-                f"{name} has one column {quoted(header[first])}, but it is named for two roles."
+                f"{name} has one column {quote(header[first])}, but it is named for two roles."
             )
         if not exact:
-            text = f"Took the column {quoted(header[first])} as {quoted(column)}."
+            text = f"Took the column {quote(header[first])} as {quote(column)}."
             notes.append(note("column_taken", text, found=header[first], wanted=column))
         places[column] = first
         twins |= dict.fromkeys(others, column)
     return places, twins
 
 
-def _cleaned(
-    name: str, frame: pd.DataFrame, header: Sequence[str], notes: list[str]
-) -> pd.DataFrame:
-    """Without stray spaces, or the apostrophes that keep a spreadsheet from running a cell."""
+def _clean(name: str, frame: pd.DataFrame, header: Sequence[str], notes: list[str]) -> pd.DataFrame:
+    """Remove stray spaces, and the apostrophes that keep a spreadsheet from running a cell."""
     for place, column in frame.items():
         texts = column.array.categories.tolist()
         check_limit(name, max(map(len, texts)), MOST_CELL_LENGTH, "characters in a cell")
@@ -172,7 +172,7 @@ def _cleaned(
             continue
         clean = [from_spreadsheet(text.strip()) for text in texts]
         if padded := sum(text != text.strip() for text in counts(column)):
-            text = f"Removed stray spaces around {padded} values of {quoted(header[place])}."
+            text = f"Removed stray spaces around {padded} values of {quote(header[place])}."
             notes.append(note("spaces_removed", text, column=header[place], values=padded))
         frame[place] = from_codes(column.array.codes, clean)
     return frame
@@ -181,7 +181,7 @@ def _cleaned(
 def _without_filler(
     frame: pd.DataFrame, header: Sequence[str], sheet: Sheet, place: int, notes: list[str]
 ) -> pd.DataFrame:
-    """Without empty rows, and without the header again, as joined files have it."""
+    """Drop empty rows, and the header where it stands again, as in joined files."""
     is_header = pd.DataFrame({i: frame[i] == header[i].strip() for i in frame}).all(axis=1)
     if is_header.any():
         rows = list(frame.index[is_header])

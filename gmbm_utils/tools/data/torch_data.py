@@ -38,7 +38,7 @@ def loader_rows(loader: DataLoader) -> np.ndarray | None:
     return np.array(rows if rows == again else getattr(loader.sampler, "indices", sorted(rows)))
 
 
-def collated(loader: DataLoader, item: Any) -> Any:
+def collate(loader: DataLoader, item: Any) -> Any:
     """One item as the loader yields it."""
     if loader.collate_fn in (default_collate, default_convert):
         return item

@@ -10,7 +10,7 @@ import pandas as pd
 from gmbm_utils.engine.core.dataset import Dataset, Images, Split
 from gmbm_utils.engine.core.files import digest
 from gmbm_utils.engine.core.images import cached_images
-from gmbm_utils.engine.core.notes import counted, note, quoted, some, unused_option, warning
+from gmbm_utils.engine.core.notes import note, plural, quote, some, unused_option, warning
 from gmbm_utils.engine.core.workspace import Workspace
 from gmbm_utils.errors import InputError, option, short
 from gmbm_utils.metrics import TINY_GROUP, UNKNOWN, conditional_entropy, cross_counts
@@ -54,7 +54,7 @@ def usable_rows(
 
 
 def trainable(data: Data) -> Data:
-    """Without the attributes that never vary. A column that cannot be learnt from is refused."""
+    """Drop the attributes that never vary, and refuse a column that cannot be learnt from."""
     schema = data.schema
     if len(schema.attributes) > MOST_ATTRIBUTES:
         raise InputError(
@@ -66,18 +66,18 @@ def trainable(data: Data) -> Data:
     ]:
         if len(values) > MOST_CATEGORIES or (name == schema.target and len(values) < 2):
             raise InputError(
-                f"{data.cells.name}: {quoted(name)} has {len(values):,} distinct values, but needs "
+                f"{data.cells.name}: {quote(name)} has {len(values):,} distinct values, but needs "
                 f"from 2 to {MOST_CATEGORIES:,}. Check that it is the right column."
             )
     if strays := [schema.classes[y] for y in stray_classes(data.labels)]:
         text = (
-            f"{quoted(schema.target)} has classes with hardly any rows: "
-            f"{some(map(quoted, strays))}. If they are strays, name them with {option('missing')}."
+            f"{quote(schema.target)} has classes with hardly any rows: "
+            f"{some(map(quote, strays))}. If they are strays, name them with {option('missing')}."
         )
         data.notes.append(warning("stray_classes", text, column=schema.target, classes=strays))
     kept = [j for j, values in enumerate(schema.values) if len(values) > 1]
     for name in [name for j, name in enumerate(schema.attributes) if j not in kept]:
-        text = f"{quoted(name)} is the same on every row, so it was left out."
+        text = f"{quote(name)} is the same on every row, so it was left out."
         data.notes.append(note("constant_attribute", text, attribute=name))
     names = tuple(schema.attributes[j] for j in kept)
     schema = replace(schema, attributes=names, values=tuple(schema.values[j] for j in kept))
@@ -90,7 +90,7 @@ def stray_classes(labels: np.ndarray) -> np.ndarray:
 
 
 def without_leaks(data: Data) -> Data:
-    """In content order. A row that shares its subject or its picture with a test row is gone."""
+    """Drop the rows that share a subject or a picture with a test row, and sort the rest."""
     data = data.in_content_order()
     _note_two_labels(data)
     if data.parts is None:
@@ -101,7 +101,7 @@ def without_leaks(data: Data) -> Data:
         leaks = is_kept & ~is_test & np.isin(ids, ids[is_test])
         if rows := sorted(data.cells.frame.index[leaks]):
             text = (
-                f"Left {counted(len(rows), 'row')} out of training for having {link} as a test row "
+                f"Left {plural(len(rows), 'row')} out of training for having {link} as a test row "
                 f"(rows {some(rows)}). The test set stays whole."
             )
             data.notes.append(note("leak", text, link=link, rows=rows))
@@ -116,7 +116,10 @@ def without_leaks(data: Data) -> Data:
 
 
 def _note_two_labels(data: Data) -> None:
-    """Of the very same pixels. Pictures that are only alike may differ in what the class is."""
+    """Warn of the very same pixels under two labels.
+
+    Of the very same pixels. Pictures that are only alike may differ in what the class is.
+    """
     copies = data.contents if data.looks is None else data.looks["pixels"]
     frame = pd.DataFrame(
         {"copy": copies, "label": data.labels}, data.cells.frame.index
@@ -124,7 +127,7 @@ def _note_two_labels(data: Data) -> None:
     torn = frame[frame.groupby("copy")["label"].transform("nunique") > 1]
     if rows := [" = ".join(map(str, x.index[:4])) for _, x in torn.groupby("copy", sort=False)]:
         text = (
-            f"the same picture stands under different labels, {counted(len(rows), 'time')}: rows "
+            f"the same picture stands under different labels, {plural(len(rows), 'time')}: rows "
             f"{some(rows, 10)}. Correct or remove them."
         )
         data.notes.append(warning("picture_with_two_labels", text, pictures=len(rows), rows=rows))
@@ -144,7 +147,7 @@ def quarters(data: Data, seed: int, is_blind: bool) -> np.ndarray:
 
 
 def split_up(data: Data, seed: int, is_blind: bool) -> Data:
-    """With a part for each row: the user's, or else a quarter is held out."""
+    """Give each row a part: the user's, or else about a quarter is held out."""
     data = without_leaks(data)
     parts = data.parts
     if parts is None:
@@ -170,7 +173,7 @@ def split_up(data: Data, seed: int, is_blind: bool) -> Data:
     if absent := [data.schema.classes[y] for y in np.unique(data.labels[~is_learnt])]:
         rows = (~is_learnt).sum()
         text = (
-            f"left out {counted(rows, 'row')} of {some(map(quoted, absent))}: a class with no "
+            f"left out {plural(rows, 'row')} of {some(map(quote, absent))}: a class with no "
             "training row cannot be learnt."
         )
         data.notes.append(warning("classes_without_training", text, classes=absent, rows=rows))
@@ -184,7 +187,7 @@ def with_classes(data: Data, kept: np.ndarray) -> Data:
 
 
 def as_dataset(data: Data, size: int | None = None) -> Dataset:
-    """Its rows are those of `data`, which was split up. Only images need a `size`."""
+    """Make the engine's dataset from `data` that was split up. Only images need a `size`."""
     assert data.parts is not None and data.contents is not None
     if (vectors := data.vectors) is not None:
         images = Images(digest(vectors), lambda: vectors, embeddings=vectors)
@@ -203,11 +206,9 @@ def as_dataset(data: Data, size: int | None = None) -> Dataset:
 
 
 def notes_on(dataset: Dataset) -> list[str]:
-    """Its sizes, each shortcut's strength, and the groups that are small."""
+    """Word a dataset's sizes, each shortcut's strength, and the groups that are small."""
     schema, train, test = dataset.schema, len(dataset.train), len(dataset.test)
-    text = (
-        f"{train:,} training and {counted(test, 'test image')}, in {len(schema.classes)} classes."
-    )
+    text = f"{train:,} training and {plural(test, 'test image')}, in {len(schema.classes)} classes."
     notes: list[str] = [note("sizes", text, train=train, test=test, classes=len(schema.classes))]
     for j, attribute in enumerate(schema.attributes):
         known = {
@@ -221,7 +222,7 @@ def notes_on(dataset: Dataset) -> list[str]:
             pairs = cross_counts(values, labels, (values.max() + 1, labels.max() + 1))
             named, guessed = pairs.max(1).sum() / len(labels), pairs.sum(0).max() / len(labels)
             text = (
-                f"{quoted(attribute)} alone names the class of {named:.0%} of the training images, "
+                f"{quote(attribute)} alone names the class of {named:.0%} of the training images, "
                 f"where guessing names {guessed:.0%}."
             )
             notes.append(note("gives_away", text, attribute=attribute, left=left, entropy=entropy))
@@ -235,7 +236,7 @@ def notes_on(dataset: Dataset) -> list[str]:
             if tiny:
                 examples = ", ".join(f"{short(y)} with {short(b)}: {n}" for y, b, n in tiny[:4])
                 text = (
-                    f"{len(tiny)} of {counts.size} groups of {quoted(attribute)} have under "
+                    f"{len(tiny)} of {counts.size} groups of {quote(attribute)} have under "
                     f"{TINY_GROUP} {part} images ({examples})."
                 )
                 facts = {"attribute": attribute, "part": part, "tiny": tiny, "groups": counts.size}

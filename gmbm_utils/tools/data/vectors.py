@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gmbm_utils.engine.core.notes import counted, some
+from gmbm_utils.engine.core.notes import plural, some
 from gmbm_utils.errors import InputError
 from gmbm_utils.tools.data.request import as_array
 
@@ -39,7 +39,7 @@ def given_embeddings(source: Any, rows: int | None = None) -> np.ndarray:
     vectors = np.array(array, np.float32)
     if len(bad := np.flatnonzero(~np.isfinite(vectors).all(1))):
         raise InputError(
-            f"{name} has NaN or infinity in {counted(len(bad), 'row')} ({some(bad)}, counting from "
+            f"{name} has NaN or infinity in {plural(len(bad), 'row')} ({some(bad)}, counting from "
             "0). Embed those images again, or drop them from both files."
         )
     return vectors

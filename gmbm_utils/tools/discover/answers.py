@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import torch
 
-from gmbm_utils.engine.core.notes import quoted, some
+from gmbm_utils.engine.core.notes import quote, some
 from gmbm_utils.engine.framework.heads import Objective, held_out_logits
 from gmbm_utils.engine.framework.selection import margins
 from gmbm_utils.errors import InputError, option
@@ -28,7 +28,7 @@ class Answers:
         return replace(self, **{name: x[rows] for name, x in vars(self).items() if x is not None})
 
     def coded_by(self, classes: np.ndarray, labels: np.ndarray) -> "Answers":
-        """With guesses as places in `classes`. One that is none of them points to no other."""
+        """Number the guesses as places in `classes`. One that is none of them points nowhere."""
         assert self.guesses is not None
         is_known = np.isin(self.guesses, classes)
         return replace(
@@ -46,7 +46,10 @@ def of_plain_head(
 
 
 def of_logits(logits: np.ndarray, outputs: Sequence[str], data: Data) -> Answers:
-    """`outputs` names the logits' columns, as the classes are named."""
+    """Judge a model's answers from its logits.
+
+    `outputs` names the logits' columns, as the classes are named.
+    """
     classes = pd.Index(data.schema.classes)
     truth = pd.Index(outputs).get_indexer(classes)[data.labels]
     guesses = classes.get_indexer(outputs)[logits.argmax(1)]
@@ -64,7 +67,7 @@ def of_column(data: Data, positive: object, threshold: float | None) -> Answers:
     if data.scores:
         if len(data.schema.classes) != 2:
             raise InputError(
-                f"{option('score')} tells two classes apart, but {quoted(data.roles.label)} has "
+                f"{option('score')} tells two classes apart, but {quote(data.roles.label)} has "
                 f"{len(data.schema.classes):,}. Name the predicted classes with "
                 f"{option('prediction')}."
             )

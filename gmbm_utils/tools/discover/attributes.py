@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from gmbm_utils.engine.core.notes import note, quoted
+from gmbm_utils.engine.core.notes import note, quote
 from gmbm_utils.engine.core.settings import DINOV2
 from gmbm_utils.engine.networks import backbones
 from gmbm_utils.errors import InputError
@@ -46,7 +46,10 @@ def of_candidate(
 def marks_of(
     name: str, marks: Marks | None, data: Data, positions: Mapping[str, np.ndarray]
 ) -> Marked:
-    """A name is only a rank, which another table gives to another split. Then they are refused."""
+    """Find the marks of a candidate, if it is still the split that was marked.
+
+    A name is only a rank, which another table gives to another split. Then they are refused.
+    """
     marked = Marked.of(marks, name, SIDES, data)
     if not marks or not marks.named(name):
         return marked
@@ -63,7 +66,7 @@ def marks_of(
         is_other = max(fits.values()) - fits[name] > max(0.2, 1 / np.sqrt(is_marked.sum()))
     if is_other:
         raise InputError(
-            f"{marks.cells.name} has marks of {quoted(name)}, but that is another split now. Use "
+            f"{marks.cells.name} has marks of {quote(name)}, but that is another split now. Use "
             "the table and options that you marked them with, or rename their attribute, which "
             "then gets a column of its own."
         )
@@ -83,14 +86,14 @@ def of_marks_alone(
     for name in [name for name in marks.attributes if fold(name) not in candidates]:
         if FOUND.fullmatch(fold(name)):
             raise InputError(
-                f"{marks.cells.name} has marks of {quoted(name)}, but there is no such candidate "
+                f"{marks.cells.name} has marks of {quote(name)}, but there is no such candidate "
                 "now. Use the table and options that you marked them with."
             )
         values = marks.values(name)
         marked = Marked.of(marks, name, values, data)
         if len(np.setdiff1d(marked.codes[is_learnt & ~marked.is_correction], [UNKNOWN])) < 2:
             raise InputError(
-                f"The marks of {quoted(name)} need two values among the training images, since "
+                f"The marks of {quote(name)} need two values among the training images, since "
                 "nothing is learnt from test rows. Mark more."
             )
         columns.append(Column.of(name, values, vectors, marked, is_learnt))
@@ -102,7 +105,10 @@ ATTRIBUTES = "attributes.csv"
 
 @dataclass(frozen=True)
 class Call:
-    """Between its `start` and `end` comes `each` once for every ticked NAME."""
+    """The command at the foot of the page.
+
+    Between its `start` and `end` comes `each` once for every ticked NAME.
+    """
 
     start: str
     each: str
@@ -120,7 +126,7 @@ def table(
     for old in [name for name in frame if FOUND.fullmatch(fold(name))]:
         new = renamed[old] = free_name(frame, f"earlier_{old}")
         frame = frame.rename(columns=renamed)
-        text = f"Your column {quoted(old)} is kept as {quoted(new)}."
+        text = f"Your column {quote(old)} is kept as {quote(new)}."
         notes.append(note("column_renamed", text, old=old, new=new))
     for name, values in added.items():
         frame = frame.assign(**{free_name(frame, name): values.reindex(frame.index, fill_value="")})
@@ -142,7 +148,10 @@ def fit_command(
     viewer: Viewer,
     has_blanks: bool,
 ) -> Call:
-    """It works from any folder, and a second time. What was not `asked` for, `fit` finds too."""
+    """Write the `gmbm fit` command for the page.
+
+    It works from any folder, and a second time. What was not `asked` for, `fit` finds too.
+    """
     network, label = viewer.portable().network, str(asked.label)
     is_named = network.name != DINOV2 and network.name not in backbones.CUSTOM
     subject = _subject(data, asked)
@@ -173,7 +182,7 @@ def fit_command(
 
 
 def repair_call(data: Data, asked: Roles, has_preprocess: bool, classes: object) -> Call:
-    """For one who wrote `found = discover(data, model=model)`."""
+    """Write the `repair` call, for one who wrote `found = discover(data, model=model)`."""
     named: dict[str, object] = {}
     if not data.held:
         subject = _subject(data, asked)

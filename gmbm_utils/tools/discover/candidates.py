@@ -15,7 +15,7 @@ import torch
 from scipy.special import chdtrc, chdtri, expit, logit, ndtri
 
 from gmbm_utils.engine.core.dataset import leaders
-from gmbm_utils.engine.framework.heads import principal_axes, standardised
+from gmbm_utils.engine.framework.heads import principal_axes, standardise
 from gmbm_utils.metrics import cross_counts
 from gmbm_utils.tools.discover import description
 
@@ -53,7 +53,7 @@ class Candidate:
     was_searched: bool = False  # whether its direction was searched for, and not named beforehand
 
     def positions(self, vectors: np.ndarray) -> np.ndarray:
-        """Of other images."""
+        """Place other images along this split."""
         return vectors @ self.weight + self.offset
 
     @property
@@ -129,7 +129,10 @@ def _clarity(candidate: Candidate) -> float:
 
 
 def of_kinds(amounts: np.ndarray, is_inner: np.ndarray, view: int) -> list[Candidate]:
-    """A natural thing comes in all amounts, so these need no clear sides."""
+    """Make a candidate of each kind of patch.
+
+    A natural thing comes in all amounts, so these need no clear sides.
+    """
     every = _cuts(amounts, np.eye(amounts.shape[1]), view)
     return [replace(x, kind=kind, is_inner=is_inner[kind]) for kind, x in every.items()]
 
@@ -165,7 +168,7 @@ def cut(values: np.ndarray) -> tuple[np.ndarray, float]:
 
 
 def least_difference(labels: np.ndarray) -> float:
-    """In points: a plain split whose shares differ by this much is found four times in five."""
+    """Compute the difference of shares, in points, that is found with a power of 80%."""
     sizes = np.bincount(labels)
     smallest = sizes[sizes > 0].min()
     needed = np.sqrt(chdtri(np.count_nonzero(sizes) - 1, _CHANCE / (2 * _COMPONENTS))) + ndtri(0.8)
@@ -176,7 +179,7 @@ def least_difference(labels: np.ndarray) -> float:
 def _splits(
     vectors: torch.Tensor, labels: np.ndarray, seed: int, guesses: np.ndarray | None
 ) -> list[Candidate]:
-    scaled, mean, deviation = (x.numpy() for x in standardised(vectors))
+    scaled, mean, deviation = (x.numpy() for x in standardise(vectors))
     whitening = _whitening(scaled, _SHARPENED_IN)
     whitened = scaled @ whitening
     independent = _independent_components(scaled, labels, seed)
@@ -192,7 +195,7 @@ def _splits(
             whitened @ (whitened.T @ pulls) - np.square(whitened).sum(1, keepdims=True) * pulls
         )
     starts = _two_sides(np.column_stack(leads))[0] > 0
-    positions, separations, directions = _sharpened(whitened, starts.astype(np.float32))
+    positions, separations, directions = _fit_mixtures(whitened, starts.astype(np.float32))
     weights = (whitening @ directions).T / deviation
     return [
         Candidate(
@@ -202,7 +205,7 @@ def _splits(
     ]
 
 
-def _sharpened(
+def _fit_mixtures(
     whitened: np.ndarray, upper: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """EM for two Gaussians with one covariance, from each column of `upper` at once."""
@@ -272,7 +275,7 @@ def _difference(counts: np.ndarray) -> float:
 
 
 def _p_value(counts: np.ndarray) -> float:
-    """Of the G-test of independence, which small cells mislead less than they do chi-square."""
+    """Compute the G-test of independence, which small cells mislead less than chi-square."""
     expected = counts.sum(1, keepdims=True) * counts.sum(0) / counts.sum()
     seen = counts > 0
     statistic = 2 * (counts[seen] * np.log(counts[seen] / expected[seen])).sum()

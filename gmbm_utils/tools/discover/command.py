@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 from torch import nn
 
-from gmbm_utils.engine.core.dataset import Schema
+from gmbm_utils.engine.core.dataset import Schema, Split
 from gmbm_utils.engine.core.files import write_text
-from gmbm_utils.engine.core.notes import note, quoted
+from gmbm_utils.engine.core.notes import note, quote
 from gmbm_utils.engine.core.settings import DINOV2, Precision, check_whole
 from gmbm_utils.engine.core.table import to_csv
 from gmbm_utils.engine.core.workspace import Workspace
@@ -35,10 +35,10 @@ from gmbm_utils.tools.data.request import (
 from gmbm_utils.tools.data.vectors import given_embeddings
 from gmbm_utils.tools.discover import answers, attributes, naming, rows
 from gmbm_utils.tools.discover.attributes import ATTRIBUTES
+from gmbm_utils.tools.discover.discover_text import next_step
 from gmbm_utils.tools.discover.report import DiscoveryReport
 from gmbm_utils.tools.discover.shortcut import Shortcut
-from gmbm_utils.tools.discover.views import RULES, Rules, Viewer
-from gmbm_utils.tools.discover.words import next_step
+from gmbm_utils.tools.discover.views import RULES, Rule, Rules, View, Viewer
 from gmbm_utils.tools.networks import check_weights, image_size, named_network
 from gmbm_utils.tools.output import folder as output_folder
 from gmbm_utils.tools.output import web
@@ -253,74 +253,32 @@ def discover(
     every = read_data(
         table, roles, Reading(**reading), every_column=True, watch=user.see if user else None
     )
-    every = training_rows.trainable(every)
-    given = None if embeddings is None else given_embeddings(embeddings, every.source_rows)
-    if given is not None and not any(path.is_file() for path in every.paths):
-        text = "No image file was found, so only your embeddings were searched, and none is shown."
-        every.notes.append(note("embeddings_alone", text))
-        data, paths = every.with_vectors(given[every.places]).in_content_order(), list[Path]()
-    else:
-        looked_at = rows.sampled(every, sample, seed)
-        data = looked_at.with_images().in_content_order()
-        paths = data.paths
-        every = every.take(~np.isin(every.places, np.setdiff1d(looked_at.places, data.places)))
-    given = None if given is None else given[data.places]
+    every, data, given = _rows_to_look_at(training_rows.trainable(every), embeddings, sample, seed)
+    paths = data.paths if data.looks is not None else []
 
-    added: dict[str, pd.Series] = {}
-    judged = None
+    judged, added = None, dict[str, pd.Series]()
     if user:
-        seen = user.seen_in(data)
-        outputs = output_names(user.module, seen.logits, data, classes)
-        judged = answers.of_logits(seen.logits, outputs, data)
-        answered = np.array(outputs)[seen.logits.argmax(1)]
-        added["prediction"] = pd.Series(answered, data.cells.frame.index)
-        given = seen.features if given is None else given
+        judged, added["prediction"], features = _ask_model(user, data, classes)
+        given = features if given is None else given
     elif roles.answers:
         judged = answers.of_column(data, positive, threshold)
     learnt = rows.learnt_from(data, bool(judged))
-    kept, labels = np.unique(learnt.labels, return_inverse=True)
-    schema = training_rows.with_classes(data, kept).schema
-    if judged:
-        judged = judged.take(learnt.rows).coded_by(kept, labels)
-        data.notes.extend(if_nearly_perfect(judged.correct))
-    lexicon = naming.Lexicon.of(reader, phrases, _described(describe, schema)) if reader else None
+
     if size is None and network.name == DINOV2 and _are_small(data):
         size = _LEAST_SIZE
     viewer = Viewer(
         network, image_size(network, size), data.window, reader.name if reader else None
     )
     viewer = viewer.with_kinds(paths, learnt.rows, seed)
+    report = _unsearched_report(data, learnt, paths, viewer, judged, seed)
+    if reader:
+        lexicon = naming.Lexicon.of(reader, phrases, _class_phrases(describe, report.schema))
+        report = replace(report, lexicon=lexicon)
     views = viewer.every(paths, given)
-    report = DiscoveryReport(
-        schema=schema,
-        labels=labels,
-        units=learnt.units,
-        views={view: vectors[learnt.rows] for view, vectors in views.items()},
-        viewer=viewer,
-        paths=[paths[i] for i in learnt.rows] if paths else [],
-        others=data.cells.frame.iloc[learnt.rows].drop(columns=data.roles.columns),
-        seed=seed,
-        answers=judged,
-        model="your model" if user else quoted(roles.answers[0]) if judged else "",
-        lexicon=lexicon,
-    )
-    rules, found, shortcuts = report.rules(), [], []
-    is_learnt = np.isin(np.arange(len(data)), learnt.rows)
-    positions = {name: rule.positions(views) for name, rule in rules.items()}
-    for each in report.shortcuts:
-        positions[each.name][learnt.rows] = each.candidate.position
-    for each in report.shortcuts:
-        own = attributes.marks_of(each.name, marked, data, positions)
-        column, rules[each.name] = attributes.of_candidate(
-            each.name, rules[each.name], positions[each.name], views, own, is_learnt
-        )
-        found.append(column)
-        moved = column.positions[learnt.rows]
-        shortcuts.append(report.corrected(each, moved) if column.is_marked.any() else each)
-    if marked:
-        found += attributes.of_marks_alone(marked, list(rules), views, data, is_learnt)
-    added |= {each.name: pd.Series(each.texts, data.cells.frame.index) for each in found}
-    on_marks = [review.marks_kept(each) for each in found if each.is_marked.any()]
+    report = replace(report, views={view: each[learnt.rows] for view, each in views.items()})
+    shortcuts, columns, rules = _apply_marks(report, views, marked, data, learnt.rows)
+
+    added |= {each.name: pd.Series(each.texts, data.cells.frame.index) for each in columns}
     written, renamed = attributes.table(as_table(every, bool(paths)), added, data.notes)
     for line in data.notes:
         _log.info("%s", line)
@@ -329,30 +287,121 @@ def discover(
         call = attributes.repair_call(data, roles, preprocess is not None, classes)
     elif folder and paths:
         call = attributes.fit_command(folder, data, roles, renamed, viewer, len(every) > len(data))
-    hints = {each.name: each.side_hints() for each in shortcuts}
-    blocks = {
-        each.name: review.block(each, learnt.rows, data, seed, hints.get(each.name))
-        for each in (found if paths else ())
-    }
-    verdict, maps = [*report.verdict(shortcuts), *on_marks], report.maps(shortcuts)
+    verdict = report.verdict(shortcuts)
+    verdict += [review.marks_kept(each) for each in columns if each.is_marked.any()]
+    maps = report.maps(shortcuts)
     html = report.to_html(
         shortcuts,
         data.notes,
         verdict=verdict,
         maps=maps,
         call=call,
-        blocks=blocks,
+        blocks=_pictures_to_check(columns if paths else [], shortcuts, data, learnt.rows, seed),
         saving=review.saving(marked),
         next_step=next_step(bool(shortcuts), None, bool(user)),
     )
     if folder:
         with output_folder.writing(folder, overwrite) as incoming:
-            title = f"What goes with {schema.target}"
-            write_text(incoming / REPORT, web.page(title, html))
+            write_text(incoming / REPORT, web.page(f"What goes with {report.schema.target}", html))
             write_text(incoming / ATTRIBUTES, to_csv(written))
             Rules(viewer, rules).save(incoming)
     told = "\n".join(verdict)
     return Discovery(folder, shortcuts, written, html, report.paths, told, bool(user), maps)
+
+
+def _rows_to_look_at(
+    every: Data, embeddings: Any, sample: int | None, seed: int
+) -> tuple[Data, Data, np.ndarray | None]:
+    """Give the rows for the written table, those that are looked at, and their embeddings."""
+    given = None if embeddings is None else given_embeddings(embeddings, every.source_rows)
+    if given is not None and not any(path.is_file() for path in every.paths):
+        text = "No image file was found, so only your embeddings were searched, and none is shown."
+        every.notes.append(note("embeddings_alone", text))
+        data = every.with_vectors(given[every.places]).in_content_order()
+    else:
+        looked_at = rows.take_sample(every, sample, seed)
+        data = looked_at.with_images().in_content_order()
+        every = every.take(~np.isin(every.places, np.setdiff1d(looked_at.places, data.places)))
+    return every, data, None if given is None else given[data.places]
+
+
+def _ask_model(
+    user: UserModel, data: Data, classes: Sequence[object] | None
+) -> tuple[answers.Answers, pd.Series, np.ndarray | None]:
+    """Run the user's model, for its judged answers, its predicted classes and its features."""
+    seen = user.seen_in(data)
+    outputs = output_names(user.module, seen.logits, data, classes)
+    predicted = pd.Series(np.array(outputs)[seen.logits.argmax(1)], data.cells.frame.index)
+    return answers.of_logits(seen.logits, outputs, data), predicted, seen.features
+
+
+def _unsearched_report(
+    data: Data,
+    learnt: Split,
+    paths: Sequence[Path],
+    viewer: Viewer,
+    judged: answers.Answers | None,
+    seed: int,
+) -> DiscoveryReport:
+    """Set up the report on the rows that are learnt from. It has no views to search yet."""
+    kept, labels = np.unique(learnt.labels, return_inverse=True)
+    model = ""
+    if judged:
+        judged = judged.take(learnt.rows).coded_by(kept, labels)
+        data.notes.extend(if_nearly_perfect(judged.correct))
+        model = quote(data.roles.answers[0]) if data.roles.answers else "your model"
+    return DiscoveryReport(
+        schema=training_rows.with_classes(data, kept).schema,
+        labels=labels,
+        units=learnt.units,
+        views={},
+        viewer=viewer,
+        paths=[paths[i] for i in learnt.rows] if paths else [],
+        others=data.cells.frame.iloc[learnt.rows].drop(columns=data.roles.columns),
+        seed=seed,
+        answers=judged,
+        model=model,
+    )
+
+
+def _apply_marks(
+    report: DiscoveryReport,
+    views: Mapping[View, np.ndarray],
+    marks: Marks | None,
+    data: Data,
+    learnt: np.ndarray,
+) -> tuple[list[Shortcut], list[review.Column], dict[str, Rule]]:
+    """Give every row its side of each candidate, as any marks correct it.
+
+    Attributes that only the marks define get a column too, but no rule for new images.
+    """
+    rules, columns, shortcuts = report.rules(), [], []
+    is_learnt = np.isin(np.arange(len(data)), learnt)
+    positions = {name: rule.positions(views) for name, rule in rules.items()}
+    for each in report.shortcuts:
+        positions[each.name][learnt] = each.candidate.position
+    for each in report.shortcuts:
+        own = attributes.marks_of(each.name, marks, data, positions)
+        column, rules[each.name] = attributes.of_candidate(
+            each.name, rules[each.name], positions[each.name], views, own, is_learnt
+        )
+        columns.append(column)
+        moved = column.positions[learnt]
+        shortcuts.append(report.corrected(each, moved) if column.is_marked.any() else each)
+    if marks:
+        columns += attributes.of_marks_alone(marks, list(rules), views, data, is_learnt)
+    return shortcuts, columns, rules
+
+
+def _pictures_to_check(
+    columns: list[review.Column],
+    shortcuts: list[Shortcut],
+    data: Data,
+    learnt: np.ndarray,
+    seed: int,
+) -> dict[str, dict[str, Any]]:
+    hints = {each.name: each.side_hints() for each in shortcuts}
+    return {x.name: review.block(x, learnt, data, seed, hints.get(x.name)) for x in columns}
 
 
 def _goes_with(needed: str, is_given: bool, **options: object) -> None:
@@ -368,8 +417,11 @@ def _are_small(data: Data) -> bool:
     return bool(sides) and max(sides) <= _LEAST_SIZE + 16
 
 
-def _described(describe: Mapping[object, str] | None, schema: Schema) -> dict[str, str]:
-    """Without descriptions the classes' names serve, if they are words."""
+def _class_phrases(describe: Mapping[object, str] | None, schema: Schema) -> dict[str, str]:
+    """Choose a phrase for each class.
+
+    Without descriptions the classes' names serve, if they are words.
+    """
     if describe:
         return descriptions(describe, schema.classes)
     names = [name.replace("_", " ") for name in schema.classes]

@@ -8,7 +8,7 @@ from gmbm_utils.engine.core.dataset import Split
 from gmbm_utils.engine.framework.heads import Objective, held_out_logits
 from gmbm_utils.engine.framework.priors import joint_posterior
 from gmbm_utils.metrics import UNKNOWN, conditional_entropy, cross_counts, mean_with_interval
-from gmbm_utils.tools.audit import evidence, uncertainty
+from gmbm_utils.tools.audit import significance, uncertainty
 from gmbm_utils.tools.data import categories
 from gmbm_utils.tools.data.attributes import looks_continuous
 
@@ -27,21 +27,21 @@ def conflicting(
     return sides != (shares > shares[sizes > 0].mean())[labels]
 
 
-def evidence_of_loss(
+def z_of_loss(
     correct: np.ndarray,
     conflicts: np.ndarray,
     labels: np.ndarray,
     units: np.ndarray | None,
-    enough: float,
+    critical: float,
 ) -> float:
-    """That the conflicting rows have more errors than their classes explain, as in an audit."""
+    """Test whether the conflicting rows have too many errors, as an audit would: a z-score."""
     if conflicts.all() or not conflicts.any():
         return 0.0
     counts = (np.bincount(labels, x).astype(int) for x in (conflicts, ~correct, None))
-    found = evidence.of_errors((~correct & conflicts).sum(), *counts)
+    found = significance.stratified_fisher_z((~correct & conflicts).sum(), *counts)
     if units is None or len(np.unique(units)) == len(units):
         return found
-    return min(found, evidence.of_errors_by_subject(~correct, conflicts, labels, units, enough))
+    return min(found, significance.clustered_fisher_z(~correct, conflicts, labels, units, critical))
 
 
 def over_classes(

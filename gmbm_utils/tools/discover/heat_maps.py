@@ -48,7 +48,10 @@ def of_kind(cosines: np.ndarray) -> np.ndarray:
 
 
 def of_thumbnails(vectors: np.ndarray, weight: np.ndarray, sides: np.ndarray) -> np.ndarray:
-    """`vectors` are small RGB pictures, flattened."""
+    """Make heat maps from thumbnails.
+
+    `vectors` are small RGB pictures, flattened.
+    """
     side = math.isqrt(len(weight) // 3)
     return contrast(vectors.reshape(-1, side, side, 3), weight.reshape(side, side, 3), sides)
 

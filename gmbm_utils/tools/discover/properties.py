@@ -15,8 +15,8 @@ from gmbm_utils.engine.core.images import (
     attempt_in_chunks,
     content_digests,
     open_upright,
+    read_unchanged,
     to_rgb,
-    unchanged,
     unreadable,
 )
 from gmbm_utils.engine.core.stores import open_memo
@@ -35,7 +35,7 @@ ENDS = (
 _SIDE = 256
 
 
-def _measured(file: Path | BinaryIO, window: Window) -> Sequence[float]:
+def _measure(file: Path | BinaryIO, window: Window) -> Sequence[float]:
     with Image.open(file) as stored:
         kind, pixels = stored.format, stored.width * stored.height
     image = to_rgb(open_upright(file, _SIDE), window)
@@ -65,7 +65,7 @@ def measure(files: Files, cache: Path) -> np.ndarray:
 
     def read(path: Path) -> bytes:
         return np.array(
-            _measured(unchanged(path, contents[path]), files.window), np.float32
+            _measure(read_unchanged(path, contents[path]), files.window), np.float32
         ).tobytes()
 
     with open_memo(cache / "looks.sqlite") as memo:

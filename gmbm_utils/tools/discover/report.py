@@ -15,8 +15,8 @@ from gmbm_utils.engine.core.notes import Level, Note, level_of
 from gmbm_utils.engine.framework.heads import Objective, solve_heads
 from gmbm_utils.engine.framework.priors import group_weights
 from gmbm_utils.metrics import refine_groups
-from gmbm_utils.tools.audit import evidence
-from gmbm_utils.tools.discover import answers, candidates, description, naming, words
+from gmbm_utils.tools.audit import significance
+from gmbm_utils.tools.discover import answers, candidates, description, discover_text, naming
 from gmbm_utils.tools.discover.answers import Answers
 from gmbm_utils.tools.discover.candidates import Candidate
 from gmbm_utils.tools.discover.naming import Lexicon, Name
@@ -62,15 +62,15 @@ class DiscoveryReport:
         guesses = self.answers.guesses if self.answers else None
         return candidates.candidates(
             *(searched, self.labels, self.seed, self.units, guesses, proposed),
-            self._ranked if self.answers else None,
+            self._rank if self.answers else None,
         )
 
     def _conflicts(self, candidate: Candidate) -> np.ndarray:
         guesses = None if candidate.goes_with_class or not self.answers else self.answers.guesses
         return description.conflicting(candidate.sides, self.labels, guesses)
 
-    def _ranked(self, found: list[Candidate]) -> list[Candidate]:
-        """By what the model loses.
+    def _rank(self, found: list[Candidate]) -> list[Candidate]:
+        """Order the candidates by what the model loses.
 
         Its own features hold many splits that only echo its answers. So only one is kept, and it
         comes last unless another view shows much the same.
@@ -103,20 +103,18 @@ class DiscoveryReport:
         return float(-both[:, 0] @ both[:, 1] / np.linalg.norm(both, axis=0).prod().clip(min=1e-9))
 
     def _without_echoes(self, found: list[Shortcut]) -> list[Shortcut]:
-        """A split is dropped if better ones explain the errors where it conflicts."""
+        """Drop a split if better ones explain the errors where it conflicts."""
         assert self.answers
         kept, strata = [], self.labels
-        needed = evidence.needed(evidence.DIFFERENCES, len(found))
+        critical = significance.critical_value(significance.DIFFERENCES, len(found))
         for each in found:
             conflicts = self._conflicts(each.candidate)
             if each.is_leant_on and not each.is_the_class:
                 whole, left = (
-                    description.evidence_of_loss(
-                        self.answers.correct, conflicts, x, self.units, needed
-                    )
+                    description.z_of_loss(self.answers.correct, conflicts, x, self.units, critical)
                     for x in (self.labels, strata)
                 )
-                if left < min(max(needed, 0.6 * whole), whole):
+                if left < min(max(critical, 0.6 * whole), whole):
                     continue
                 strata = refine_groups(strata, conflicts.astype(int))
             kept.append(each)
@@ -156,7 +154,7 @@ class DiscoveryReport:
         return replace(found, has_borderline_exceptions=bool(plain < _BORDERLINE * usual))
 
     def corrected(self, shortcut: Shortcut, position: np.ndarray) -> Shortcut:
-        """With the split that a person's marks have made of it."""
+        """Describe a shortcut again, with the split that a person's marks have made of it."""
         moved = self._shortcut(replace(shortcut.candidate, position=position), len(self.shortcuts))
         return replace(moved, name=shortcut.name, leaves_the_class=shortcut.leaves_the_class)
 
@@ -222,12 +220,14 @@ class DiscoveryReport:
         seen_by = seen_by if View.BACKBONE in self.views else "your embeddings"
         if not found:
             least = candidates.least_difference(self.labels)
-            return [words.nothing_found(len(self.labels), least, seen_by)]
+            return [discover_text.nothing_found(len(self.labels), least, seen_by)]
         open_ones = [each for each in found if not each.is_set_apart]
         apart = [each.name for each in found if each.is_set_apart]
-        lines = [words.found([each.name for each in open_ones], apart, len(self.labels))]
+        lines = [discover_text.found([each.name for each in open_ones], apart, len(self.labels))]
         if self.model:
-            lines.append(words.leant_on(self.model, [x.name for x in open_ones if x.is_leant_on]))
+            lines.append(
+                discover_text.leant_on(self.model, [x.name for x in open_ones if x.is_leant_on])
+            )
         return lines
 
     def maps(self, found: Sequence[Shortcut]) -> dict[str, list[dict[str, str]]]:

@@ -19,7 +19,7 @@ _log = logging.getLogger(__name__)
 _MANY_IMAGES = 5000
 
 
-def sampled(data: Data, size: int | None, seed: int) -> Data:
+def take_sample(data: Data, size: int | None, seed: int) -> Data:
     """Training rows, taken from each class in turn, whatever their order."""
     if not size or size >= len(data):
         if len(data) > _MANY_IMAGES:

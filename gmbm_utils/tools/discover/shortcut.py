@@ -14,8 +14,8 @@ from gmbm_utils.engine.core.images import read_image
 from gmbm_utils.engine.networks import backbones
 from gmbm_utils.engine.networks.embeddings import preprocessing_at
 from gmbm_utils.metrics import cross_counts
-from gmbm_utils.tools.audit import evidence
-from gmbm_utils.tools.discover import description, words
+from gmbm_utils.tools.audit import significance
+from gmbm_utils.tools.discover import description, discover_text
 from gmbm_utils.tools.discover import heat_maps as mapping
 from gmbm_utils.tools.discover.candidates import Candidate
 from gmbm_utils.tools.discover.naming import Name
@@ -48,7 +48,7 @@ class Shortcut:
 
     @property
     def shares(self) -> np.ndarray:
-        """Of side B, in each class."""
+        """Side B's share of each class."""
         return self.counts[:, 1] / self.counts.sum(1)
 
     @property
@@ -62,7 +62,7 @@ class Shortcut:
 
     @property
     def is_set_apart(self) -> bool:
-        """As probably the class itself, for any reason."""
+        """Whether it is probably the class itself, for any reason."""
         return self.is_the_class or not self.leaves_the_class or self.has_borderline_exceptions
 
     @property
@@ -72,26 +72,30 @@ class Shortcut:
 
     @property
     def title(self) -> str:
-        return words.title(self.called) if self.called else ""
+        return discover_text.title(self.called) if self.called else ""
 
     def sentences(self) -> list[str]:
         agrees, conflicts = self.accuracy.to_dict("records")
-        lines: list[str] = [words.shares(self.name, self.schema.classes, self.shares)]
+        lines: list[str] = [discover_text.shares(self.name, self.schema.classes, self.shares)]
         if self.called or self.was_looked_up:
-            lines.append(words.called(self.called) if self.called else words.no_word_fits())
+            lines.append(
+                discover_text.called(self.called) if self.called else discover_text.no_word_fits()
+            )
         if not self.candidate.goes_with_class:
-            lines.append(words.goes_with_answers())
-        lines.append(words.accuracy_by_side(agrees, conflicts, self.is_leant_on, self.has_model))
+            lines.append(discover_text.goes_with_answers())
+        lines.append(
+            discover_text.accuracy_by_side(agrees, conflicts, self.is_leant_on, self.has_model)
+        )
         if self.resembles:
-            lines.append(words.resembles(self.resembles, self.agreement))
+            lines.append(discover_text.resembles(self.resembles, self.agreement))
         if self.candidate.kind is not None:
-            lines.append(words.kind_of_patch(self.candidate.is_inner))
+            lines.append(discover_text.kind_of_patch(self.candidate.is_inner))
         if self.is_set_apart and not self.is_the_class:
-            lines.append(words.may_be_the_class(self.leaves_the_class))
+            lines.append(discover_text.may_be_the_class(self.leaves_the_class))
         return lines
 
     def side_hints(self) -> list[str]:
-        return words.side_hints(self.schema.classes, self.shares, self.called)
+        return discover_text.side_hints(self.schema.classes, self.shares, self.called)
 
 
 def describe(
@@ -105,7 +109,10 @@ def describe(
     among: int = 1,
     conflicts: np.ndarray | None = None,
 ) -> Shortcut:
-    """`among` counts the candidates, which its conclusion allows for."""
+    """Measure how a candidate goes with the class and with the errors.
+
+    `among` counts the candidates, which its conclusion allows for.
+    """
     sides = candidate.sides
     counts = cross_counts(labels, sides, (len(schema.classes), 2))
     conflicts = description.conflicting(sides, labels) if conflicts is None else conflicts
@@ -117,8 +124,8 @@ def describe(
         )
         for rows in (~conflicts, conflicts)
     )
-    needed = evidence.needed(evidence.DIFFERENCES, among)
-    is_leant_on = description.evidence_of_loss(correct, conflicts, labels, units, needed) >= needed
+    critical = significance.critical_value(significance.DIFFERENCES, among)
+    is_leant_on = description.z_of_loss(correct, conflicts, labels, units, critical) >= critical
     resemblance = description.closest(sides, labels, others)
     found = Shortcut(name, candidate, schema, counts, accuracy, *resemblance, is_leant_on)
     return replace(found, rests_on_few=bool((conflicts & candidate.is_deep).sum() < _HANDFUL))
@@ -160,7 +167,7 @@ def heat_maps(
     viewer: Viewer,
     paths: Sequence[Path],
 ) -> Iterator[list[dict[str, str]]]:
-    """For each, a few clear images of either side under their maps."""
+    """Draw a few clear images of either side of each shortcut, under their heat maps."""
     network = viewer.network
     module = backbones.load(network, viewer.size) if network.embeds and shortcuts else None
     for shortcut in shortcuts:

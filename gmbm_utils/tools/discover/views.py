@@ -78,7 +78,10 @@ class Viewer:
         return replace(self, kinds=Kinds.found_in(torch.cat(list(self.patches(sample))), seed))
 
     def every(self, paths: Sequence[Path], given: np.ndarray | None) -> dict[View, np.ndarray]:
-        """Those that are searched in every direction come first."""
+        """Compute every view of some images.
+
+        Those that are searched in every direction come first.
+        """
         searched = [View.BACKBONE, *([View.THUMBNAIL] if self.network.pretrained else [])]
         named = [View.MEASURED, *([View.WORDS] if self.text_model else [])]
         named += [View.KINDS] if self.kinds else []
@@ -87,7 +90,7 @@ class Viewer:
         return views | {view: self.vectors(view, paths) for view in named if paths}
 
     def portable(self) -> "Viewer":
-        """With whole paths, which hold in any folder."""
+        """Copy it with absolute paths, which hold in any folder."""
 
         def whole(name: str) -> str:
             path = Path(name).expanduser()

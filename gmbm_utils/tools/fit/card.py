@@ -7,7 +7,7 @@ from pathlib import Path
 
 from gmbm_utils import __version__
 from gmbm_utils.engine.core.dataset import Schema
-from gmbm_utils.engine.core.notes import Note, quoted, some
+from gmbm_utils.engine.core.notes import Note, quote, some
 from gmbm_utils.engine.core.settings import GIVEN_EMBEDDINGS
 from gmbm_utils.engine.core.table import markdown
 from gmbm_utils.engine.methods import METHODS
@@ -22,7 +22,7 @@ def card(report: FitReport) -> str:
         x.headline if isinstance(x, Note) and x.kind == "price" else x for x in audit.findings()
     )
     parts = [
-        markdown(f"# Model card: {quoted(report.method)} for {quoted(run.schema.target)}"),
+        markdown(f"# Model card: {quote(report.method)} for {quote(run.schema.target)}"),
         f"**{_prose(verdict)}**",
         markdown(_about(run, report.method, run.schema)),
         f"## Use\n\n    {predict_command(report, 'THIS_FOLDER')}",

@@ -272,28 +272,23 @@ def fit(
     given = None if marks is None else Marks.read(marks)
     words = words or bool(describe) or method == "words"
     chosen = chosen_method(method, [*roles.biases, *(given.attributes if given else ())], words)
-    unused = [unused_option("text_model", f"without {option('words', True)}")] * bool(text_model)
+    unused: list[str] = []
     if words:
         if embeddings is not None or tuned_stages:
             raise InputError("Words need the images, and a frozen backbone.")
+        unused = _unused_with_words(backbone=backbone is not None, weights=weights, size=size)
         reader = ImageText(Workspace.locate().cache, text_model, chosen_precision(precision))
-        others = {"backbone": backbone is not None, "weights": weights, "size": size}
-        why = "with words, whose model stands on the image-text model's own backbone"
-        unused = [unused_option(name, why) for name, is_given in others.items() if is_given]
         network, size = reader.network, reader.size
     elif embeddings is None:
-        usual = RESNETS[0] if tuned_stages else METHODS[chosen].default_backbone or RESNETS[0]
-        network = named_network(
-            usual if backbone is None else backbone, weights, tuned_stages, precision
-        )
-        size = image_size(network, size)
-        check_weights(network, size)
+        network, size = _choose_backbone(chosen, backbone, weights, tuned_stages, size, precision)
     elif backbone is not None or weights or tuned_stages or size:
         raise InputError(
             f"{option('embeddings')} takes the backbone's place. Drop the backbone's options."
         )
     else:
         network = Network(GIVEN_EMBEDDINGS)
+    if text_model and not words:
+        unused.append(unused_option("text_model", f"without {option('words', True)}"))
     plan = Plan(chosen, network, size, epochs, learning_rate, augment, options or {}, compare)
     if out is None and not check_only:
         raise InputError(f"Name a folder for the model with {option('out')}.")
@@ -305,12 +300,7 @@ def fit(
     plan = replace(plan, method=chosen_method(method, data.schema.attributes, words))
     if data.vectors is not None:
         plan = replace(plan, network=replace(network, width=data.vectors.shape[1]))
-    data = training_rows.split_up(data, seed, is_blind=not METHODS[plan.method].reads_biases)
-    dataset = training_rows.as_dataset(data, size)
-    data.notes.extend(training_rows.notes_on(dataset) + plan.unused() + unused)
-    if dataset.validation and not METHODS[plan.last_stage].reads_validation:
-        text = f"{len(dataset.validation):,} validation rows are not used by this method."
-        data.notes.append(note("validation_unused", text, rows=len(dataset.validation)))
+    data, dataset = _split(data, plan, seed, unused)
     if words:
         plan = plan.describing(list(descriptions(describe or {}, data.schema.classes).values()))
     goal = _goal(dataset, positive, prevalence, target)
@@ -326,6 +316,40 @@ def fit(
     tested = report.tested.take(report.tested.places.argsort())
     held_out = tested.paths if embeddings is None else ()
     return Fitted(folder, data.notes, report.audit, held_out, report.decision, report.outcome)
+
+
+def _unused_with_words(**given: object) -> list[str]:
+    why = "with words, whose model stands on the image-text model's own backbone"
+    return [unused_option(name, why) for name, value in given.items() if value]
+
+
+def _choose_backbone(
+    method: str,
+    backbone: str | nn.Module | None,
+    weights: str | Path,
+    tuned_stages: int,
+    size: int | None,
+    precision: str | None,
+) -> tuple[Network, int]:
+    """Fill in the default network and image size, and check that its weights fit."""
+    usual = RESNETS[0] if tuned_stages else METHODS[method].default_backbone or RESNETS[0]
+    network = named_network(
+        usual if backbone is None else backbone, weights, tuned_stages, precision
+    )
+    size = image_size(network, size)
+    check_weights(network, size)
+    return network, size
+
+
+def _split(data: Data, plan: Plan, seed: int, unused: list[str]) -> tuple[Data, Dataset]:
+    """Split the rows, and note their sizes and all that will go unused."""
+    data = training_rows.split_up(data, seed, is_blind=not METHODS[plan.method].reads_biases)
+    dataset = training_rows.as_dataset(data, plan.size)
+    data.notes.extend(training_rows.notes_on(dataset) + plan.unused() + unused)
+    if dataset.validation and not METHODS[plan.last_stage].reads_validation:
+        text = f"{len(dataset.validation):,} validation rows are not used by this method."
+        data.notes.append(note("validation_unused", text, rows=len(dataset.validation)))
+    return data, dataset
 
 
 def _goal(dataset: Dataset, named: object, prevalence: float | None, target: Target | None) -> Goal:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from gmbm_utils.engine.core.dataset import Dataset, Schema, Split
-from gmbm_utils.engine.core.notes import counted, quoted, some, warning
+from gmbm_utils.engine.core.notes import plural, quote, some, warning
 from gmbm_utils.errors import InputError, option
 from gmbm_utils.metrics import UNKNOWN, Outcomes
 from gmbm_utils.tools.data.attributes import encode_attribute
@@ -21,7 +21,10 @@ MOST_SITES = 30
 
 @dataclass(frozen=True)
 class HoldOut:
-    """`schema` has the sites as its one attribute, and each dataset tests on all rows of one."""
+    """The datasets that each leave one site out.
+
+    `schema` has the sites as its one attribute, and each dataset tests on all rows of one.
+    """
 
     schema: Schema
     datasets: dict[int, Dataset]
@@ -38,7 +41,7 @@ class HoldOut:
         present = np.setdiff1d(sites[every.rows], [UNKNOWN])
         if not 2 <= len(present) <= MOST_SITES:
             raise InputError(
-                f"{option('hold_out')} needs from 2 to {MOST_SITES} values, but {quoted(name)} has "
+                f"{option('hold_out')} needs from 2 to {MOST_SITES} values, but {quote(name)} has "
                 f"{len(present):,}."
             )
         linked = units(list(data.links.values()))
@@ -51,7 +54,7 @@ class HoldOut:
                 return split.take(~is_near[split.rows])
 
             train, test = elsewhere(dataset.train), every.take(sites[every.rows] == site)
-            where = f"{name} = {quoted(values[site])}"
+            where = f"{name} = {quote(values[site])}"
             if len(np.unique(train.labels)) < 2:
                 raise InputError(
                     f"Without {where} and its subjects, under two classes are left to train on. "
@@ -60,8 +63,8 @@ class HoldOut:
             is_learnt = np.isin(test.labels, train.labels)
             if absent := [dataset.schema.classes[y] for y in np.unique(test.labels[~is_learnt])]:
                 text = (
-                    f"without {where}, no training row is {some(map(quoted, absent))}. So its "
-                    f"score leaves out {counted((~is_learnt).sum(), 'such row')}."
+                    f"without {where}, no training row is {some(map(quote, absent))}. So its "
+                    f"score leaves out {plural((~is_learnt).sum(), 'such row')}."
                 )
                 data.notes.append(warning("class_at_one_site", text, site=where, classes=absent))
             if is_learnt.any():
@@ -72,7 +75,7 @@ class HoldOut:
                 )
         if not datasets:
             raise InputError(
-                f"No class spans two values of {quoted(name)}, so none can be held out."
+                f"No class spans two values of {quote(name)}, so none can be held out."
             )
         return cls(replace(dataset.schema, attributes=(name,), values=(values,)), datasets)
 
@@ -85,7 +88,7 @@ class HoldOut:
         answers: dict[str, list[np.ndarray]] = {}
         for site, dataset in self.datasets.items():
             _log.info(
-                "Without %s = %s:", self.schema.attributes[0], quoted(self.schema.values[0][site])
+                "Without %s = %s:", self.schema.attributes[0], quote(self.schema.values[0][site])
             )
             for name, model in train(dataset).items():
                 answers.setdefault(name, []).append(model.predictions)

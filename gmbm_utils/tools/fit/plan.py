@@ -51,7 +51,10 @@ def chosen_method(method: str | None, biases: Sequence[str], has_words: bool = F
 
 @dataclass(frozen=True)
 class Plan:
-    """None stands for a default. Only a network that reads images has a `size`."""
+    """The method, network and settings that `fit` trains.
+
+    None stands for a default. Only a network that reads images has a `size`.
+    """
 
     method: str
     network: Network
@@ -95,7 +98,7 @@ class Plan:
         return self.specs(1000, 0)[self.method].method
 
     def describing(self, phrases: Sequence[str]) -> "Plan":
-        """With a phrase for each class, once the text model has shown that it can read them."""
+        """Add a phrase for each class, once the text model has shown that it can read them."""
         ImageText(Workspace.locate().cache, self.network.weights).captions(phrases)
         return replace(self, options={**self.options, "classes": json.dumps(list(phrases))})
 

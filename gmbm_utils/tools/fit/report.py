@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from gmbm_utils.engine.core.dataset import Dataset
-from gmbm_utils.engine.core.notes import Note, counted, quoted
+from gmbm_utils.engine.core.notes import Note, plural, quote
 from gmbm_utils.engine.core.table import Table
 from gmbm_utils.engine.methods import METHODS
 from gmbm_utils.engine.methods.auto import DROPPED
@@ -16,13 +16,13 @@ from gmbm_utils.metrics import Outcomes, affordable_order, mean_with_interval
 from gmbm_utils.tools.audit.comparison import Outcome
 from gmbm_utils.tools.audit.figures import change, metric
 from gmbm_utils.tools.audit.model_scores import ModelScores, Skill
-from gmbm_utils.tools.audit.release_words import debiased
+from gmbm_utils.tools.audit.release_text import debiasing_verdict
 from gmbm_utils.tools.audit.report import Audit, plain
 from gmbm_utils.tools.audit.scores import Target
 from gmbm_utils.tools.data.data import Data
 from gmbm_utils.tools.data.request import NONE
 from gmbm_utils.tools.data.tables import MODELS_TAG
-from gmbm_utils.tools.fit import words
+from gmbm_utils.tools.fit import fit_text
 from gmbm_utils.tools.fit.plan import BASELINE
 from gmbm_utils.tools.fit.trained import Trained
 
@@ -56,7 +56,7 @@ class FitReport:
     @property
     def decision(self) -> list[Note]:
         assert self.exported.model
-        return words.decided(self.exported.model.decision, self.dataset.schema.classes)
+        return fit_text.decided(self.exported.model.decision, self.dataset.schema.classes)
 
     @property
     def _findings(self) -> dict[str, Any]:
@@ -81,7 +81,7 @@ class FitReport:
         )
 
     @cached_property
-    def _scored(self) -> Audit:
+    def _bare_audit(self) -> Audit:
         models, positive = self._first, self.positive
         return Audit(
             self.dataset.schema,
@@ -104,7 +104,7 @@ class FitReport:
         """How it does against ERM, unless it is ERM."""
         if self.method == BASELINE or self._is_plain:
             return None
-        return self._scored.against_first[self.method].evidence(not self._is_split_given)
+        return self._bare_audit.against_first[self.method].evidence(not self._is_split_given)
 
     @property
     def outcome(self) -> Outcome:
@@ -116,29 +116,29 @@ class FitReport:
 
     @cached_property
     def audit(self) -> Audit:
-        opening = [*self._choice(), *words.price_paid(self._findings), *self._findings["notes"]]
+        opening = [*self._choice(), *fit_text.price_paid(self._findings), *self._findings["notes"]]
         if self.evidence:
-            erm, found = "plain ERM (ordinary training)", self._scored.comparisons
+            erm, found = "plain ERM (ordinary training)", self._bare_audit.comparisons
             facts = self.dataset.schema, found[self.method], self.evidence
-            opening[:0] = debiased("this model", erm, *facts, "held-out rows")
+            opening[:0] = debiasing_verdict("this model", erm, *facts, "held-out rows")
         if self.unseen:
             column = self.unseen.schema.attributes[0]
-            opening.append(words.at_unseen_sites(column, self.unseen.findings()[0]))
+            opening.append(fit_text.at_unseen_sites(column, self.unseen.findings()[0]))
         tables = (*self._candidates(), *self._seed_table(), *self.site_table())
         tested, trained = len(self.dataset.test), len(self.dataset.train)
         share = 1 if self._is_split_given else tested / (tested + trained)
-        step = words.next_step(self.evidence, bool(self.dataset.schema.attributes), share)
-        if self._scored.main.skill not in (Skill.ABOVE_CHANCE, Skill.UNKNOWN):
-            step = words.only_guesses()
-        return replace(self._scored, opening=tuple(opening), closing=step, beside=tables)
+        step = fit_text.next_step(self.evidence, bool(self.dataset.schema.attributes), share)
+        if self._bare_audit.main.skill not in (Skill.ABOVE_CHANCE, Skill.UNKNOWN):
+            step = fit_text.only_guesses()
+        return replace(self._bare_audit, opening=tuple(opening), closing=step, beside=tables)
 
     def _choice(self) -> list[str]:
         found = self._findings
         if "chosen" not in found:
             return []
         if self._is_plain:
-            return [words.kept_plain()]
-        return [words.chose(list(map(_title, self._chosen)))]
+            return [fit_text.kept_plain()]
+        return [fit_text.chose(list(map(_title, self._chosen)))]
 
     @property
     def _chosen(self) -> list[str]:
@@ -171,7 +171,7 @@ class FitReport:
             "Each row comes from models that were trained without that value, and without its "
             "subjects. Each 95% interval is for its row alone. The exported model trained on all."
         )
-        return [Table(f"Unseen values of {quoted(column)}, in percent", frame, (note,))]
+        return [Table(f"Unseen values of {quote(column)}, in percent", frame, (note,))]
 
     @cached_property
     def _sites(self) -> list[dict[str, Any]]:
@@ -215,7 +215,7 @@ class FitReport:
         note = (
             "The score follows the accuracy of the worst quarter of the joint groups, with less "
             "weight on the very rare. It ranks the candidates, and is no forecast. The smallest "
-            f"group has {counted(found['smallest_group'], 'row')}. No test row was used."
+            f"group has {plural(found['smallest_group'], 'row')}. No test row was used."
         )
         return [
             Table(f"Candidates on {found['validation_rows']:,} validation rows", frame, (note,))

@@ -40,7 +40,10 @@ class Trained:
 def train_and_score(
     spec: RunSpec, dataset: Dataset, goal: Goal, is_exported: bool = False
 ) -> Trained:
-    """It is calibrated if it is exported, if its answers need a threshold, or if that is free."""
+    """Train one model, and score the test rows as `predict` would.
+
+    It is calibrated if it is exported, if its answers need a threshold, or if that is free.
+    """
     run = run_of(spec, dataset)
     decision = Decision()
     if is_exported or goal.target or not calibration_runs(spec):
@@ -113,13 +116,13 @@ def held_out(run: Run, spec: RunSpec, dataset: Dataset) -> tuple[np.ndarray, np.
 
 
 def _as_shown_to(spec: RunSpec, dataset: Dataset) -> Dataset:
-    """Without the attribute values that only test rows have, which would shape the encoders."""
+    """Hide the attribute values that only test rows have, which would shape the encoders."""
     if not METHODS[spec.method].reads_validation:
         dataset = replace(dataset, validation=None)
     seen = dataset.train.joined(dataset.validation) if dataset.validation else dataset.train
     kept = [np.setdiff1d(column, [UNKNOWN]) for column in seen.biases.T]
 
-    def recoded(split: Split) -> Split:
+    def recode(split: Split) -> Split:
         biases = split.biases.copy()
         for column, codes in zip(biases.T, kept, strict=True):
             column[:] = np.where(np.isin(column, codes), np.searchsorted(codes, column), UNKNOWN)
@@ -132,9 +135,9 @@ def _as_shown_to(spec: RunSpec, dataset: Dataset) -> Dataset:
     return replace(
         dataset,
         schema=replace(dataset.schema, values=values),
-        train=recoded(dataset.train),
-        test=recoded(dataset.test),
-        validation=dataset.validation and recoded(dataset.validation),
+        train=recode(dataset.train),
+        test=recode(dataset.test),
+        validation=dataset.validation and recode(dataset.validation),
     )
 
 

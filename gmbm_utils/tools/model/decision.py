@@ -36,14 +36,20 @@ class Threshold:
 
 @dataclass(frozen=True)
 class Decision:
-    """With no threshold, the answer is the class with the largest logit, as the method meant."""
+    """How a model's logits become probabilities and an answer.
+
+    With no threshold, the answer is the class with the largest logit, as the method meant.
+    """
 
     calibration: Calibration | None = None
     threshold: Threshold | None = None
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "Decision":
-        """Before version 3, a model has neither part."""
+        """Read it from a model's config.json.
+
+        Before version 3, a model has neither part.
+        """
         calibration, threshold = config.get("calibration"), config.get("threshold")
         return cls(
             Calibration(**calibration) if calibration else None,

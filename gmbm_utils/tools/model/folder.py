@@ -77,7 +77,7 @@ def load_model(folder: str | Path, backbone: nn.Module | None = None) -> Model:
         weights = load_file(current(folder, WEIGHTS))
         if not all(x.isfinite().all() for x in weights.values()) or _is_blank(config, weights):
             raise ValueError("its weights are damaged")
-        return _assembled(_UNSAID_BY_EARLIER_VERSIONS | config, weights, backbone).requires_grad_()
+        return _assemble(_UNSAID_BY_EARLIER_VERSIONS | config, weights, backbone).requires_grad_()
     except InputError:
         raise
     except (OSError, ValueError, KeyError, TypeError, RuntimeError, SafetensorError) as error:
@@ -103,7 +103,7 @@ def _is_blank(config: dict[str, Any], weights: dict[str, Tensor]) -> bool:
     )
 
 
-def _assembled(config: dict[str, Any], weights: dict[str, Tensor], own: nn.Module | None) -> Model:
+def _assemble(config: dict[str, Any], weights: dict[str, Tensor], own: nn.Module | None) -> Model:
     network = Network(config["backbone"], "", config["tuned_stages"], config["width"])
     readout = classifiers.Readout(
         **{field.name: config[field.name] for field in fields(classifiers.Readout)}

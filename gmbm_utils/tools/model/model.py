@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from gmbm_utils.engine.core.dataset import Files
 from gmbm_utils.engine.core.files import digest
-from gmbm_utils.engine.core.images import Window, attempt_in_chunks, read_image, resized, upright
+from gmbm_utils.engine.core.images import Window, attempt_in_chunks, read_image, resize, upright
 from gmbm_utils.engine.core.progress import Progress
 from gmbm_utils.engine.core.settings import GIVEN_EMBEDDINGS
 from gmbm_utils.engine.core.workspace import Workspace
@@ -99,7 +99,10 @@ class Model(nn.Module):
         return cls(config, embedding, backbone, classifier.head, identity)
 
     def stored_weights(self) -> dict[str, Tensor]:
-        """With the head as it was trained. Copies, since a module may tie two names to one."""
+        """Collect the weights for model.safetensors.
+
+        With the head as it was trained. Copies, since a module may tie two names to one.
+        """
         state = self.state_dict() | self._stored_head
         return {name: value.cpu().contiguous().clone() for name, value in state.items()}
 
@@ -115,7 +118,7 @@ class Model(nn.Module):
         """One PIL image as `forward` takes it: upright, in RGB, and resized whole."""
         if not self.reads_images:
             raise InputError("This model was fitted on your own embeddings. Give it those.")
-        pixels = resized(upright(image), self.config["size"], self.window, self.config["resample"])
+        pixels = resize(upright(image), self.config["size"], self.window, self.config["resample"])
         return _as_inputs(pixels[None])[0]
 
     def forward(self, images: Tensor) -> Tensor:
@@ -135,7 +138,7 @@ class Model(nn.Module):
     def logits_of(
         self, source: Files | np.ndarray, is_exact: bool = True
     ) -> tuple[Tensor, dict[int, str]]:
-        """Those of embeddings, or of the files that can be read; and the others' faults."""
+        """Compute the logits of embeddings or of readable files, and list the others' faults."""
         device = devices.pick_device()
         self.to(device)
         chunks: Iterable[Any]
@@ -167,7 +170,7 @@ class Model(nn.Module):
 
     @torch.no_grad()
     def logits_of_tokens(self, chunks: Iterable[Tensor]) -> Tensor:
-        """The same for a model that pools the subject, from a pass that has already been made."""
+        """Compute the logits of a model that pools the subject, from cached tokens."""
         assert isinstance(self.embedding, nn.Sequential)
         pooling = self.to("cpu").embedding[1:]  # type: ignore[index]
         return torch.cat([self._logits(pooling(tokens)) for tokens in chunks])
@@ -185,7 +188,7 @@ class Model(nn.Module):
 
 
 def subject_embedding(dinov2: nn.Module | None, pooling: nn.Sequential) -> nn.Module:
-    """As one module, so that what is cached for an image is one short vector."""
+    """Join DINOv2 and its pooling, so that what is cached for an image is one short vector."""
     assert dinov2
     return nn.Sequential(Tokens(dinov2), *pooling)
 

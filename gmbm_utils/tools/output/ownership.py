@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from gmbm_utils.engine.core.files import digest, file_digest
-from gmbm_utils.engine.core.notes import counted
+from gmbm_utils.engine.core.notes import plural
 from gmbm_utils.engine.core.stores import open_memo
 from gmbm_utils.engine.core.workspace import Workspace
 
@@ -52,7 +52,7 @@ def current(folder: Path, name: str) -> Path:
 
 
 def checksums(folder: Path) -> dict[str, str]:
-    """Of the files that we wrote there. Empty if we wrote none, or kept no checksums."""
+    """Read the checksums of the files that we wrote there. Empty if there are none."""
     try:
         listing = json.loads(current(folder, CHECKSUMS).read_text(encoding="utf-8"))
         return dict(listing["sha256"]) if listing["made_by"] == MADE_BY else {}
@@ -96,14 +96,14 @@ def is_our_table(path: Path, cache: Path) -> bool:
 def cached_files(cache: Path) -> list[Path]:
     # MNIST's files have their usual names, so they are ours only beside our record of their source.
     is_fetched = (cache / "mnist/source.txt").exists()
-    return [x for x in _named(cache, _CACHED) if is_fetched or x.parent != cache / "mnist"]
+    return [x for x in _files_named(cache, _CACHED) if is_fetched or x.parent != cache / "mnist"]
 
 
 def run_files(runs: Path) -> list[Path]:
-    return list(_named(runs, _OF_A_RUN))
+    return list(_files_named(runs, _OF_A_RUN))
 
 
-def _named(folder: Path, names: re.Pattern[str]) -> Iterator[Path]:
+def _files_named(folder: Path, names: re.Pattern[str]) -> Iterator[Path]:
     for path in (*folder.glob("*"), *folder.glob("*/*")):
         is_linked = path.is_symlink() or (path.parent != folder and path.parent.is_symlink())
         if (
@@ -128,7 +128,10 @@ def describe(workspace: Workspace) -> str:
 
 
 def clear(workspace: Workspace, runs: bool = False) -> str:
-    """Only what we wrote there. Datasets, results and exported models are never touched."""
+    """Empty the cache, and with `runs` the stored runs.
+
+    Only what we wrote there. Datasets, results and exported models are never touched.
+    """
     ours = {workspace.cache: cached_files(workspace.cache)}
     if runs:
         ours[workspace.runs] = run_files(workspace.runs)
@@ -141,5 +144,5 @@ def clear(workspace: Workspace, runs: bool = False) -> str:
             with suppress(OSError):  # it holds a file of the user's
                 inner.rmdir()
         if others := sum(path.is_file() for path in folder.rglob("*")):
-            lines.append(f"Kept {counted(others, 'file')} there that gmbm did not write.")
+            lines.append(f"Kept {plural(others, 'file')} there that gmbm did not write.")
     return " ".join(lines)

@@ -20,7 +20,7 @@ from gmbm_utils.metrics import Outcomes, affordable_order
 from gmbm_utils.tools.arguments import command
 from gmbm_utils.tools.audit.comparison import Comparison
 from gmbm_utils.tools.audit.model_scores import ModelScores
-from gmbm_utils.tools.audit.release_words import debiased
+from gmbm_utils.tools.audit.release_text import debiasing_verdict
 from gmbm_utils.tools.audit.report import Audit
 from gmbm_utils.tools.data import training_rows
 from gmbm_utils.tools.data.data import Data
@@ -31,7 +31,7 @@ from gmbm_utils.tools.data.request import (
 )
 from gmbm_utils.tools.data.splitting import TEST, TRAIN
 from gmbm_utils.tools.fit.plan import Plan, chosen_method
-from gmbm_utils.tools.repair import words
+from gmbm_utils.tools.repair import repair_text
 from gmbm_utils.tools.repair.fine_tuning import fine_tune
 from gmbm_utils.tools.repair.refitting import for_equal_shares, general_answers, refit
 from gmbm_utils.tools.repair.repaired import Repaired
@@ -126,7 +126,8 @@ def repair(
     >>> images, labels = torch.rand(60, 3, 16, 16) / 2, torch.arange(60) % 2
     >>> images[labels == 1, 2] += 0.5  # the second class is blue
     >>> from gmbm_utils import repair
-    >>> model = torch.nn.Sequential(torch.nn.AvgPool2d(16), torch.nn.Flatten(), torch.nn.Linear(3, 2))
+    >>> from torch import nn
+    >>> model = nn.Sequential(nn.AvgPool2d(16), nn.Flatten(), nn.Linear(3, 2))
     >>> _ = model[2].weight.data.zero_()  # a model that only guesses
     >>> repaired = repair(model, (images, labels), bias=torch.arange(60) // 30, backbone=None)
     >>> torch.equal(repaired.model(images).argmax(1), labels)
@@ -145,16 +146,12 @@ def repair(
     rows = training_rows.usable_rows(
         source, roles, Reading(keep_blank=keep_blank, **reading), watch=watch
     )
-    method = chosen_method(method, rows.schema.attributes)
-    is_tuned = method == "gmbm"
+    chosen = chosen_method(method, rows.schema.attributes)
+    is_tuned = chosen == "gmbm"
     if is_tuned and rows.held and not rows.held.can_draw_rows:
         raise InputError("Fine-tuning draws rows at random, so it needs a dataset with an index.")
     seen = user.seen_in(rows)
-    network = Network(GIVEN_EMBEDDINGS, width=user.head.width)
-    plan = Plan("unlabelled", network, options=options or {})
-    if rows.schema.attributes:
-        plan = Plan("auto", network, options={"candidates": "linear"})
-        rows.notes.extend([unused_option("options", "with attributes")] * bool(options))
+    plan = _refitting_plan(user, rows, options)
     if not is_tuned:
         rows.notes.extend(replace(plan, epochs=epochs, learning_rate=learning_rate).unused())
     names = output_names(user.module, seen.logits, rows, classes)
@@ -174,17 +171,13 @@ def repair(
 
     tested = dataset.test.rows
     if is_tuned:
-        head = _tuned(user, rows, dataset, outputs, epochs, learning_rate, seed)
-        done: list[str] = [words.fine_tuned()]
+        head = _fine_tune_copy(user, rows, dataset, outputs, epochs, learning_rate, seed)
+        done: list[str] = [repair_text.fine_tuned()]
     else:
         fitted = refit(plan, dataset, user.head, seed)
-        head, done = fitted.head, [words.refitted(user.head.name, method), *fitted.notes]
-    user.rewrite(head.weight[order], head.bias[order])
-    real = _run(user, rows, tested)
-    features = real.features if is_tuned else dataset.images.array[tested]
-    user.refuse_other_logits(real.logits[:, outputs], head(torch.from_numpy(np.asarray(features))))
+        head, done = fitted.head, [repair_text.refitted(user.head.name, chosen), *fitted.notes]
     repaired = np.zeros_like(original)
-    repaired[tested] = order[real.logits.argmax(1)]
+    repaired[tested] = _rewrite(user, head, outputs, rows, dataset, is_tuned)
 
     is_cross_fitted = not (is_tuned or is_split_given)
     judged = np.arange(len(rows)) if is_cross_fitted else tested
@@ -195,13 +188,13 @@ def repair(
     evidence = compared.evidence(is_skewed_alike=not is_split_given)
     which = "rows, each scored by a refit that never saw it" if is_cross_fitted else "held-out rows"
     facts = rows.schema, compared.summary, evidence
-    findings: list[str] = [*debiased("the repaired copy", "your model", *facts, which), *done]
+    findings: list[str] = [
+        *debiasing_verdict("the repaired copy", "your model", *facts, which),
+        *done,
+    ]
     if (score := evidence["groups"]["after"]) < _GOOD_ENOUGH and backbone is not None:
-        try:
-            findings.append(_beside_general(backbone, plan, rows, dataset, repaired, seed))
-        except InputError as error:
-            findings.append(words.features_doubted(score, str(error)))
-    step = words.next_step(evidence, method, 1 if is_split_given else len(judged) / len(rows))
+        findings.append(_doubt_features(score, backbone, plan, rows, dataset, repaired, seed))
+    step = repair_text.next_step(evidence, chosen, 1 if is_split_given else len(judged) / len(rows))
     for ours, theirs in zip(user.module.modules(), model.modules(), strict=True):
         ours.training = theirs.training
     held_out = rows.take(tested)
@@ -220,6 +213,45 @@ def repair(
         user.head.unlink,
         user.sample,
     )
+
+
+def _refitting_plan(user: UserModel, rows: Data, options: Mapping[str, Option] | None) -> Plan:
+    """Plan a linear head on the model's own features."""
+    network = Network(GIVEN_EMBEDDINGS, width=user.head.width)
+    plan = Plan("unlabelled", network, options=options or {})
+    if not rows.schema.attributes:
+        return plan
+    if options:
+        rows.notes.append(unused_option("options", "with attributes"))
+    return Plan("auto", network, options={"candidates": "linear"})
+
+
+def _rewrite(
+    user: UserModel, head: Head, outputs: np.ndarray, rows: Data, dataset: Dataset, is_tuned: bool
+) -> np.ndarray:
+    """Put `head` into the copy, check the whole copy against it, and classify the test rows."""
+    order, tested = np.argsort(outputs), dataset.test.rows
+    user.rewrite(head.weight[order], head.bias[order])
+    real = _run(user, rows, tested)
+    features = real.features if is_tuned else dataset.images.array[tested]
+    user.refuse_other_logits(real.logits[:, outputs], head(torch.from_numpy(np.asarray(features))))
+    return order[real.logits.argmax(1)]
+
+
+def _doubt_features(
+    score: float,
+    backbone: str | nn.Module,
+    plan: Plan,
+    rows: Data,
+    dataset: Dataset,
+    repaired: np.ndarray,
+    seed: int,
+) -> str:
+    """Say whether a general backbone would do better, or why that could not be measured."""
+    try:
+        return _beside_general(backbone, plan, rows, dataset, repaired, seed)
+    except InputError as error:
+        return repair_text.features_doubted(score, str(error))
 
 
 def _outputs(names: list[str], rows: Data) -> np.ndarray:
@@ -241,7 +273,7 @@ def _run(user: UserModel, rows: Data, some_rows: np.ndarray) -> Seen:
     return seen.take(np.argsort(order))
 
 
-def _tuned(
+def _fine_tune_copy(
     user: UserModel,
     rows: Data,
     dataset: Dataset,
@@ -307,4 +339,4 @@ def _beside_general(
     scored = dataset.test.rows[places]
     own, other = (_scores(rows.take(scored), answers) for answers in (repaired[scored], general))
     gain = Comparison(own, other).summary["group_mean"]
-    return words.features_compared(name, gain["before"], gain["after"], gain)
+    return repair_text.features_compared(name, gain["before"], gain["after"], gain)

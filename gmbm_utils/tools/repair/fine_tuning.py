@@ -13,7 +13,7 @@ from gmbm_utils.engine.core.dataset import Dataset
 from gmbm_utils.engine.core.settings import GIVEN_EMBEDDINGS, DataSpec, Network, Recipe
 from gmbm_utils.engine.core.workspace import Workspace
 from gmbm_utils.engine.framework.base import Context, Method
-from gmbm_utils.engine.framework.completion import completed
+from gmbm_utils.engine.framework.completion import fill_attributes
 from gmbm_utils.engine.framework.spec import RunSpec
 from gmbm_utils.engine.networks import devices
 from gmbm_utils.engine.networks.feed import Batch
@@ -94,7 +94,7 @@ class _Tuner(Trainer):
         super().__init__(spec, dataset, Workspace.locate().cache, device)
 
     def _new_method(self, inherited: dict[str, Tensor] | None) -> Method:
-        dataset, _ = completed(self.dataset, self.feed, self.spec.seed)
+        dataset, _ = fill_attributes(self.dataset, self.feed, self.spec.seed)
         self.feed = self.feed.of(dataset)
         torch.manual_seed(self.spec.seed)
         return self._stage(Context(self.spec, dataset)).to(self.device).train()
@@ -134,7 +134,7 @@ def fine_tune(
         user.head.module.requires_grad_()
         return stage
 
-    with devices.isolated(device, threads=0), torch.enable_grad():
+    with devices.isolate(device, threads=0), torch.enable_grad():
         user.module.float().requires_grad_()  # in half precision, small steps would be lost
         first = _Tuner(
             spec, dataset, device, lambda x: _Stage(x, user, pictures, outputs, None)

@@ -16,9 +16,9 @@ from gmbm_utils.engine.framework.heads import Head
 from gmbm_utils.errors import InputError
 from gmbm_utils.tools.data.data import Data
 from gmbm_utils.tools.fit.calibration import calibrated
+from gmbm_utils.tools.fit.fit_text import price_paid
 from gmbm_utils.tools.fit.plan import Plan
 from gmbm_utils.tools.fit.trained import held_out, run_of
-from gmbm_utils.tools.fit.words import price_paid
 from gmbm_utils.tools.networks import image_size, named_network
 from gmbm_utils.tools.user_model.last_layer import LastLayer
 

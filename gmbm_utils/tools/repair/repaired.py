@@ -16,7 +16,7 @@ from gmbm_utils.tools.audit.comparison import Outcome
 from gmbm_utils.tools.audit.report import Audit, plain
 from gmbm_utils.tools.model.folder import WEIGHTS
 from gmbm_utils.tools.output import folder as output_folder
-from gmbm_utils.tools.user_model.module import copied, scores_in, unwrapped
+from gmbm_utils.tools.user_model.module import deep_copy, scores_in, unwrap_module
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,8 @@ class Repaired:
     >>> images, labels = torch.rand(60, 3, 16, 16) / 2, torch.arange(60) % 2
     >>> images[labels == 1, 2] += 0.5  # the second class is blue
     >>> from gmbm_utils import repair
-    >>> model = torch.nn.Sequential(torch.nn.AvgPool2d(16), torch.nn.Flatten(), torch.nn.Linear(3, 2))
+    >>> from torch import nn
+    >>> model = nn.Sequential(nn.AvgPool2d(16), nn.Flatten(), nn.Linear(3, 2))
     >>> _ = model[2].weight.data.zero_()  # a model that only guesses
     >>> repaired = repair(model, (images, labels), bias=torch.arange(60) // 30, backbone=None)
     >>> (repaired.save("repaired") / "model.safetensors").exists()
@@ -86,7 +87,7 @@ class Repaired:
 
     def portable(self) -> tuple[nn.Module, Tensor]:
         """A float32 copy on the CPU that gives plain logits, and three inputs for it."""
-        module = _Logits(copied(unwrapped(self.model)).cpu().float(), self._unlink)
+        module = _Logits(deep_copy(unwrap_module(self.model)).cpu().float(), self._unlink)
         sample = self._sample[[0, len(self._sample) // 2, -1]].cpu()
         return module, sample.float() if sample.is_floating_point() else sample
 

@@ -12,7 +12,7 @@ from torch import nn
 
 from gmbm_utils.engine.core.dataset import Files
 from gmbm_utils.engine.core.files import atomic, digest, output_file, write_text
-from gmbm_utils.engine.core.notes import quoted, some
+from gmbm_utils.engine.core.notes import quote, some
 from gmbm_utils.engine.core.settings import DINOV2, Precision, check_whole
 from gmbm_utils.engine.core.table import to_csv
 from gmbm_utils.engine.core.workspace import Workspace
@@ -159,7 +159,7 @@ def tag(
     wanted = phrases.attributes(attribute)
     check_whole(option("sample"), sample, 20)
     if fold(image) in map(fold, wanted):
-        raise InputError(f"{quoted(image)} names the images. Give the attribute another name.")
+        raise InputError(f"{quote(image)} names the images. Give the attribute another name.")
     path = page = None
     if out is not None:
         path = output_file(out, overwrite, [table, marks], ".csv")
@@ -168,8 +168,8 @@ def tag(
     given = None if marks is None else Marks.read(marks)
     if given and not any(map(given.named, wanted)):
         raise InputError(
-            f"{given.cells.name} has marks of {some(map(quoted, given.attributes))}, but none of "
-            f"{some(map(quoted, wanted))}. Give the attribute the same name in both."
+            f"{given.cells.name} has marks of {some(map(quote, given.attributes))}, but none of "
+            f"{some(map(quote, wanted))}. Give the attribute the same name in both."
         )
     network = named_network(backbone, precision=precision)
     model = ImageText(Workspace.locate().cache, text_model, network.precision)
@@ -270,7 +270,7 @@ def _edited_cells(cells: Cells, name: str, values: list[str]) -> np.ndarray:
     frame, codes = cells.frame, {value_key(x): i for i, x in enumerate(values)}
     if twins := [x for x in frame if fold(x) == fold(name) and x != name]:
         raise InputError(
-            f"{cells.name} has a column {quoted(twins[0])}. Spell {quoted(name)} so, or choose "
+            f"{cells.name} has a column {quote(twins[0])}. Spell {quote(name)} so, or choose "
             "another name."
         )
     found = np.full(len(frame), UNKNOWN)
@@ -283,15 +283,13 @@ def _edited_cells(cells: Cells, name: str, values: list[str]) -> np.ndarray:
             .T
         )
         is_own = (own != "") & (own != models)
-        remedy = (
-            f"Write one of {some(map(quoted, values), 10)}, or give the attribute another name."
-        )
+        remedy = f"Write one of {some(map(quote, values), 10)}, or give the attribute another name."
         found[is_own] = cells.take(is_own).parsed(name, lambda x: codes.get(value_key(x)), remedy)
     return found
 
 
 def _logits(scores: np.ndarray, features: np.ndarray, looked: np.ndarray) -> np.ndarray:
-    """For every row of `features`, from the scores of those `looked` at."""
+    """Compute logits for every row of `features`, from the scores of those `looked` at."""
     logits = tagging.as_logits(scores)
     if len(looked) == len(features):
         return logits

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.special import softmax
 
-from gmbm_utils.engine.core.notes import Level, level_of, quoted, some, worded
+from gmbm_utils.engine.core.notes import Level, as_note, level_of, quote, some
 from gmbm_utils.engine.framework.tagging import NEARLY_ALL
 from gmbm_utils.errors import option
 from gmbm_utils.tools import review
@@ -18,39 +18,39 @@ _TITLE = "Model-labelled tags"
 _SURE = 0.8
 
 
-@worded(Level.FINDING)
+@as_note(Level.FINDING)
 def model_labelled(model: str) -> str:
     return f"These tags are model-labelled, by {model}."
 
 
-@worded(Level.FINDING)
+@as_note(Level.FINDING)
 def tagged(column: Column) -> str:
     sizes = np.bincount(column.codes, minlength=len(column.values))
-    counts = some((f"{n:,} {quoted(x)}" for x, n in zip(column.values, sizes, strict=True)), 10)
+    counts = some((f"{n:,} {quote(x)}" for x, n in zip(column.values, sizes, strict=True)), 10)
     unsure = ((softmax(column.logits, axis=1).max(1) < _SURE) & ~column.is_marked).sum()
-    text = f"{quoted(column.name)}: {counts}. Close calls: {unsure:,}."
+    text = f"{quote(column.name)}: {counts}. Close calls: {unsure:,}."
     if column.is_marked.any():  # `review.marks_kept` then says what is known
         return text
     return f"{text} Unchecked: any share may be wrong, until you confirm the page's sample."
 
 
-@worded(Level.WARNING)
+@as_note(Level.WARNING)
 def fit_no_image(name: str, phrases: Sequence[str]) -> str:
     return (
-        f"no image clearly shows {some(map(quoted, phrases), 10)}, so where {quoted(name)} says "
+        f"no image clearly shows {some(map(quote, phrases), 10)}, so where {quote(name)} says "
         "so, it is only the least bad fit. Try other words."
     )
 
 
-@worded(Level.WARNING)
+@as_note(Level.WARNING)
 def nearly_all(name: str, value: str, share: float) -> str:
     return (
-        f"nearly every image ({share:.0%}) gets {quoted(value)}, so {quoted(name)} can show "
+        f"nearly every image ({share:.0%}) gets {quote(value)}, so {quote(name)} can show "
         "little. Either the images are alike in this, or the phrases do not fit them: try others."
     )
 
 
-@worded()
+@as_note()
 def was_spread(sample: int, images: int, backbone: str) -> str:
     return (
         f"The text model saw {sample:,} of the {images:,} images, and a head on {backbone} spread "
@@ -58,7 +58,7 @@ def was_spread(sample: int, images: int, backbone: str) -> str:
     )
 
 
-@worded(Level.FINDING)
+@as_note(Level.FINDING)
 def next_step(page: Path | None) -> str:
     return (
         f"Next: check the pictures{f' in {page}' if page else ''}, and give any corrections as "

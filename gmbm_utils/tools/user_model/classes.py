@@ -11,7 +11,7 @@ from gmbm_utils.errors import InputError, option
 from gmbm_utils.metrics import cross_counts
 from gmbm_utils.tools.data.categories import value_key
 from gmbm_utils.tools.data.data import Data
-from gmbm_utils.tools.user_model.module import unwrapped
+from gmbm_utils.tools.user_model.module import unwrap_module
 
 _FAR_BETTER = 0.4  # in the mean accuracy of the classes that would move
 _SURE = 4.0  # deviations
@@ -54,7 +54,7 @@ def output_names(
 
 
 def _own_names(module: nn.Module, count: int) -> list[str]:
-    module = unwrapped(module)
+    module = unwrap_module(module)
     titles = getattr(getattr(module, "config", None), "id2label", None) or {}
     names = getattr(module, "classes", None)
     if not isinstance(names, list | tuple):

@@ -45,7 +45,7 @@ class LastLayer:
     def giving(
         cls, name: str, module: nn.Linear | nn.Conv2d, own: Tensor, outputs: Tensor
     ) -> "LastLayer | None":
-        """None unless the model's `outputs` follow from the layer's `own`."""
+        """Wrap a layer, if the model's `outputs` follow from its `own`. If not, give None."""
         places = by_place(module, own).cpu().double()  # not every device has float64
         if places.shape[::2] != outputs.shape:
             return None
@@ -89,7 +89,10 @@ class LastLayer:
 
     @torch.no_grad()
     def write(self, weight: Tensor, bias: Tensor, inputs: Tensor) -> None:
-        """So that the model's logits are those of this head. `inputs` are some of the layer's."""
+        """Set the layer's weights.
+
+        So that the model's logits are those of this head. `inputs` are some of the layer's.
+        """
         layer = self.module
         if len(layer.weight) == 1:
             weight, bias = weight.diff(dim=0), bias.diff(dim=0)

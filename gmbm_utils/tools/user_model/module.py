@@ -17,7 +17,7 @@ from torch import Tensor, nn
 
 from gmbm_utils.engine.core.files import digest
 from gmbm_utils.engine.core.images import attempt, open_upright, to_rgb, unreadable
-from gmbm_utils.engine.core.notes import kind_of, quoted, some
+from gmbm_utils.engine.core.notes import kind_of, quote, some
 from gmbm_utils.engine.networks import devices
 from gmbm_utils.errors import InputError, option, short
 from gmbm_utils.losses import two_or_more
@@ -47,18 +47,18 @@ class Seen:
         return Seen(self.logits[rows], features, self.contents[rows])
 
 
-def unwrapped(module: nn.Module) -> nn.Module:
-    """Without the wrappers that change only where or how fast it runs, and hide it from hooks."""
+def unwrap_module(module: nn.Module) -> nn.Module:
+    """Take off the wrappers that change only where or how fast it runs, and hide hooks."""
     if isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel):
-        return unwrapped(module.module)
+        return unwrap_module(module.module)
     return (
-        unwrapped(inner)
+        unwrap_module(inner)
         if isinstance(inner := module._modules.get("_orig_mod"), nn.Module)
         else module
     )
 
 
-def copied(model: nn.Module) -> nn.Module:
+def deep_copy(model: nn.Module) -> nn.Module:
     # The older weight_norm keeps a computed tensor, which deepcopy refuses.
     tensors = (x for part in model.modules() for x in vars(part).values() if isinstance(x, Tensor))
     computed = {id(x): x.detach().clone() for x in tensors if not x.is_leaf}
@@ -88,23 +88,23 @@ def scores_in(found: Any, rows: int) -> Tensor:
 
 
 class UserModel:
-    """It works on a copy. `see` gathers what the model makes of each chunk of pictures."""
+    """A copy of a user's module. `see` gathers what it makes of each chunk of pictures."""
 
     def __init__(
         self, model: nn.Module, preprocess: Preprocess | None = None, layer: str | None = None
     ) -> None:
-        self.module = copied(model).eval()
+        self.module = deep_copy(model).eval()
         self.last: LastLayer | None = None
         self.sample: Tensor | None = None  # the first batch
         self._preprocess = preprocess
         self._layers = {n: x for n, x in self.module.named_modules() if may_be_last(x)}
         if layer is not None:
             # A wrapper puts its own name before each layer's.
-            inner = dict(unwrapped(self.module).named_modules()).get(layer)
+            inner = dict(unwrap_module(self.module).named_modules()).get(layer)
             named = {n: x for n, x in self._layers.items() if n == layer or x is inner}
             if not named:
                 raise InputError(
-                    f"The model has no nn.Linear or 1 × 1 convolution called {quoted(layer)}. Its "
+                    f"The model has no nn.Linear or 1 × 1 convolution called {quote(layer)}. Its "
                     f"last ones are: {some(list(self._layers)[::-1]) or 'none'}."
                 )
             self._layers = named
@@ -118,13 +118,13 @@ class UserModel:
             return self.last
         cause = "The model's outputs do not come straight from an nn.Linear or a 1 × 1 convolution"
         if self._named:
-            cause = f"{quoted(self._named)} does not give the model's outputs by itself"
+            cause = f"{quote(self._named)} does not give the model's outputs by itself"
         elif len(self._alike) > 1:
-            cause = f"The model's outputs mix those of {some(map(quoted, self._alike))}"
+            cause = f"The model's outputs mix those of {some(map(quote, self._alike))}"
         raise InputError(f"{cause}, so there is no one last layer to refit. {_INSTEAD}")
 
     def batches(self, pictures: Iterable[Any]) -> Iterator[Tensor]:
-        """In order, as the model takes them. Only neighbours of one shape share a batch."""
+        """Stack the pictures in order. Only neighbours of one shape share a batch."""
         usual = next((x for x in self.module.parameters() if x.is_floating_point()), torch.ones(1))
         for _, alike in itertools.groupby(map(self._tensor, pictures), key=lambda x: x.shape):
             while chunk := list(itertools.islice(alike, _CHUNK)):
@@ -134,7 +134,7 @@ class UserModel:
     def _tensor(self, picture: Any) -> Tensor:
         own = None if isinstance(picture, Tensor) else getattr(self.module, "preprocess", None)
         if preprocess := self._preprocess or own:
-            given = picture if isinstance(picture, Tensor) else _opened(picture)
+            given = picture if isinstance(picture, Tensor) else _open(picture)
             try:
                 picture = preprocess(given)
             except Exception as error:  # the user's code may raise anything
@@ -181,7 +181,7 @@ class UserModel:
             with devices.true_float32(), ExitStack() as modes:
                 if hasattr(torch.compiler, "set_stance") and self._has_compiled_part:
                     modes.enter_context(torch.compiler.set_stance("force_eager"))
-                found = unwrapped(self.module)(batch)
+                found = unwrap_module(self.module)(batch)
         except Exception as error:  # the user's code may raise anything
             raise InputError(
                 f"The model failed on a batch of {batch.dtype} {tuple(batch.shape)} "
@@ -195,7 +195,7 @@ class UserModel:
 
     @property
     def _has_compiled_part(self) -> bool:
-        return any("_orig_mod" in part._modules for part in unwrapped(self.module).modules())
+        return any("_orig_mod" in part._modules for part in unwrap_module(self.module).modules())
 
     def _find_last(self, calls: dict[str, tuple[Tensor, Tensor]], outputs: Tensor) -> None:
         layers: dict[str, Any] = self._layers
@@ -214,16 +214,19 @@ class UserModel:
             features = None if inputs is None else self.features_in(inputs).cpu().numpy()
             contents = np.array([digest(row) for row in as_array(batch)])
             parts.append(Seen(logits.cpu().numpy(), features, contents))
-        return _joined(parts)
+        return _concatenate(parts)
 
     def see(self, pictures: Sequence[Any]) -> None:
         self._seen.append(self.outputs(pictures))
 
     def seen_in(self, data: Data) -> Seen:
-        """A dataset was seen while it was read. Files are seen now."""
+        """Collect the model's outputs for the rows of `data`.
+
+        A dataset was seen while it was read. Files are seen now.
+        """
         if not data.held:
             return self.outputs(data.paths)
-        return _joined(self._seen).take(data.places)
+        return _concatenate(self._seen).take(data.places)
 
     @torch.no_grad()
     def rewrite(self, weight: Tensor, bias: Tensor) -> None:
@@ -233,7 +236,7 @@ class UserModel:
         self.head.write(weight, bias, inputs)
 
     def refuse_other_logits(self, found: np.ndarray, planned: Tensor) -> None:
-        """After `rewrite`, the whole model must give what the new head gives."""
+        """Refuse a rewritten model that does not give what its new head gives."""
         layer = self.head.module
         is_half = layer.weight.element_size() < 4
         error = (torch.from_numpy(found).softmax(1) - planned.softmax(1)).abs().amax(1).mean()
@@ -244,18 +247,18 @@ class UserModel:
         ]
         cause = "is used twice, or its weight is computed from others"
         if len(names) > 1:
-            cause = f"is tied to another layer ({some(map(quoted, names))})"
+            cause = f"is tied to another layer ({some(map(quote, names))})"
         elif is_half:
             cause += (
                 f", or {layer.weight.dtype} rounds it too coarsely, which `model.float()` mends"
             )
         raise InputError(
-            f"With {quoted(self.head.name)} refitted, the model does not give the outputs that "
+            f"With {quote(self.head.name)} refitted, the model does not give the outputs that "
             f"were planned: that layer {cause}. {_INSTEAD}"
         )
 
 
-def _joined(parts: Sequence[Seen]) -> Seen:
+def _concatenate(parts: Sequence[Seen]) -> Seen:
     if not parts:
         return Seen(np.empty(0), None, np.empty(0))
     features = [part.features for part in parts if part.features is not None]
@@ -266,7 +269,7 @@ def _joined(parts: Sequence[Seen]) -> Seen:
     )
 
 
-def _opened(picture: Any) -> Image.Image:
+def _open(picture: Any) -> Image.Image:
     if isinstance(picture, Mapping):
         # In its stored mode, as Hugging Face's datasets give it.
         return open_upright(io.BytesIO(picture["bytes"]) if picture["bytes"] else picture["path"])

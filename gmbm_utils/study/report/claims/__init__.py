@@ -25,7 +25,7 @@ _VERDICTS = [
 ]
 
 
-def _judged(results: Results) -> dict[str, list[tuple[Claim, Finding]]]:
+def _judge_all(results: Results) -> dict[str, list[tuple[Claim, Finding]]]:
     e = Evidence(results)
 
     def on_digits(claims: Claims) -> list[tuple[Claim, Finding]]:
@@ -51,13 +51,13 @@ def claim_tables(results: Results) -> dict[str, Table]:
     source = f"From the {results.profile} profile."
     return {
         title: _table(title, claims) if title in _KINDS else _table(title, claims, source)
-        for title, claims in _judged(results).items()
+        for title, claims in _judge_all(results).items()
     }
 
 
 def main_verdicts(results: Results) -> dict[str, str]:
-    """Those that the report tells of, by their names."""
-    every = chain(*_judged(results).values())
+    """Judge the claims that the report tells of, by their names."""
+    every = chain(*_judge_all(results).values())
     return {claim.main: found.verdict for claim, found in every if claim.main}
 
 
@@ -91,7 +91,7 @@ def claims_page(results: Results, committed: Results | None = None) -> str:
             + claims_page(committed)
         )
     data = " ".join(provenance(results, name) for name in ("fb-cmnist", TUNED_CELEBA, *PHOTOS))
-    judged = _judged(results)
+    judged = _judge_all(results)
     parts = [
         "# The paper's claims, judged",
         "Evidence such as `+2.0 [+1.1, +2.9]` is a gain with its 95% interval. Where a claim names "

@@ -104,7 +104,10 @@ class Evidence:
         return self.capped(dataset, together(leads))
 
     def capped(self, dataset: str, finding: Finding) -> Finding:
-        """A sample or a stand-in cannot settle a claim about the whole dataset."""
+        """Withhold a verdict that rests on part of a dataset.
+
+        A sample or a stand-in cannot settle a claim about the whole dataset.
+        """
         record = self.results.data_used(dataset)
         if record and record["note"] and finding.verdict != NOT_RUN:
             return Finding(INCONCLUSIVE, f"Not the paper's data. {finding.evidence}")

@@ -6,15 +6,15 @@ from typing import Any
 
 from scipy.special import expit
 
-from gmbm_utils.engine.core.notes import Level, Note, Text, again, quoted, some, worded
+from gmbm_utils.engine.core.notes import Level, Note, Text, again, as_note, quote, some
 from gmbm_utils.errors import option
 from gmbm_utils.tools.audit.figures import percent
-from gmbm_utils.tools.audit.release_words import rows_that_settle
+from gmbm_utils.tools.audit.release_text import rows_that_settle
 from gmbm_utils.tools.model.decision import Calibration, Decision, Threshold
 
-finding = worded(Level.FINDING)
-note = worded(Level.NOTE)
-warning = worded(Level.WARNING)
+finding = as_note(Level.FINDING)
+note = as_note(Level.NOTE)
+warning = as_note(Level.WARNING)
 _FEW_ROWS = 200
 
 
@@ -88,14 +88,13 @@ def only_guesses() -> str:
 
 @finding
 def at_unseen_sites(column: str, verdict: str) -> str:
-    return f"Trained without each {quoted(column)} in turn, and scored on it: {verdict}"
+    return f"Trained without each {quote(column)} in turn, and scored on it: {verdict}"
 
 
 @note
 def calibrated(calibration: Calibration, classes: Sequence[str]) -> str:
     shares = some(
-        f"{100 * x:.3g}% {quoted(name)}"
-        for name, x in zip(classes, calibration.shares, strict=True)
+        f"{100 * x:.3g}% {quote(name)}" for name, x in zip(classes, calibration.shares, strict=True)
     )
     rough = " So few make them rough." if calibration.rows < _FEW_ROWS else ""
     return (
@@ -115,9 +114,7 @@ def largest_logit(decision: Decision, classes: Sequence[str]) -> str:
     rule = "the class that the method ranks first"
     if decision.calibration and len(classes) == 2:
         first, second = decision.calibration.offsets
-        rule = (
-            f"{quoted(classes[1])} where its probability is over {percent(expit(second - first))}"
-        )
+        rule = f"{quote(classes[1])} where its probability is over {percent(expit(second - first))}"
     return (
         f"The prediction is {rule}. That is the method's own rule, which calibration leaves alone, "
         "so it need not be the likeliest class."
@@ -127,7 +124,7 @@ def largest_logit(decision: Decision, classes: Sequence[str]) -> str:
 @note
 def thresholded(threshold: Threshold, classes: Sequence[str]) -> str:
     return (
-        f"The prediction is {quoted(classes[threshold.positive])} where its probability is "
+        f"The prediction is {quote(classes[threshold.positive])} where its probability is "
         f"{percent(threshold.probability)} or more. That threshold was chosen for a "
         f"{threshold.rate} of {100 * threshold.share:g}% on the calibration's rows."
     )

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from gmbm_utils.engine.core.dataset import Schema
-from gmbm_utils.engine.core.notes import Level, Note, Text, counted, quoted, worded
+from gmbm_utils.engine.core.notes import Level, Note, Text, as_note, plural, quote
 from gmbm_utils.errors import option
 from gmbm_utils.tools.audit.figures import TITLES, group_name, metric
 from gmbm_utils.tools.audit.findings import SETTLES
@@ -13,7 +13,7 @@ from gmbm_utils.tools.audit.model_scores import ModelScores, Skill
 from gmbm_utils.tools.audit.rates import RATES
 from gmbm_utils.tools.audit.scores import Target
 
-finding = worded(Level.FINDING)
+finding = as_note(Level.FINDING)
 Facts = dict[str, Any]
 _MOST_NAMED = 6
 
@@ -36,7 +36,7 @@ def more_groups(verb: str, schema: Schema, groups: Sequence[Facts]) -> str:
     names = "; ".join(group_name(schema, group) for group in named)
     alike = "" if new else ", on much the same rows"
     which = ", such as" if len(groups) > len(named) else ":"
-    return f"{counted(len(groups), 'more group')} {verb} beyond chance{alike}{which} {names}."
+    return f"{plural(len(groups), 'more group')} {verb} beyond chance{alike}{which} {names}."
 
 
 def counted_rest(
@@ -50,7 +50,7 @@ def counted_rest(
 @finding
 def at_threshold(model: str, scores: Facts, positive: str, target: Target | None) -> Text:
     rates = (
-        f"At its threshold, {model} finds {scores['sensitivity']:.1f}% of {quoted(positive)} and "
+        f"At its threshold, {model} finds {scores['sensitivity']:.1f}% of {quote(positive)} and "
         f"clears {scores['specificity']:.1f}% of the rest."
     )
     if target:
@@ -73,12 +73,15 @@ def no_skill(model: str, mean: float, chance: float, is_below: bool) -> str:
 
 @finding
 def skill_unknown(model: str, rows: int) -> str:
-    return f"With {counted(rows, 'row')}, there are too few to tell whether {model} beats guessing."
+    return f"With {plural(rows, 'row')}, there are too few to tell whether {model} beats guessing."
 
 
 @finding
 def even(model: str, gap: float, schema: Schema, small: Facts | None) -> str:
-    """`small` is the lowest group, if it lies far below the others but is too small to judge."""
+    """Word that the groups do about alike.
+
+    `small` is the lowest group, if it lies far below the others but is too small to judge.
+    """
     text = (
         f"{model} treats the groups about alike: none with enough rows is more than "
         f"{max(gap, 0.1):.1f} points below the rest of its class, at 95% confidence."
@@ -102,7 +105,7 @@ def undecided(model: str, schema: Schema, hidden: Facts) -> Text:
 
 @finding
 def untested(model: str, schema: Schema, example: Facts, count: int) -> str:
-    others = f", or of {counted(count - 1, 'other such group')}" if count > 1 else ""
+    others = f", or of {plural(count - 1, 'other such group')}" if count > 1 else ""
     return (
         f"There is no row of {group_name(schema, example)}{others}, so a gap of any size could be "
         f"hidden there, and {model} is untested on it."
@@ -117,7 +120,7 @@ def nothing_to_compare(model: str) -> str:
 @finding
 def small_and_wrong(schema: Schema, example: Facts, count: int) -> str:
     return (
-        f"No answer is right in {counted(count, 'group')} too small to judge, such as "
+        f"No answer is right in {plural(count, 'group')} too small to judge, such as "
         f"{group_name(schema, example)} (n = {example['n']:,})."
     )
 
@@ -125,8 +128,8 @@ def small_and_wrong(schema: Schema, example: Facts, count: int) -> str:
 @finding
 def overall(scores: Facts, positive: str | None) -> str:
     rates = "".join(f", {TITLES[x]} {metric(scores, x)}" for x in RATES[:3] if x in scores)
-    of = "" if positive is None else f" for {quoted(positive)}"
-    return f"On {counted(scores['n'], 'row')}: accuracy {metric(scores, 'accuracy')}{rates}{of}."
+    of = "" if positive is None else f" for {quote(positive)}"
+    return f"On {plural(scores['n'], 'row')}: accuracy {metric(scores, 'accuracy')}{rates}{of}."
 
 
 def more_rows(hidden: Facts, what: str) -> str:

@@ -5,18 +5,18 @@ from typing import Any
 
 import numpy as np
 
-from gmbm_utils.engine.core.notes import Level, Text, counted, quoted, some, worded
+from gmbm_utils.engine.core.notes import Level, Text, as_note, plural, quote, some
 from gmbm_utils.tools.audit.figures import with_interval
 from gmbm_utils.tools.discover.naming import Name
 from gmbm_utils.tools.discover.views import SIDES
 
-finding = worded(Level.FINDING)
+finding = as_note(Level.FINDING)
 
 
 @finding
 def found(open_ones: Sequence[str], classes: Sequence[str], images: int) -> Text:
-    things = counted(len(open_ones), "thing goes", "things go")
-    apart = f"Set apart, as probably the class itself: {some(classes, 8)}." * bool(classes)
+    things = plural(len(open_ones), "thing goes", "things go")
+    apart = f"Set apart, as probably the class itself: {some(classes, 8)}." if classes else ""
     if not open_ones:
         return f"In {images:,} images, nothing was found but what is probably the class itself.", ""
     return (
@@ -51,13 +51,13 @@ def nothing_found(images: int, difference: float, backbone: str) -> str:
 
 @finding
 def shares(name: str, classes: Sequence[str], of_b: np.ndarray) -> str:
-    most, least = (quoted(classes[int(i)]) for i in (of_b.argmax(), of_b.argmin()))
+    most, least = (quote(classes[int(i)]) for i in (of_b.argmax(), of_b.argmin()))
     return f"{name}: side B holds {of_b.max():.0%} of {most} and {of_b.min():.0%} of {least}."
 
 
 def side_hints(classes: Sequence[str], of_b: np.ndarray, name: Name | None) -> list[str]:
     """What each side stands for, where one must choose between them."""
-    hints = [f"commoner in {quoted(classes[int(i)])}" for i in (of_b.argmin(), of_b.argmax())]
+    hints = [f"commoner in {quote(classes[int(i)])}" for i in (of_b.argmin(), of_b.argmax())]
     if name and not name.is_the_class:
         hints[name.side], hints[1 - name.side] = name.phrase, name.against or "none"
     return [f"{side}: {hint}" for side, hint in zip(SIDES, hints, strict=True)]
@@ -77,7 +77,7 @@ def called(name: Name) -> str:
     if name.is_the_class:
         return (
             f"It is probably the class itself: to the image-text model, side {side} looks more "
-            f"like {quoted(name.phrase)} even within a class. Those labels may be wrong or hard."
+            f"like {quote(name.phrase)} even within a class. Those labels may be wrong or hard."
         )
     source = "Measured" if name.is_measured else "Named by an image-text model"
     return f"{source}: {title(name)}. The first is side {side}."
@@ -121,7 +121,7 @@ def accuracy_by_side(
 @finding
 def resembles(column: str, agreement: float) -> str:
     return (
-        f"It resembles your column {quoted(column)}, which gives the side of {agreement:.0f}% of "
+        f"It resembles your column {quote(column)}, which gives the side of {agreement:.0f}% of "
         "the images."
     )
 

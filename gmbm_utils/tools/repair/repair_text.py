@@ -2,20 +2,21 @@
 
 from typing import Any
 
-from gmbm_utils.engine.core.notes import Level, quoted, worded
+from gmbm_utils.engine.core.notes import Level, as_note, quote
 from gmbm_utils.errors import option
 from gmbm_utils.tools.audit.figures import change
-from gmbm_utils.tools.audit.release_words import rows_that_settle
+from gmbm_utils.tools.audit.release_text import rows_that_settle
 
-finding = worded(Level.FINDING)
+finding = as_note(Level.FINDING)
 
 
 @finding
 def next_step(found: dict[str, Any], method: str, share_scored: float) -> str:
     keep = "keep `repaired.model` with `repaired.save(folder)`, and audit it on new images"
     if found["outcome"] == "helped":
-        is_trade = found["decision"] == "trade-off"
-        return f"Next: {'if the groups that gained are worth those that fell, ' * is_trade}{keep}."
+        if found["decision"] == "trade-off":
+            return f"Next: if the groups that gained are worth those that fell, {keep}."
+        return f"Next: {keep}."
     if found["is_gain_hidden"]:
         return (
             "Next: keep your model for now. Let `discover(data, model=model)` propose attributes, "
@@ -32,7 +33,7 @@ def next_step(found: dict[str, Any], method: str, share_scored: float) -> str:
 
 @finding
 def refitted(layer: str, method: str) -> str:
-    return f"Only the last layer, {quoted(layer)}, was refitted, by {method}."
+    return f"Only the last layer, {quote(layer)}, was refitted, by {method}."
 
 
 @finding

@@ -3,13 +3,13 @@
 import math
 
 from gmbm_utils.engine.core.dataset import Schema
-from gmbm_utils.engine.core.notes import Note, Text, counted, quoted
+from gmbm_utils.engine.core.notes import Note, Text, plural, quote
 from gmbm_utils.errors import option
+from gmbm_utils.tools.audit.audit_text import Facts, counted_rest, finding, more_rows
 from gmbm_utils.tools.audit.figures import change, group_name, rounded_up, with_interval
 from gmbm_utils.tools.audit.findings import SETTLES
 from gmbm_utils.tools.audit.gate import NEAR
 from gmbm_utils.tools.audit.groupings import Kind
-from gmbm_utils.tools.audit.words import Facts, counted_rest, finding, more_rows
 
 _MEASURES = {
     "groups": "the mean over groups",
@@ -41,7 +41,10 @@ def _reason(schema: Schema, found: Facts, sign: int) -> str:
 
 @finding
 def decision(new: str, old: str, schema: Schema, found: Facts, rows: str = "rows") -> Text:
-    """`rows` says what the scored rows are."""
+    """Word whether the new model should replace the old.
+
+    `rows` says what the scored rows are.
+    """
     up, down = _reason(schema, found, 1), _reason(schema, found, -1)
     hidden, overall = found["hidden"], found["overall"]
     verdict = {
@@ -63,8 +66,10 @@ def decision(new: str, old: str, schema: Schema, found: Facts, rows: str = "rows
     total, changes = overall["accuracy"]["n"], []
     for name in ("accuracy", "auroc", "groups"):
         if (each := overall.get(name)) and not math.isnan(each["change"]):
-            some = f", on the {counted(each['n'], 'row')} with every attribute," * (
-                each["n"] < total
+            some = (
+                f", on the {plural(each['n'], 'row')} with every attribute,"
+                if each["n"] < total
+                else ""
             )
             changes.append(
                 f"{_MEASURES[name]}{some} went from {each['before']:.1f} to {each['after']:.1f}, "
@@ -134,7 +139,7 @@ def compared(new: str, old: str, schema: Schema, found: Facts) -> list[Note]:
     return lines if is_told else [*lines, no_clear_fall(new, schema, found["hidden"])]
 
 
-def debiased(
+def debiasing_verdict(
     new: str, old: str, schema: Schema, found: Facts, evidence: Facts, rows: str
 ) -> list[Note]:
     """The verdict of `fit` and `repair`."""
@@ -147,7 +152,7 @@ def debiased(
 
 
 def rows_that_settle(evidence: Facts, share_scored: float) -> str:
-    """Where only a share of the rows is scored."""
+    """Word how many rows would settle it, where only a share of them is scored."""
     rows = rounded_up(evidence["groups"]["rows_each"] / share_scored)
     return more_rows({"rows_each": rows}, "a fall")
 
@@ -183,13 +188,13 @@ def gate(model: str, schema: Schema, found: Facts) -> str:
     if guess := found.get("guess"):
         role = {"split": "the split", "subject": "the subjects"}[guess["option"]]
         return (
-            f"Whether {model} passes depends on whether the column {quoted(guess['column'])} holds "
+            f"Whether {model} passes depends on whether the column {quote(guess['column'])} holds "
             f"{role}, which we can only guess."
         )
     if dropped := found.get("dropped"):
         return (
             f"These rows cannot tell whether {model} passes: the scored ones do, but "
-            f"{counted(dropped, 'row')} with a label went unscored."
+            f"{plural(dropped, 'row')} with a label went unscored."
         )
     seen = f"there is no scored row of {group_name(schema, group)}"
     if group["n"]:
