@@ -21,11 +21,13 @@ dependencies:
   - safetensors>=0.4
   - scikit-learn>=1.8
   - scipy>=1.13
+  - seaborn>=0.13.2
   - timm>=1.0.21
   - pytorch>=2.9
   - torchvision>=0.20
   - tqdm>=4.66
   - ipykernel>=6.29
+  - ipywidgets>=8.1
   - jupyterlab>=4.2
   - markdown-it-py>=3
   - mdit-py-plugins>=0.4

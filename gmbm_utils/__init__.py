@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from gmbm_utils.errors import InputError, TrainingError
     from gmbm_utils.metrics import conflicting_accuracy, maba, sba, unbiased_accuracy
     from gmbm_utils.study.compare import compare
+    from gmbm_utils.study.excerpts import figure, table
     from gmbm_utils.study.report.our_tables import comparison
     from gmbm_utils.study.results import Results
     from gmbm_utils.study.study import Study
@@ -65,6 +66,7 @@ _HOMES = {
     "discover": "tools.discover.command",
     "embed": "tools.embed",
     "export_onnx": "tools.export",
+    "figure": "study.excerpts",
     "fit": "tools.fit.command",
     "load_model": "tools.model.folder",
     "maba": "metrics",
@@ -74,6 +76,7 @@ _HOMES = {
     "register_method": "engine.methods",
     "repair": "tools.repair.command",
     "sba": "metrics",
+    "table": "study.excerpts",
     "tag": "tools.tag.command",
     "unbiased_accuracy": "metrics",
 }
@@ -81,8 +84,9 @@ __all__ = [
     "Audit", "Batch", "Dataset", "Discovery", "Fitted", "GMBM", "InputError", "Method",
     "Preprocessing", "Published", "Range", "Repaired", "Results", "Run", "Study", "Table", "Tagged",
     "TrainingError", "audit", "compare", "comparison", "conflicting_accuracy", "discover", "embed",
-    "export_onnx", "fit", "load_model", "losses", "maba", "nn", "predict", "register_backbone",
-    "register_dataset", "register_method", "repair", "sba", "tag", "unbiased_accuracy",
+    "export_onnx", "figure", "fit", "load_model", "losses", "maba", "nn", "predict",
+    "register_backbone", "register_dataset", "register_method", "repair", "sba", "table", "tag",
+    "unbiased_accuracy",
 ]  # fmt: skip
 
 

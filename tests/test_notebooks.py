@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import nbformat
 import pandas as pd
 import pytest
 
@@ -34,9 +35,47 @@ def run_all(*arguments, cwd, root=ROOT):
     )
 
 
+def copy_checkout(copy):
+    for name in ("gmbm_utils", "notebooks", "figures/full"):
+        shutil.copytree(ROOT / name, copy / name)
+    for name in ("run_all.sh", "pyproject.toml"):
+        shutil.copy(ROOT / name, copy)
+    return copy
+
+
+def follow_the_try_line(path):
+    """Edit a notebook as its last line says: set a parameter, change some code, or run more."""
+    notebook = nbformat.read(path, 4)
+    advice = notebook.cells[-1].source.partition("**Try:** ")[2]
+    first, *rest = (cell for cell in notebook.cells if cell.cell_type == "code")
+    steps = re.findall(r"\b(set|change|run) `(.+?)`(?: to `(.+?)`)?", advice)
+    assert steps, path.name
+    for verb, code, replacement in steps:
+        if verb == "set":
+            line = rf"^{code.split()[0]} = .*"
+            first.source, count = re.subn(line, code, first.source, flags=re.M)
+            assert count == 1, path.name
+        elif verb == "change":
+            (cell,) = (cell for cell in rest if code in cell.source)
+            assert cell.source.count(code) == 1, path.name
+            cell.source = cell.source.replace(code, replacement)
+        else:
+            notebook.cells.append(nbformat.v4.new_code_cell(code))
+    nbformat.write(notebook, path)
+
+
+def printed(path):
+    outputs = (x for cell in nbformat.read(path, 4).cells for x in cell.get("outputs", []))
+    return "".join(x.get("text") or x.get("data", {}).get("text/plain", "") for x in outputs)
+
+
 def test_every_notebook_runs(
     tmp_path, workspace, make_celeba, make_coco, resnet_weights, monkeypatch
 ):
+    """Each runs with its "Try" line followed to the letter, since a second pass is too slow."""
+    copy = copy_checkout(tmp_path / "checkout")
+    for path in NOTEBOOKS:
+        follow_the_try_line(copy / "notebooks" / path.name)
     make_celeba(tmp_path / "my data=1" / "celeba")
     make_coco(tmp_path / "my data=1" / "coco")
     impostor = tmp_path / "jupyter" / "kernels" / "python3"
@@ -45,11 +84,10 @@ def test_every_notebook_runs(
     monkeypatch.setenv("JUPYTER_PATH", str(tmp_path / "jupyter"))
     monkeypatch.setenv("GMBM_WORKERS", "1")  # starting workers takes longer than such runs
 
-    done = run_all(
-        "--profile", "tiny", "--data", "my data=1", "--weights", resnet_weights, cwd=tmp_path
-    )
+    options = "--profile", "tiny", "--data", "my data=1", "--weights", resnet_weights
+    done = run_all(*options, cwd=tmp_path, root=copy)
     assert done.returncode == 0, done.stderr
-    said = ["in all", "gmbm seed 0: unbiased", "badd seed 0: unbiased", "[21/21] 14_tables"]
+    said = ["in all", "gmbm seed 0: unbiased", "badd seed 0: unbiased", "[21/21] 12_tables"]
     assert (places := [done.stdout.index(words) for words in said]) == sorted(places)
     folder = workspace.figures / "tiny"
     tables = [f"table_{n}" for n in [*range(1, 10), *(f"s{n}" for n in range(1, 11))]]
@@ -66,8 +104,47 @@ def test_every_notebook_runs(
     assert results["value"].notna().all()
     assert "not run" not in "".join((folder / f"table_{n}.md").read_text() for n in (4, "gsft"))
     assert (folder / "claims.md").read_text().startswith("# The tiny profile gives no verdicts")
-    assert "Committed (full)" in (folder / "report/15_photographs.html").read_text()
+    assert "Committed (full)" in (folder / "report/26_extra_photographs.html").read_text()
     assert "This run" in (folder / "report/index.html").read_text()
+    assert "jupyter.widget" not in (folder / "report/00_explore.html").read_text()
+    promised = {
+        "02": "the weights are tensor([0.2689, 0.7311])",
+        "10": "100.0",
+        "12": r"\label{tab:gmbm-3}",
+        "21": "logit-adjustment",
+        "26": "aligned: 0.69\nconflicting: 0.69",
+    }
+    for number, words in promised.items():
+        assert words in printed(next(folder.glob(f"report/{number}_*.ipynb")))
+
+
+def test_the_papers_notebooks_come_first_with_no_gaps_and_end_with_the_tables():
+    papers = [path.stem for path in NOTEBOOKS if "_extra_" not in path.name]
+    assert [int(name[:2]) for name in papers] == list(range(len(papers)))
+    assert NOTEBOOKS[len(papers) - 1].stem == papers[-1] == "12_tables_and_figures"
+
+
+def test_the_first_notebooks_cells_agree_with_the_module(monkeypatch):
+    monkeypatch.setattr("torch.set_flush_denormal", lambda _: None)  # it would outlast the test
+    for path in NOTEBOOKS[1:5]:
+        scope = run(path.name, profile="tiny")
+    assert scope["scores"]["Perfect"]["SBA"] == 0 and scope["check"]
+
+
+def test_a_percentage_for_q_is_refused_before_anything_is_saved(workspace):
+    with pytest.raises(AssertionError, match="q is a share"):
+        run("01_fb_cmnist.ipynb", profile="tiny", q=99)
+    assert not list(workspace.store.rglob("*.pt"))
+
+
+def test_a_users_audit_stays_out_of_the_site_when_the_examples_cell_is_skipped(tmp_path):
+    cells = nbformat.read(ROOT / "notebooks/22_extra_audit_your_model.ipynb", 4).cells
+    scope = run("22_extra_audit_your_model.ipynb", profile="tiny")
+    scope["example"].to_csv(tmp_path / "mine.csv", index=False)
+    scope["table"] = tmp_path / "mine.csv"
+    for cell in cells[5:]:
+        exec(cell.source if cell.cell_type == "code" else "", scope)
+    assert scope["page"] == tmp_path / "audit/audit.html"
 
 
 def test_the_site_builds_from_what_is_committed_and_keeps_a_users_files(
@@ -79,7 +156,7 @@ def test_the_site_builds_from_what_is_committed_and_keeps_a_users_files(
     shutil.copy(ROOT / "run_all.sh", clone)
     for words in ("init", "add .", "-c user.name=t -c user.email=t@example.org commit -m all"):
         subprocess.run(["git", *words.split()], cwd=clone, check=True, capture_output=True)
-    used = clone / "notebooks/13_audit_your_model.ipynb"
+    used = clone / "notebooks/22_extra_audit_your_model.ipynb"
     used.write_text(used.read_text("utf-8").replace("background", "my patients"), "utf-8")
     monkeypatch.setattr("gmbm_utils.engine.core.workspace._CHECKOUT", clone)
     assert main(["site", "--out", str(tmp_path / "site")]) == 0
@@ -167,12 +244,12 @@ def test_the_repair_notebook_takes_saved_weights_and_leaves_batch_norm_alone(
     save_file(state, tmp_path / "mine.safetensors")
     mine = {"model": tmp_path / "mine.safetensors", "images": tmp_path / "photos"}
     with pytest.raises(InputError, match="set `architecture`"):
-        run("17_repair_your_model.ipynb", **mine)
+        run("23_extra_repair_your_model.ipynb", **mine)
     mine |= {"architecture": "test_resnet", "classes": ["0", "1"]}
     with pytest.raises(InputError, match="preprocess"):
-        run("17_repair_your_model.ipynb", **mine)
+        run("23_extra_repair_your_model.ipynb", **mine)
     mine["preprocess"] = to_tensor
-    scope = run("17_repair_your_model.ipynb", **mine, ticked=["shortcut_1"])
+    scope = run("23_extra_repair_your_model.ipynb", **mine, ticked=["shortcut_1"])
     assert all(torch.equal(x, state[name]) for name, x in scope["module"].state_dict().items())
     repaired = load_file(tmp_path / "repair/repaired/model.safetensors")
     changed = {name for name, x in state.items() if not torch.equal(x, repaired[name])}
@@ -182,45 +259,43 @@ def test_the_repair_notebook_takes_saved_weights_and_leaves_batch_norm_alone(
 def test_the_own_data_notebooks_work_twice_on_a_users_table(pictures, tmp_path):
     mine = {"table": pictures(48), "label": "y", "biases": ["mark"], "backbone": "small"}
     for folder in ("model", "model-2"):
-        fitted = run("12_fit_your_images.ipynb", **mine, options={"epochs": 1})["fitted"]
+        fitted = run("21_extra_fit_your_images.ipynb", **mine, options={"epochs": 1})["fitted"]
         assert fitted.folder == tmp_path / folder and "auto" in fitted.audit.models
     with pytest.raises(InputError, match="pass `overwrite = True`"):
-        run("12_fit_your_images.ipynb", **mine, out=fitted.folder)
-    checked = run("12_fit_your_images.ipynb", **mine, options={"check_only": True})["fitted"]
+        run("21_extra_fit_your_images.ipynb", **mine, out=fitted.folder)
+    checked = run("21_extra_fit_your_images.ipynb", **mine, options={"check_only": True})["fitted"]
     assert checked.audit is None
-    twice = run("12_fit_your_images.ipynb", **mine, seeds=2, method="erm", options={"epochs": 1})
+    twice = run(
+        "21_extra_fit_your_images.ipynb", **mine, seeds=2, method="erm", options={"epochs": 1}
+    )
     assert "over 2 seeds" in str(twice["fitted"])
     mine |= {"table": fitted.folder / "predictions.csv", "predictions": ["prediction"]}
-    first, second = (run("13_audit_your_model.ipynb", **mine) for _ in range(2))
+    first, second = (run("22_extra_audit_your_model.ipynb", **mine) for _ in range(2))
     assert first["result"].to_dict()["n"] == 12 and first["page"] != second["page"]
 
 
 def test_a_photo_notebook_finishes_without_its_data(tmp_path, workspace):
-    done = run_all("--profile", "tiny", "--only", "8", cwd=tmp_path)
+    done = run_all("--profile", "tiny", "--only", "6", cwd=tmp_path)
     assert done.returncode == 0, done.stderr
     assert "img_align_celeba.zip" in done.stdout
-    assert "This run (tiny)" not in (workspace.figures / "tiny/report/08_celeba.html").read_text()
+    assert "This run (tiny)" not in (workspace.figures / "tiny/report/06_celeba.html").read_text()
 
 
 def test_a_failed_notebook_is_named_and_leaves_nothing_stale(tmp_path, workspace):
-    copy = tmp_path / "a checkout"
-    for name in ("gmbm_utils", "notebooks"):
-        shutil.copytree(ROOT / name, copy / name)
-    for name in ("run_all.sh", "pyproject.toml"):
-        shutil.copy(ROOT / name, copy)
-    broken = copy / "notebooks" / "11_theory.ipynb"
+    copy = copy_checkout(tmp_path / "a checkout")
+    broken = copy / "notebooks" / "10_theory.ipynb"
     broken.write_text(broken.read_text().replace("import pandas as pd", "1 / 0"))
-    stale = workspace.figures / "tiny/report/11_theory.html"
+    stale = workspace.figures / "tiny/report/10_theory.html"
     stale.parent.mkdir(parents=True)
     stale.touch()
     slow = copy / "notebooks" / "01_fb_cmnist.ipynb"
     slow.write_text(
         slow.read_text().replace("bench = Workbench(", "__import__('time').sleep(600); (")
     )
-    numbers = ["1", "11"] if cores() > 1 else ["11"]
+    numbers = ["1", "10"] if cores() > 1 else ["10"]
     done = run_all("--profile", "tiny", "--only", *numbers, cwd=tmp_path, root=copy)
-    assert done.returncode == 1 and "11_theory.ipynb failed. ZeroDivisionError" in done.stderr
-    assert [path.name for path in stale.parent.iterdir()] == ["failed_11_theory.ipynb"]
+    assert done.returncode == 1 and "10_theory.ipynb failed. ZeroDivisionError" in done.stderr
+    assert [path.name for path in stale.parent.iterdir()] == ["failed_10_theory.ipynb"]
     assert "Unbiased" not in done.stdout and len(done.stderr.splitlines()) == 2
 
 
@@ -241,8 +316,10 @@ def test_a_notebook_is_small_and_its_outputs_match_its_cells(path, tmp_path):
     assert sum("parameters" in cell["metadata"].get("tags", []) for cell in cells) == 1
     assert notebook_outputs.is_current(path), "Run ./run_all.sh --store-outputs"
     modules = set(re.findall(r"from gmbm_utils\.([\w.]+) import", text))
-    assert modules <= {"study.inside", "study.show", "digits", "losses", "metrics", "models", "nn"}
+    allowed = {"study.inside", "study.show", "digits", "losses", "metrics", "models", "nn"}
+    is_the_papers = "01" <= path.stem < "13"
+    assert modules <= (allowed if is_the_papers else allowed | {"study.additions"})
     assert len(text) < 700_000 and str(ROOT) not in text
-    assert '"stderr"' not in text and (path.stem[:2] not in ("08", "09") or "not run" not in text)
+    assert '"stderr"' not in text and (path.stem[:2] not in ("06", "07") or "not run" not in text)
     (tmp_path / "edited.ipynb").write_text(text.replace("import ", "import  "), "utf-8")
     assert not notebook_outputs.is_current(tmp_path / "edited.ipynb")

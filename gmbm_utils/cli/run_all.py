@@ -27,7 +27,7 @@ _NOTEBOOKS = Path(__file__).parents[2] / "notebooks"
 _SECONDS_A_NOTEBOOK = 15
 _MOST_KERNELS = 4  # each takes up to 2 GB
 _CHAIN = ("01", "02", "03", "04")
-_DRAWS = "14"  # this notebook draws what the others have added, so it goes last
+_DRAWS = "12"  # this notebook draws what the others have added, so it goes last
 
 
 def _chosen(only: list[str] | None) -> list[Path]:

@@ -1,5 +1,6 @@
 """What the notebooks show: tables, verdicts and plots. It changes with them, and is no promise."""
 
+from gmbm_utils.study.excerpts import table
 from gmbm_utils.study.report import (
     as_released,
     diagrams,
@@ -12,7 +13,6 @@ from gmbm_utils.study.report import (
 from gmbm_utils.study.report.claims import claim_tables, tally
 from gmbm_utils.study.report.our_tables import beside_committed
 from gmbm_utils.study.report.render import render
-from gmbm_utils.study.report.tables import table
 
 __all__ = [
     "as_released", "beside_committed", "claim_tables", "diagrams", "render",

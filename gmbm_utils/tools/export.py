@@ -11,9 +11,10 @@ import torch
 from torch import Tensor, nn
 
 from gmbm_utils.engine.core.files import atomic, output_file
+from gmbm_utils.engine.training.runs import Run
 from gmbm_utils.errors import InputError, TrainingError
 from gmbm_utils.tools.arguments import command
-from gmbm_utils.tools.model.folder import load_model
+from gmbm_utils.tools.model.folder import load_model, model_folder
 from gmbm_utils.tools.repair.repaired import Repaired
 
 _AGREEMENT = 1e-4
@@ -73,7 +74,7 @@ def write_onnx(answers: Answering, sample: Tensor, facts: Mapping[str, object], 
 
 @command
 def export_onnx(
-    model: str | Path | Repaired,
+    model: str | Path | Run | Repaired,
     onnx: str | Path,
     *,
     overwrite: bool = False,
@@ -85,8 +86,8 @@ def export_onnx(
 
     Parameters
     ----------
-    model : path or Repaired
-        A folder that `fit` wrote, or what `repair` returned.
+    model : path, str, Run or Repaired
+        Whatever `load_model` opens, or what `repair` returned.
     onnx : path
         The file to write.
     overwrite : bool
@@ -102,12 +103,7 @@ def export_onnx(
 
     Examples
     --------
-    >>> import numpy as np, pandas as pd
-    >>> from gmbm_utils import fit
-    >>> table = pd.DataFrame({"image": range(80), "label": [0, 1] * 40, "site": list("aabb") * 20})
-    >>> vectors = np.random.default_rng(0).normal(size=(80, 4)) + 9 * table[["label"]].to_numpy()
-    >>> fitted = fit(table, bias="site", embeddings=vectors, method="dfr", out="model")
-    >>> export_onnx("model", "model.onnx").name
+    >>> export_onnx("fb-cmnist-gmbm", "model.onnx").name
     'model.onnx'
     """
     if isinstance(model, Repaired):
@@ -116,7 +112,7 @@ def export_onnx(
         answers = Answering(module, lambda logits: logits.argmax(1))
         write_onnx(answers, sample, {"labels": model.classes}, path)
         return path
-    inputs = (x for x in Path(model).expanduser().glob("*") if x.suffix != ".onnx")
+    inputs = (x for x in model_folder(model).glob("*") if x.suffix != ".onnx")
     path = output_file(onnx, overwrite, inputs)
     loaded = load_model(model, backbone)
     config = loaded.config

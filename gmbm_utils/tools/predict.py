@@ -24,7 +24,7 @@ from gmbm_utils.tools.data.survey import note_skipped
 from gmbm_utils.tools.data.vectors import given_embeddings
 from gmbm_utils.tools.discover.attributes import ATTRIBUTES
 from gmbm_utils.tools.discover.views import RULES, Rules, View, side_names
-from gmbm_utils.tools.model.folder import CONFIG, WEIGHTS, load_model
+from gmbm_utils.tools.model.folder import CONFIG, WEIGHTS, load_model, model_folder
 from gmbm_utils.tools.model.model import Model
 from gmbm_utils.tools.networks import named_network
 from gmbm_utils.tools.output.ownership import current, is_our_table, record_written
@@ -51,7 +51,8 @@ def predict(
     Parameters
     ----------
     model : path
-        Its folder. A folder that `discover` wrote gives each image's side of its shortcuts.
+        Its folder, or a shipped model's name. A folder that `discover` wrote gives each image's
+        side of its shortcuts.
     images : paths, table, dataset or images
         Files, folders, or anything that `fit` reads. A model that was fitted on embeddings
         takes an array or a .npy file of them.
@@ -88,7 +89,7 @@ def predict(
     >>> predict("model", vectors[:2])["prediction"].tolist()
     ['0', '1']
     """
-    folder, arithmetic = Path(model).expanduser(), chosen_precision(precision)
+    folder, arithmetic = model_folder(model), chosen_precision(precision)
     named = as_list(images) if isinstance(images, str | Path | list | tuple) else []
     inputs = [*named, *(folder / name for name in (WEIGHTS, CONFIG, RULES, ATTRIBUTES))]
     path = None if out is None else output_file(out, overwrite, inputs, ".csv")

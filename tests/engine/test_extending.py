@@ -228,6 +228,20 @@ def test_a_registered_dataset_owns_its_size_recipe_and_columns_and_hides_its_tes
     assert comparison(study.results, "mine").frame["Method"][0].endswith("(older data)")
 
 
+def test_a_registered_dataset_names_its_attributes_and_the_sampler_is_named_once():
+    @register_dataset("mine", columns={"tint": "Tint"})
+    def load(spec, workspace):
+        rows = np.arange(100)
+        images = np.random.default_rng(0).integers(0, 255, (100, 28, 28, 3), np.uint8)
+        biases = {"tint": rows // 2 % 2, "mark": rows // 4 % 2}
+        return Dataset.from_arrays(images, rows % 2, biases, rows >= 80)
+
+    study = Study("tiny")
+    study.run("erm-sampler", "mine")
+    (row,) = comparison(study.results, "mine").frame.to_dict("records")
+    assert row["Method"] == "ERM with the sampler" and row["Tint unbiased"] != "not run"
+
+
 def test_options_reach_a_method_and_idle_ones_are_named(skewed, tmp_path, capsys):
     table, vectors = skewed(120)
     table.to_csv(tmp_path / "t.csv", index=False)

@@ -68,7 +68,7 @@ def test_a_table_without_runs_json_names_that_file(tmp_path):
 
 
 def test_a_users_own_pages_are_never_rewritten(workspace, monkeypatch):
-    monkeypatch.setattr(render, "_figures", lambda *_: ())
+    monkeypatch.setattr(render, "FIGURES", {})
     monkeypatch.setattr(render, "claims_page", lambda *_: "")
     pages = [workspace.figures / "README.md", workspace.figures.parent / "docs/report.md"]
     for page in pages:

@@ -1,6 +1,6 @@
 """The one shape that every dataset takes: images, labels [n] and bias attributes [n, k]."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -146,7 +146,11 @@ class Dataset:
 
     @classmethod
     def from_arrays(
-        cls, images: ArrayLike, labels: ArrayLike, biases: ArrayLike, is_test: ArrayLike
+        cls,
+        images: ArrayLike,
+        labels: ArrayLike,
+        biases: ArrayLike | Mapping[str, ArrayLike],
+        is_test: ArrayLike,
     ) -> "Dataset":
         """Make a dataset from arrays in memory.
 
@@ -156,15 +160,15 @@ class Dataset:
             RGB pixels.
         labels : array-like of shape (N,)
             The classes, as numbers or text.
-        biases : array-like of shape (N,) or (N, k)
-            The attributes' values.
+        biases : dict of array-like, or array-like of shape (N,) or (N, k)
+            The attributes' values, by name. An array's are called bias_1, bias_2 and so on.
         is_test : array-like of shape (N,)
             True for the test rows.
 
         Returns
         -------
         Dataset
-            Its attributes are called bias_1, bias_2 and so on.
+            Its classes and values are numbered in sorted order.
         """
         pixels = np.ascontiguousarray(images)
         held_out = np.asarray(is_test, bool)
@@ -172,16 +176,18 @@ class Dataset:
             raise InputError(
                 f"The images must be uint8 [N, size, size, 3], not {pixels.dtype} {pixels.shape}."
             )
-        columns = [np.asarray(labels), *np.atleast_2d(np.asarray(biases).T)]
+        if not isinstance(biases, Mapping):
+            each = np.atleast_2d(np.asarray(biases).T)
+            biases = {f"bias_{j}": column for j, column in enumerate(each, 1)}
+        columns = [np.asarray(column) for column in (labels, *biases.values())]
         if any(column.shape != pixels.shape[:1] for column in (*columns, held_out)):
             raise InputError(
                 f"There are {len(pixels):,} images. Give as many labels, attributes and flags."
             )
         found, codes = zip(*(np.unique(c, return_inverse=True) for c in columns), strict=True)
         classes, *values = (tuple(map(str, names)) for names in found)
-        attributes = tuple(f"bias_{j}" for j in range(1, len(columns)))
         every = Split(np.arange(len(pixels)), codes[0], np.column_stack(codes)[:, 1:])
-        schema = Schema("label", classes, attributes, tuple(values))
+        schema = Schema("label", classes, tuple(biases), tuple(values))
         return cls(
             schema,
             Images(digest(pixels), lambda: pixels),

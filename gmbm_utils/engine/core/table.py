@@ -3,7 +3,7 @@
 import html
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pandas as pd
@@ -18,7 +18,9 @@ _LATEX = {character: "\\" + character for character in "&%$#_{}"} | {
     "χ": r"$\chi$", "²": r"$^2$", "→": r"$\to$", "–": "--", "×": r"$\times$",
     "−": "$-$", "“": "``", "”": "''", "≥": r"$\geq$",
 }  # fmt: skip
-_LINE_CHARACTERS = 84  # at 8 pt, in the narrow text of LaTeX's article class
+_CHARACTERS_AN_INCH = 17.5  # at 8 pt
+_LINE_INCHES = 4.8  # the narrow text of LaTeX's article class
+_COLUMN_INCHES = 3.5  # a wider table spans both columns of a paper that has two
 _LONGEST_CELL = 600  # characters that are shown
 _FORMULA_START = ("=", "+", "-", "@", "\t", "\r")
 
@@ -66,6 +68,10 @@ class Table:
         The cells to stress.
     rule_before : int, optional
         The row above which LaTeX draws a line.
+    width : float, optional
+        The inches within which its LaTeX fits. By default it may fill the page's width.
+    label : str
+        Its LaTeX label, after "tab:". The default is made from its file's name, or its caption.
 
     Examples
     --------
@@ -80,6 +86,8 @@ class Table:
     notes: tuple[str, ...] = ()
     bold: frozenset[tuple[int, int]] = frozenset()  # (row, column)
     rule_before: int | None = None  # the first row of a second block
+    width: float | None = None
+    label: str = ""
 
     def _lines(self, escape: Callable[[str], str] = str, embolden: str = "{}") -> list[list[str]]:
         lines = [self.frame.columns, *self.frame.to_numpy()]
@@ -96,7 +104,8 @@ class Table:
     def _numeric(self) -> list[bool]:
         """Which columns hold numbers, and so align to the right."""
         number = (
-            r"[+-]?[\d.,]+(e[+-]\d+)?( ± \S+| \[.+\])?|not run|undefined|unknown|–|\d of \d seeds"
+            r"[+-]?[\d.,]+(e[+-]\d+)?( ± \S+| \[.+\])?( \(\d+ seeds?\))?"
+            r"|not run|undefined|unknown|–|\d of \d seeds"
         )
         return [
             j > 0 and all(re.fullmatch(number, str(cell)) for cell in self.frame.iloc[:, j])
@@ -110,16 +119,29 @@ class Table:
         parts = [f"**{markdown(self.caption)}**", "\n".join([header, rule, *rows])]
         return "\n\n".join([*parts, *map(markdown, self.notes)]) + "\n"
 
+    def _natural_inches(self) -> float:
+        columns = zip(*self._lines(), strict=True)
+        return sum(max(map(len, column)) + 2 for column in columns) / _CHARACTERS_AN_INCH
+
+    def _word_widths(self) -> list[float]:
+        """Measure each column's longest word in characters, with room for wide letters."""
+        columns = zip(*self._lines(), strict=True)
+        return [1.2 * max(map(len, " ".join(column).split() or [""])) + 2 for column in columns]
+
+    def narrowest(self) -> float:
+        """Estimate the inches that its LaTeX needs when every cell wraps."""
+        return min(self._natural_inches(), sum(self._word_widths()) / _CHARACTERS_AN_INCH)
+
     def _latex_columns(self) -> str:
         """Natural widths if the table fits. If not, its cells wrap: the type never shrinks."""
         columns = list(zip(*self._lines(), strict=True))
-        widths = [max(map(len, column)) + 2 for column in columns]
-        if sum(widths) <= _LINE_CHARACTERS:
+        width = self.width or _LINE_INCHES
+        if self._natural_inches() <= width:
             return "".join("r" if numeric else "l" for numeric in self._numeric())
-        words = [1.2 * max(map(len, " ".join(column).split() or [""])) + 2 for column in columns]
+        words = self._word_widths()
         cells = [max(map(len, column[1:]), default=0) + 2 for column in columns]
         wanted = [max(cell - word, 0.5) for cell, word in zip(cells, words, strict=True)]
-        spare = max(_LINE_CHARACTERS - sum(words), 0)
+        spare = max(width * _CHARACTERS_AN_INCH - sum(words), 0)
         shares = [
             word + spare * more / sum(wanted) for word, more in zip(words, wanted, strict=True)
         ]
@@ -130,24 +152,26 @@ class Table:
         )
 
     def to_latex(self) -> str:
-        """Write it as a LaTeX table, for the packages array and booktabs."""
+        """Write it as a LaTeX table, for the packages array and booktabs. Your paper numbers it."""
         header, *rows = (" & ".join(line) + r" \\" for line in self._lines(latex, r"\textbf{{{}}}"))
         if self.rule_before is not None:
             rows.insert(self.rule_before, r"\midrule")
-        numbered = re.match(r"Table (S?\d+)\. ", self.caption)
-        caption = self.caption.removeprefix(numbered[0]) if numbered else self.caption
+        caption = re.sub(r"^Table S?\d+\. ", "", self.caption)
+        label = "-".join(re.findall(r"[a-z0-9]+", (self.label or caption).lower())[:6])
+        spans = min(self._natural_inches(), self.width or _LINE_INCHES) > _COLUMN_INCHES
+        environment = "table*" if spans else "table"
         # A narrow cell breaks before an interval, not inside it.
         rows = [re.sub(r"(\{\[\}[+-][\d.]+,) ", r"\1~", row) for row in rows]
         lines = [
             "% Needs the array and booktabs packages.",
-            r"\begin{table}\centering",
-            *([rf"\renewcommand{{\thetable}}{{{numbered[1]}}}"] if numbered else []),
-            rf"\caption{{{latex(caption)}}}",
+            rf"\begin{{{environment}}}\centering",
+            rf"\caption{{{latex(caption)}}}\label{{tab:{label}}}",
             r"\footnotesize\setlength{\tabcolsep}{3pt}",
+            *([rf"\setlength{{\linewidth}}{{{self.width:g}in}}"] if self.width else []),
             rf"\begin{{tabular}}{{{self._latex_columns()}}}",
             *(r"\toprule", header, r"\midrule", *rows, r"\bottomrule", r"\end{tabular}"),
             *(rf"\par\smallskip\raggedright\scriptsize {latex(note)}" for note in self.notes),
-            r"\end{table}",
+            rf"\end{{{environment}}}",
         ]
         return "\n".join(lines) + "\n"
 
@@ -157,7 +181,8 @@ class Table:
         notes = pd.Series([" ".join(self.notes)], self.frame.index[:1])
         write_text(Path(f"{stem}.csv"), to_csv(self.frame.assign(Notes=notes)))
         write_text(Path(f"{stem}.md"), self.to_markdown())
-        write_text(Path(f"{stem}.tex"), self.to_latex())
+        labelled = replace(self, label=self.label or Path(stem).name)
+        write_text(Path(f"{stem}.tex"), labelled.to_latex())
 
     def __str__(self) -> str:
         lines = self._lines()

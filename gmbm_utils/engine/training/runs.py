@@ -158,7 +158,7 @@ class Run:
         return load_file(self.folder / WEIGHTS)
 
     def classifier(self) -> Classifier:
-        """Load the backbone and head, for inference. They read inputs as `Batch` describes them."""
+        """Load the backbone and head, for a `Batch`'s inputs. For images, use `load_model`."""
         readout = Readout(**self.record["readout"])
         model = Classifier(self.spec.network, len(self.schema.classes), False, readout)
         weights = self.weights()

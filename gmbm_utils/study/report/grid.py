@@ -109,7 +109,8 @@ def title_on(
     """ERM is plain training. Where it has the sampler, which reads bias labels, it says so."""
     title = title or variants.title(method)
     specs = [record["spec"] for record in results.records_of(dataset, q, method)]
-    if any(spec["method"] == "erm" and spec["recipe"]["sampler"] for spec in specs):
+    has_sampler = any(spec["method"] == "erm" and spec["recipe"]["sampler"] for spec in specs)
+    if has_sampler and "sampler" not in title:
         return re.sub(
             r"^ERM( with)?", lambda x: "ERM with the sampler" + (" and" if x[1] else ""), title
         )

@@ -4,6 +4,7 @@ import hashlib
 import json
 import re
 from collections.abc import Mapping
+from itertools import filterfalse
 from pathlib import Path
 from typing import Any
 
@@ -38,9 +39,14 @@ def _stamp(notebook: dict[str, Any]) -> str:
     return hashlib.sha256(json.dumps([sources, counts]).encode()).hexdigest()[:16]
 
 
+def is_widget(output: Mapping[str, Any]) -> bool:
+    """Whether it needs a running kernel, and so cannot be stored or published."""
+    return "application/vnd.jupyter.widget-view+json" in output.get("data", {})
+
+
 def _without_progress(outputs: list[dict[str, Any]]) -> list[dict[str, Any]]:
     kept = []
-    for output in outputs:
+    for output in filterfalse(is_widget, outputs):
         if output["output_type"] == "stream":
             lines = "".join(output["text"]).splitlines(keepends=True)
             output = output | {"text": [line for line in lines if not line.startswith(PREFIX)]}

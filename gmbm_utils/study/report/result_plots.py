@@ -5,8 +5,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import seaborn as sns
 
 from gmbm_utils.engine.datasets import BENCHMARKS
+from gmbm_utils.errors import InputError
 from gmbm_utils.study import theory, variants
 from gmbm_utils.study.plan import (
     HARDEST_Q,
@@ -26,7 +28,6 @@ from gmbm_utils.study.report.style import (
     BLUE,
     GREY,
     MARKERS,
-    METHOD_STYLES,
     ORANGE,
     PALETTE,
     Plot,
@@ -36,6 +37,11 @@ from gmbm_utils.study.report.style import (
 )
 from gmbm_utils.study.report.verdicts import FEWEST_SEEDS
 from gmbm_utils.study.results import DATA_ONLY, Results
+
+_ON_PHOTOGRAPHS = (
+    "erm", "erm-sampler", "gmbm", "badd", "bc-bb", "group-dro", "abil-per-value",
+    "erm-linear", "dfr", "auto", "auto-tenth", "lff", "xrm", "unlabelled",
+)  # fmt: skip
 
 
 def source_note(results: Results, detail: str) -> str:
@@ -51,12 +57,14 @@ def _on_shared_seeds(
     return {name: values[values.index.isin(seeds)] for name, values in scores.items()}
 
 
-def accuracy_by_q(results: Results) -> Plot:
+def accuracy_by_q(results: Results, methods: Sequence[str] = HEADLINE) -> Plot:
     """Ours and the paper's, in separate panels."""
     note = source_note(results, "Each small dot is one seed.")
     figure, (ours, theirs) = panels(1, 2, note=note, sharey=True, sharex=True)
-    for method in HEADLINE:
-        style = METHOD_STYLES[method] | {"label": title_on(results, "fb-cmnist", HARDEST_Q, method)}
+    for method in methods:
+        style: dict[str, Any] = style_of(method) | {
+            "label": title_on(results, "fb-cmnist", HARDEST_Q, method)
+        }
         seeds = [results.values("fb-cmnist", q, method, "unbiased") for q in published.QS]
         seeds = [values[values.index < FEWEST_SEEDS] for values in seeds]  # which all of them have
         if any(len(values) for values in seeds):
@@ -75,34 +83,33 @@ def accuracy_by_q(results: Results) -> Plot:
     return figure
 
 
-def accuracy_against_cost(results: Results) -> Plot:
+def accuracy_against_cost(results: Results, methods: Sequence[str] = TIMED) -> Plot:
     """A row per method: its accuracy, and beside it the time that it took."""
     note = source_note(results, "q = 0.99. Each dot is one seed.")
     figure, axes = panels(1, 2, (7.5, 2.8), note, sharey=True)
     measures = [("unbiased", "Unbiased accuracy (%)"), clock(results)]
     for axis, (metric, title) in zip(axes, measures, strict=True):
-        _dots(axis, _on_shared_seeds(results, TIMED, metric))
+        _dots(axis, _on_shared_seeds(results, methods, metric))
         label(axis, x=title)
-        axis.set_yticklabels([title_on(results, "fb-cmnist", HARDEST_Q, name) for name in TIMED])
+        axis.set_yticklabels([title_on(results, "fb-cmnist", HARDEST_Q, name) for name in methods])
     axes[1].set_xlim(left=0)
     return figure
 
 
 def _dots(axis: Any, scores: dict[str, pd.Series]) -> None:
-    for y, (name, values) in enumerate(scores.items()):
-        colour = style_of(name)["color"]
-        if len(values):
-            axis.scatter(values, [y] * len(values), s=12, color=colour, alpha=0.6, lw=0)
-            axis.plot(values.mean(), y, "|", color=colour, ms=11, mew=2)
+    """Draw each method's seeds in a row, with a bar at their mean."""
+    if any(map(len, scores.values())):
+        palette = [style_of(name)["color"] for name in scores]
+        shared = {"data": pd.DataFrame(scores), "orient": "h", "palette": palette, "ax": axis}
+        sns.stripplot(**shared, jitter=False, size=3.5, alpha=0.6)
+        sns.pointplot(**shared, errorbar=None, linestyle="none", marker="|", ms=11, mew=2)
     axis.set_yticks(range(len(scores)), [variants.title(name) for name in scores])
     axis.set_ylim(len(scores) - 0.4, -0.6)
     axis.grid(alpha=0.25)
 
 
-def photographs(results: Results) -> Plot:
+def photographs(results: Results, methods: Sequence[str] = _ON_PHOTOGRAPHS) -> Plot:
     """The worst groups on our two benchmarks, with bias labels and without."""
-    methods = ["erm", "erm-sampler", "gmbm", "badd", "bc-bb", "group-dro", "abil-per-value"]
-    methods += ["erm-linear", "dfr", "auto", "auto-tenth", "lff", "xrm", "unlabelled"]
     panel = {
         "utkface": ("worst_group", "UTKFace: worst of 8 groups"),
         "celeba-blond": ("worst_group:Male", "Blond hair: worst group for Male"),
@@ -123,9 +130,22 @@ def _with_labels_used(method: str) -> str:
 
 
 def paired_differences(
-    results: Results, blocks: Mapping[str, Sequence[Pair]], source: str = ""
+    results: Results,
+    blocks: Mapping[str, Sequence[Pair]],
+    methods: Sequence[str] | None = None,
+    source: str = "",
 ) -> Plot:
-    """A forest plot, with a panel for each block so that small effects get their own scale."""
+    """Draw a forest plot, with a panel for each block so that small effects get their own scale.
+
+    With `methods`, only the pairs among those are kept.
+    """
+    if methods is not None:
+        among = {
+            title: [pair for pair in pairs if {pair.method, pair.rival} <= set(methods)]
+            for title, pairs in blocks.items()
+        }
+        if not (blocks := {title: pairs for title, pairs in among.items() if pairs}):
+            raise InputError("This figure compares no two of those methods. Name both of a pair.")
     source = source or source_note(results, "q = 0.99.")
     note = f"{source} Bars are 95% t-intervals over matched seeds."
     heights = [len(pairs) + 0.8 for pairs in blocks.values()]
@@ -157,7 +177,7 @@ def paired_differences(
     return figure
 
 
-def verdict_differences(results: Results) -> Plot:
+def verdict_differences(results: Results, methods: Sequence[str] | None = None) -> Plot:
     rivals = ["erm", *PAPERS_BASELINES, "badd", "logit-adjustment"]
     return paired_differences(
         results,
@@ -170,10 +190,11 @@ def verdict_differences(results: Results) -> Plot:
                 Pair("gmbm", "gmbm-lambda-0"),
             ],
         },
+        methods,
     )
 
 
-def control_differences(results: Results) -> Plot:
+def control_differences(results: Results, methods: Sequence[str] | None = None) -> Plot:
     readings = [name for name in variants.GSFT_READINGS if name.startswith("gmbm-lambda")]
     whole = [name for name in variants.GSFT_READINGS if name not in readings]
     return paired_differences(
@@ -184,16 +205,17 @@ def control_differences(results: Results) -> Plot:
             "Tuning every layer": [Pair(name, "abil") for name in whole],
             "The recipe": [Pair(name, "gmbm") for name in variants.RECIPE_STUDY if "gmbm" in name],
         },
+        methods,
     )
 
 
-def trial_differences(results: Results) -> Plot:
+def trial_differences(results: Results, methods: Sequence[str] | None = None) -> Plot:
     pairs = [("gmbm", "erm"), ("badd", "erm"), ("logit-adjustment", "erm"), ("gmbm", "badd")]
     blocks = {
         Place(name, None).column().title: [Pair(*x, name, BENCHMARKS[name].metric) for x in pairs]
         for name in TUNED_PHOTOS
     }
-    return paired_differences(results, blocks, _trial_note(results))
+    return paired_differences(results, blocks, methods, _trial_note(results))
 
 
 def trial_curves(results: Results) -> Plot:

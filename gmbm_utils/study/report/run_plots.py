@@ -1,9 +1,11 @@
 """Plots that need a run's own files: its history, predictions or features."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import pandas as pd
+import seaborn as sns
 import torch
 
 from gmbm_utils.engine.core.dataset import Dataset
@@ -49,7 +51,8 @@ def attention_by_image(run: Run, dataset: Dataset, note: str = "") -> Plot:
     )
     weights = attention(features, bias_features)[:, 0].numpy()
     figure, (top, bottom) = panels(2, 1, (7.5, 3.5), note, height_ratios=[2.2, 1])
-    top.hist(weights, np.linspace(0, 1, 201), color=style_of("abil")["color"])
+    colour = style_of("abil")["color"]
+    sns.histplot(x=weights, bins=200, binrange=(0, 1), element="step", color=colour, ax=top)
     top.axvline(0.5, color="black", lw=0.7)
     top.set_xlim(0, 1)
     label(top, x=f"attention α on the {run.schema.attributes[0]}", y="test images")
@@ -75,6 +78,12 @@ def accuracy_by_cell(runs: Mapping[str, Run], note: str = "") -> Plot:
     )
 
 
+def heat_map(axis: Any, cells: pd.DataFrame, **style: Any) -> None:
+    """Draw square cells with every row and column named."""
+    sns.heatmap(cells, ax=axis, square=True, cbar=False, xticklabels=1, yticklabels=1, **style)
+    axis.tick_params(length=0, labelrotation=0)
+
+
 def cell_grid(models: Mapping[str, Mapping[str, pd.Series]], note: str = "") -> Plot:
     """Accuracy in each (digit, colour) cell: a column per model, a row per attribute."""
     k = len(next(iter(models.values())))
@@ -82,10 +91,9 @@ def cell_grid(models: Mapping[str, Mapping[str, pd.Series]], note: str = "") -> 
     for column, (title, attributes) in enumerate(models.items()):
         for j, (attribute, cells) in enumerate(attributes.items()):
             axis = axes[j * len(models) + column]
-            shown = axis.imshow(cells.unstack(), vmin=0, vmax=100, cmap="cividis")
-            axis.set(xticks=range(10), yticks=range(10), frame_on=False)
+            heat_map(axis, cells.unstack(), vmin=0, vmax=100, cmap="cividis")
             label(axis, "" if j else title, attribute, "" if column else "digit")
-    figure.colorbar(shown, ax=list(axes), label="accuracy (%)", shrink=0.7)
+    figure.colorbar(axes[0].collections[0], ax=list(axes), label="accuracy (%)", shrink=0.7)
     return figure
 
 

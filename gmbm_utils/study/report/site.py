@@ -18,7 +18,7 @@ from gmbm_utils.errors import InputError
 from gmbm_utils.study.report.claims import claims_page
 from gmbm_utils.study.report.findings import report
 from gmbm_utils.study.report.gallery import gallery
-from gmbm_utils.study.report.notebook_outputs import names_own_files
+from gmbm_utils.study.report.notebook_outputs import is_widget, names_own_files
 from gmbm_utils.study.report.our_tables import beside_committed
 from gmbm_utils.study.report.reference import reference
 from gmbm_utils.study.results import Results
@@ -27,6 +27,7 @@ from gmbm_utils.tools.output import folder as output_folder
 
 _log = logging.getLogger(__name__)
 _PAGES = {"report.md": "index.html", "README.md": "gallery.html", "claims.md": "verdicts.html"}
+_SECTIONS = {"00": "Explore", "01": "The paper", "21": "Our additions"}  # by first notebook
 _SHOWN = ("erm", "bc-bb", "badd", "gmbm", "gmbm-plus", "unlabelled")
 
 
@@ -59,11 +60,13 @@ def _notebook_body(path: Path) -> tuple[str, str]:
 
     notebook = nbformat.read(path, 4)
     title = notebook.cells[0].source.splitlines()[0].lstrip("# ")
+    notebook.metadata.pop("widgets", None)
     parts = []
     for cell in notebook.cells:
         if cell.cell_type == "markdown":
             parts.append(_markdown().render(cell.source))
         else:
+            cell.outputs = [output for output in cell.outputs if not is_widget(output)]
             parts.append(
                 _exporter().from_notebook_node(
                     nbformat.v4.new_notebook(cells=[cell], metadata=notebook.metadata)
@@ -122,7 +125,12 @@ def _files(
     code_style = HtmlFormatter().get_style_defs(".highlight")
     for place, (name, (title, body)) in enumerate((pages | tables).items()):
         page = template.render(
-            title=title, body=body, contents=contents, place=place, code_style=code_style
+            title=title,
+            body=body,
+            contents=contents,
+            place=place,
+            code_style=code_style,
+            sections=_SECTIONS,
         )
         yield f"{name}.html", page.encode()
 

@@ -1,6 +1,8 @@
 """One look for every figure: colours that colour-blind readers can tell apart, fit for print."""
 
 import io
+import re
+import textwrap
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +28,8 @@ METHOD_STYLES = {
     "gmbm-plus": {"color": GREEN, "marker": "^"},
     "auto": {"color": RED, "marker": "P"},
 }
+_NARROWEST_PANEL = 2.3  # inches
+_LABEL_CHARACTERS_AN_INCH = 8.5  # of the figure's width, which leaves half of it to the plot
 
 
 def style_of(method: str) -> dict[str, str]:
@@ -38,17 +42,50 @@ def style_of(method: str) -> dict[str, str]:
 class Plot(Figure):
     """A figure that shows itself as a notebook cell's value, without pyplot's global state."""
 
+    def set_width(self, inches: float) -> None:
+        """Lay it out again with type of the same size. Panels that grow too narrow are stacked."""
+        width, height = self.get_size_inches()
+        grid = self.axes[0].get_gridspec()
+        assert grid is not None
+        share = inches / width
+        if grid.nrows == 1 < grid.ncols and inches / grid.ncols < _NARROWEST_PANEL:
+            self._stack()
+            height *= 0.8 * grid.ncols
+        elif any(axis.images for axis in self.axes):
+            height *= max(share, 0.7)  # pictures keep their shape, and their titles their size
+        if share < 0.7:
+            self._wrap_labels(round(_LABEL_CHARACTERS_AN_INCH * inches))
+            height *= 1.5 if grid.ncols == 1 < grid.nrows else 1
+        self.set_size_inches(inches, height)
+
+    def _stack(self) -> None:
+        column = self.add_gridspec(len(self.axes), 1)
+        for place, axis in enumerate(self.axes):
+            axis.set_subplotspec(column[place])
+            if self.axes[0].get_shared_y_axes().joined(self.axes[0], axis):
+                axis.tick_params(labelleft=True)
+                axis.set_ylabel(self.axes[0].get_ylabel())
+
+    def _wrap_labels(self, characters: int) -> None:
+        for axis in self.axes:
+            names = [text.get_text() for text in axis.get_yticklabels()]
+            if any(len(name) > characters for name in names):
+                axis.set_yticks(axis.get_yticks(), [textwrap.fill(x, characters) for x in names])
+            axis.set_xlabel(textwrap.fill(axis.get_xlabel(), characters))
+
     def _repr_png_(self) -> bytes:
         buffer = io.BytesIO()
         self.savefig(buffer, format="png", dpi=110)
         return buffer.getvalue()
 
-    def save(self, stem: Path) -> None:
+    def save(self, stem: str | Path) -> None:
+        """Write it as STEM.png and STEM.pdf."""
+        stem = re.sub(r"\.(png|pdf)$", "", str(Path(stem).expanduser()))
         # No dates or versions, so that the same results give the same bytes.
         metadata = {".png": {"Software": None}, ".pdf": {"CreationDate": None, "Producer": None}}
         with matplotlib.rc_context({"pdf.fonttype": 42}):
             for suffix, fields in metadata.items():
-                with atomic(stem.with_suffix(suffix)) as partial:
+                with atomic(Path(stem + suffix)) as partial:
                     self.savefig(partial, dpi=200, metadata=fields)
 
 

@@ -345,4 +345,5 @@ def table(name: str | int, results: Results) -> Table:
     check_choice("table", name, TABLES)
     results.asked.clear()
     drawn = TABLES[name](results)
-    return replace(drawn, notes=(*drawn.notes, *staleness.notes(results, list(results.asked))))
+    notes = (*drawn.notes, *staleness.notes(results, list(results.asked)))
+    return replace(drawn, notes=notes, label=f"gmbm-{name}")

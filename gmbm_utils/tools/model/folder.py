@@ -16,13 +16,16 @@ from gmbm_utils.engine.core.images import SIXTEEN_BITS
 from gmbm_utils.engine.core.settings import GIVEN_EMBEDDINGS, Network
 from gmbm_utils.engine.networks import backbones
 from gmbm_utils.engine.networks import classifier as classifiers
+from gmbm_utils.engine.training.runs import RECORD, Run
 from gmbm_utils.errors import InputError
 from gmbm_utils.tools.arguments import command
+from gmbm_utils.tools.model.decision import Decision
 from gmbm_utils.tools.model.model import Model, subject_embedding
 from gmbm_utils.tools.output.ownership import current
 
 FORMAT_VERSION = 5
 WEIGHTS, CONFIG, CARD = "model.safetensors", "config.json", "README.md"
+SHIPPED = Path(__file__).parents[2] / "shipped"
 _UNSAID_BY_EARLIER_VERSIONS = {
     "activation": "relu", "linear": False, "width": 0, "resample": "bilinear",
     "window": SIXTEEN_BITS, "sha256": "", "pools_subject": False, "keeps_whole": False,
@@ -42,13 +45,14 @@ def write_model(model: Model, method: str, folder: Path) -> None:
 
 
 @command
-def load_model(folder: str | Path, backbone: nn.Module | None = None) -> Model:
-    """Open what `fit` wrote, as a PyTorch module.
+def load_model(folder: str | Path | Run, backbone: nn.Module | None = None) -> Model:
+    """Open a shipped model, one that `fit` wrote, or a study's run, as a PyTorch module.
 
     Parameters
     ----------
-    folder : path
-        The model's folder.
+    folder : path, str or Run
+        A model's folder; a run, or its folder; or "fb-cmnist-erm", "fb-cmnist-badd" or
+        "fb-cmnist-gmbm", the digit models that come with the package.
     backbone : torch.nn.Module, optional
         For a model that was fitted on your own module, that module again.
 
@@ -60,15 +64,14 @@ def load_model(folder: str | Path, backbone: nn.Module | None = None) -> Model:
 
     Examples
     --------
-    >>> import numpy as np, pandas as pd
-    >>> from gmbm_utils import fit
-    >>> table = pd.DataFrame({"image": range(80), "label": [0, 1] * 40, "site": list("aabb") * 20})
-    >>> vectors = np.random.default_rng(0).normal(size=(80, 4)) + 9 * table[["label"]].to_numpy()
-    >>> fitted = fit(table, bias="site", embeddings=vectors, method="dfr", out="model")
-    >>> list(load_model("model").classes)
-    ['0', '1']
+    >>> from PIL import Image
+    >>> model = load_model("fb-cmnist-gmbm")
+    >>> model(model.preprocess(Image.new("RGB", (28, 28), "red"))[None]).shape
+    torch.Size([1, 10])
     """
-    folder = Path(folder).expanduser()
+    folder = model_folder(folder)
+    if (folder / RECORD).exists() and not current(folder, CONFIG).exists():
+        return _model_of(Run(folder))
     try:
         config = json.loads(current(folder, CONFIG).read_text(encoding="utf-8-sig"))
         if config["format_version"] > FORMAT_VERSION:
@@ -85,6 +88,21 @@ def load_model(folder: str | Path, backbone: nn.Module | None = None) -> Model:
             f"{folder} is not a whole model folder ({str(error).splitlines()[0]}). It needs the "
             f"{CONFIG} and {WEIGHTS} that `gmbm fit` wrote: copy them again, or fit again."
         ) from None
+
+
+def model_folder(model: str | Path | Run) -> Path:
+    """Find where a model lies. A folder of the user's own comes before a shipped model's name."""
+    if isinstance(model, Run):
+        return model.folder
+    folder = Path(model).expanduser()
+    is_shipped = model in [each.name for each in SHIPPED.iterdir()]
+    return SHIPPED / model if is_shipped and not folder.exists() else folder
+
+
+def _model_of(run: Run) -> Model:
+    if not run.is_finished():
+        raise InputError(f"The run in {run.folder} is unfinished or damaged. Train it again.")
+    return Model.of(run, Decision(), SIXTEEN_BITS).requires_grad_()
 
 
 def _verify(folder: Path, config: dict[str, Any]) -> None:
