@@ -109,7 +109,7 @@ def curves(results: Results) -> Plot:
                 color=GREY,
                 va="center",
             )
-        axis.set(xlim=(0, 110), ylim=(10, 90))
+        axis.set(xlim=(0, 110), ylim=(0, 90))
     axes[0].set_ylabel("validation accuracy (%)")
     return figure
 

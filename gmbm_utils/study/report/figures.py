@@ -95,7 +95,7 @@ FIGURES = {
     "accuracy_against_cost": _of_methods(result_plots.accuracy_against_cost),
     "release_curves": Drawing(lambda results, _: as_released.curves(results)),
     "metrics_under_shift": Drawing(lambda *_: result_plots.metrics_under_shift()),
-    "sba_variance": Drawing(lambda *_: result_plots.gap_variance()),
+    "sba_variance": Drawing(lambda *_: result_plots.gap_variance(), _PAGE),
     "abil_dynamics": Drawing(_abil_dynamics),
     **{name: Drawing(draw, _PAGE, needs_data=True) for name, draw in _FROM_DATA.items()},
 }

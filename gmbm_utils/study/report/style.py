@@ -50,7 +50,7 @@ class Plot(Figure):
         share = inches / width
         if grid.nrows == 1 < grid.ncols and inches / grid.ncols < _NARROWEST_PANEL:
             self._stack()
-            height *= 0.8 * grid.ncols
+            height *= 0.9 * grid.ncols
         elif any(axis.images for axis in self.axes):
             height *= max(share, 0.7)  # pictures keep their shape, and their titles their size
         if share < 0.7:
@@ -69,9 +69,15 @@ class Plot(Figure):
     def _wrap_labels(self, characters: int) -> None:
         for axis in self.axes:
             names = [text.get_text() for text in axis.get_yticklabels()]
-            if any(len(name) > characters for name in names):
-                axis.set_yticks(axis.get_yticks(), [textwrap.fill(x, characters) for x in names])
-            axis.set_xlabel(textwrap.fill(axis.get_xlabel(), characters))
+            if not any(" " in name for name in names):
+                continue
+            axis.set_yticks(axis.get_yticks(), [textwrap.fill(x, characters) for x in names])
+            # The plot is now narrower than its title, which would run off the right edge.
+            title = axis.get_title() or axis.get_title("left")
+            axis.set_title("")
+            axis.set_title("", loc="left")
+            axis.set_title(textwrap.fill(title, round(1.5 * characters)), loc="right", size=9)
+            axis.set_xlabel(textwrap.fill(axis.get_xlabel(), round(1.5 * characters)), loc="right")
 
     def _repr_png_(self) -> bytes:
         buffer = io.BytesIO()
