@@ -483,7 +483,10 @@ def _outcomes(
 
 
 def _as_table(name: str, values: Any) -> pd.DataFrame:
-    frame = pd.DataFrame(_without_tensors(values))
+    values = _without_tensors(values)
+    if isinstance(values, list) and len(set(map(np.size, values))) > 1:
+        raise InputError(f"The items of {name} differ in length. Join a list of batches into one.")
+    frame = pd.DataFrame(values)
     if frame.empty or frame.isna().any(axis=None):
         raise InputError(f"{name} is empty, or has missing values. Drop those rows.")
     return frame

@@ -339,8 +339,8 @@ def test_a_dataset_that_shrinks_replaces_its_scores():
 
 def test_the_api_page_lists_exactly_what_is_offered():
     page = (DOCS / "api.md").read_text("utf-8")
-    first_cells = re.findall(r"^\| (`.*?) \|", page.split("## Members")[0], re.M)
-    listed = set(re.findall(r"`(\w+)[`(]", " ".join(first_cells)))
+    rows = re.findall(r"^\|.*", page, re.M)
+    listed = set(re.findall(r"`(\w+)`", " ".join(rows)))
     assert listed == set(gmbm_utils.__all__) and len(listed) < 60
     assert all(getattr(gmbm_utils, name) for name in listed)
 

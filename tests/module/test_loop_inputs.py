@@ -43,6 +43,7 @@ def test_sba_is_the_same_however_a_loop_collected_its_rows(collect):
         (B["site"] + 1, B["site"], "do not name the classes alike"),
         (Y, Y.astype(str), "do not name the classes alike"),
         (list(torch.tensor(Y).split(50)), list(torch.tensor(P).split(50)), "list of batches"),
+        (list(torch.tensor(Y).split(64)), list(torch.tensor(P).split(64)), "list of batches"),
     ],
 )
 def test_predictions_that_are_no_classes_of_the_labels_are_refused(labels, predictions, message):

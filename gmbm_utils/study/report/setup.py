@@ -79,7 +79,7 @@ _SETTINGS = [
     ("Surroundings", "L2 0.05; prior × 0.8", "Prototypes, then made-up tasks", "yes"),
     ("Words", "Cosine × 110; L2 0.3", "Prototypes on these benchmarks", "yes"),
     ("Trial: recipe", "BAdd's; balanced encoders", "A prototype on Biased UTKFace", "yes"),
-    ("The release's encoders", "One epoch on the skewed rows", "One seed's validation rows", "no"),
+    ("Release: encoders", "One epoch, skewed rows", "One seed's validation rows", "no"),
     ("Trial: stage 2", "Head, last batch norm", "One seed's validation rows", "no"),
 ]
 
