@@ -5,7 +5,7 @@ channels:
   - nodefaults
 dependencies:
   - python>=3.11
-  - charset-normalizer>=3.4
+  - charset-normalizer>=3.5
   - filelock>=3.25
   - huggingface_hub>=0.25
   - jinja2>=3.1
@@ -24,7 +24,7 @@ dependencies:
   - seaborn>=0.13.2
   - timm>=1.0.21
   - pytorch>=2.9
-  - torchvision>=0.20
+  - torchvision>=0.21
   - tqdm>=4.66
   - ipykernel>=6.29
   - ipywidgets>=8.1

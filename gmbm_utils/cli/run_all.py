@@ -31,6 +31,7 @@ _DRAWS = "12"  # this notebook draws what the others have added, so it goes last
 
 
 def _chosen(only: list[str] | None) -> list[Path]:
+    """Find the notebooks that `--only` names, with the earlier ones that they need."""
     notebooks = {path.name[:2]: path for path in sorted(_NOTEBOOKS.glob("[0-9][0-9]_*.ipynb"))}
     numbers = {number.zfill(2) for number in only or notebooks}
     if unknown := sorted(numbers - set(notebooks)):
@@ -58,6 +59,7 @@ def _use_this_python(folder: Path) -> None:
 
 
 def _execute(notebook: Path, report: Path, parameters: dict[str, object], scratch: Path) -> Path:
+    """Execute one notebook, and move it into the report once it is whole."""
     import papermill
     import zmq
     from nbclient.exceptions import DeadKernelError

@@ -234,7 +234,10 @@ class Study:
         return plan.plan(self.profile, search.chosen_weights(self.folder))[part]
 
     def _lacks_photographs(self, dataset: str) -> str | None:
-        """Digits are downloaded when they are needed, so they are never looked for."""
+        """Say what to download, if a dataset of photographs is absent.
+
+        Digits are downloaded when they are needed, so they are never looked for.
+        """
         return self.lacks(dataset) if Network(benchmark(dataset).backbone).pretrained else None
 
     def _lacks_text_model(self) -> str | None:

@@ -70,6 +70,7 @@ def slopes(variances: pd.DataFrame) -> pd.Series:
 
 
 def _scores(outcomes: Outcomes) -> dict[str, float]:
+    """Compute MABA's variants and SBA for some predictions."""
     scores = outcomes.maba("release") | outcomes.sba()
     return {name: scores[name] for name in METRIC_TITLES}
 

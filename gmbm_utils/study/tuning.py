@@ -131,6 +131,7 @@ class Search:
         return rows
 
     def _best(self, scored: list[dict[str, Any]]) -> int:
+        """Choose the trial with the best validation score."""
         finished = [trial for trial in scored if "score" in trial]
         if not finished:
             raise TrainingError(

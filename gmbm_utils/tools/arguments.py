@@ -75,7 +75,7 @@ def describe_reading(function: Callable[..., Any]) -> None:
 
 @contextmanager
 def _plain_torch() -> Iterator[None]:
-    """The caller may be under `inference_mode` or `autocast`, which we must not inherit."""
+    """Leave the caller's `inference_mode` and `autocast`, which we must not inherit."""
     with ExitStack() as modes:
         if torch := sys.modules.get("torch"):
             modes.enter_context(torch.inference_mode(False))

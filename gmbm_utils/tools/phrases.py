@@ -11,7 +11,7 @@ MOST_VALUES = 100
 
 
 def attributes(given: object) -> dict[str, list[str]]:
-    """From {name: phrases}, or from texts such as "scene=indoors,outdoors"."""
+    """Parse attributes' phrases, from a dictionary or texts such as "scene=indoors,outdoors"."""
     example = f"as in {option('attribute', 'scene=indoors,outdoors')}"
     texts = [given] if isinstance(given, str) else given
     if isinstance(texts, list | tuple) and all(isinstance(x, str) and "=" in x for x in texts):

@@ -46,7 +46,7 @@ class Marked:
 
 @dataclass(frozen=True)
 class Column:
-    """Every array has one entry a row."""
+    """An attribute's guessed values and a person's marks. Every array has one entry a row."""
 
     name: str
     values: Sequence[str]
@@ -68,7 +68,7 @@ class Column:
         is_learnt: np.ndarray,
         logits: np.ndarray | None = None,
     ) -> "Column":
-        """A confirmed sample moves the `logits` of similar images. Other marks change one cell.
+        """Apply the marks: a confirmed sample moves similar images, and any other one cell.
 
         A head that learnt from corrections would see the hard cases alone, and spoil good tags.
         With no `logits`, the marks that were written by hand are spread too: they define it.

@@ -46,6 +46,7 @@ class _Essentials(ast.NodeTransformer):
 
 @cache
 def _text_and_names(code: CodeType) -> tuple[str, frozenset[str]]:
+    """Give a function's source without its comments, and the names that it uses."""
     try:
         tree = _Essentials().visit(ast.parse(textwrap.dedent(inspect.getsource(code))))
     except (OSError, SyntaxError):  # typed at a prompt, or a lambda inside a longer statement
@@ -79,7 +80,7 @@ def _globals_and_imports(code: CodeType) -> tuple[set[str], set[str]]:
 
 @cache
 def _holds_installed_packages(folder: Path) -> bool:
-    """Wherever pip put them: an environment, the user's own site, or a cluster's module."""
+    """Whether pip installs into a folder: an environment's, the user's, or a cluster module's."""
     return any(folder.glob("*.dist-info")) or folder.name in ("site-packages", "dist-packages")
 
 
@@ -98,7 +99,7 @@ def _is_library(module: str) -> bool:
 
 
 def _is_generated(name: str, member: Any) -> bool:
-    """What Python and `dataclass` add to a class, which differs between versions of Python."""
+    """Whether Python or `dataclass` added a class's member. Those differ between versions."""
     if not name.startswith("__"):
         return name == "_abc_impl"
     if not isinstance(member, FunctionType):
@@ -141,12 +142,14 @@ class Code:
         return {f"{path.name} holds {cached_file_digest(path)}" for path in files}
 
     def _follows(self, module: str) -> bool:
+        """Whether a module's code counts, as a user's does and a library's does not."""
         package = module.partition(".")[0]
         if package == _OURS:
             return module in self._modules
         return package == self._home.partition(".")[0] or not _is_library(module)
 
     def _visit(self, name: str, value: Any) -> None:
+        """Add a value, and all that it holds, to the digest's lines."""
         if isinstance(value, str | Path):
             self._paths.add(str(value))
         if isinstance(value, bool | int | float | complex | str | bytes | None | np.generic):
@@ -167,6 +170,7 @@ class Code:
             self._visit(f"{name}[{key!r}]", item)
 
     def _visit_new(self, name: str, value: Any) -> None:
+        """Add a value that has not been seen yet, according to its type."""
         torch = sys.modules.get("torch")
         if torch and isinstance(value, torch.Tensor):
             self.lines.add(f"{name} = {digest(value.detach().cpu().double().numpy())}")

@@ -12,6 +12,8 @@ TYPED: ContextVar[Sequence[str]] = ContextVar("typed", default=())  # the words 
 
 
 class _Lines(logging.StreamHandler):
+    """A log handler that prints progress lines."""
+
     def handleError(self, record: logging.LogRecord) -> None:
         # A closed pipe is no reason to stop the work, or to print a traceback.
         if not isinstance(sys.exception(), BrokenPipeError):
@@ -30,6 +32,7 @@ def show_progress(stream: TextIO | None = None) -> None:
 
 
 def duration(seconds: float) -> str:
+    """Format seconds for a reader."""
     if seconds < 90:
         return f"{max(seconds, 1):.0f} s"
     return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"

@@ -59,7 +59,10 @@ def read_unchanged(path: Path, content: str | None) -> Path | BinaryIO:
 
 
 def open_upright(path: Path | BinaryIO, draft: int | None = None) -> Image.Image:
-    """`draft` lets a large JPEG decode at a fraction of its size, but no less than twice this."""
+    """Open a picture, turned as its EXIF tag says.
+
+    `draft` lets a large JPEG decode at a fraction of its size, but no less than twice this.
+    """
     with Image.open(path) as image:
         if image.format == "TIFF":
             _seek_largest_page(image)
@@ -71,7 +74,7 @@ def open_upright(path: Path | BinaryIO, draft: int | None = None) -> Image.Image
 
 
 def _seek_largest_page(image: Image.Image) -> None:
-    """The others of a pyramid, or a thumbnail, show the same. Those of a stack do not."""
+    """Go to a TIFF's largest page. A stack of equal pages is refused, since they differ."""
     areas = [page.width * page.height for page in ImageSequence.Iterator(image)]
     if (pages := areas.count(max(areas))) > 1:
         raise _Unreadable(f"has {pages} pages of one size; save the one that you mean by itself")
@@ -79,6 +82,7 @@ def _seek_largest_page(image: Image.Image) -> None:
 
 
 def upright(image: Image.Image) -> Image.Image:
+    """Turn a picture as its EXIF tag says."""
     image.load()
     # Pillow's own exif_transpose writes the tags back, which fails if one is mistyped.
     turn = _UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
@@ -142,7 +146,7 @@ def resize(image: Image.Image, size: int, window: Window, resample: str) -> np.n
 
 
 def attempt(read: Callable[[Path], _Result], path: Path) -> _Result | str:
-    """What `read` gives, or a line that names the file and its fault."""
+    """Read a file, or give a line that names it and its fault."""
     is_missing = False
     try:
         return read(path)
@@ -172,7 +176,7 @@ def attempt(read: Callable[[Path], _Result], path: Path) -> _Result | str:
 def attempt_in_chunks(
     read: Callable[[Path], _Result], paths: Sequence[Path], chunk: int = _CHUNK
 ) -> Iterator[list[_Result | str]]:
-    """`attempt` on every core. The next chunk is read while the caller works on this one."""
+    """Read files on every core, a chunk ahead of the caller. A bad one gives its fault."""
     warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
     pending: deque[list[Future[_Result | str]]] = deque()
     with ThreadPoolExecutor(cores()) as pool:
@@ -189,6 +193,7 @@ def attempt_in_chunks(
 def unreadable(
     faults: Sequence[str], total: int, remedy: str = "Replace or remove them"
 ) -> InputError:
+    """Make the error that lists the images which cannot be read."""
     return InputError(
         f"{len(faults):,} of {total:,} images cannot be read. {remedy}:{format_faults(faults)}"
     )
@@ -202,7 +207,7 @@ def format_faults(faults: Sequence[str]) -> str:
 
 
 def without_faults(chunks: Iterable[list[np.ndarray | str]], total: int) -> Iterator[np.ndarray]:
-    """Each chunk as an array. If any file is bad, raise one error that counts all."""
+    """Stack each chunk into an array. If any file is bad, raise one error that counts all."""
     faults: list[str] = []
     for chunk in chunks:
         faults += [item for item in chunk if isinstance(item, str)]

@@ -25,7 +25,10 @@ class Level(Enum):
 
 
 class Note(str):
-    """Code decides by its `kind`, `level` and `facts`. To a reader, it is its sentence."""
+    """A sentence for the user, with facts for the code.
+
+    Code decides by its `kind`, `level` and `facts`. To a reader, it is its sentence.
+    """
 
     kind: str
     level: Level
@@ -35,11 +38,12 @@ class Note(str):
 
 
 def level_of(note: str) -> Level:
-    """Plain text, such as a user's method leaves, is a plain note."""
+    """Give a note's level. Plain text, such as a user's method leaves, has the lowest."""
     return note.level if isinstance(note, Note) else Level.NOTE
 
 
 def note(kind: str, text: Text, level: Level = Level.NOTE, /, **facts: Any) -> Note:
+    """Make a `Note` from a sentence, or from a headline and a body."""
     headline, body = (text, "") if isinstance(text, str) else text
     headline = ("Warning: " if level in (Level.WARNING, Level.CAUTION) else "") + headline
     made = Note(f"{headline} {body}" if body else headline)

@@ -37,6 +37,7 @@ def check_whole(name: str, value: object, least: int, most: int | None = None) -
 
 
 def chosen_precision(given: str | None) -> str:
+    """Take the precision from its argument, or else from GMBM_PRECISION."""
     precision = given or os.environ.get("GMBM_PRECISION") or "auto"
     check_choice(option("precision") if given else "GMBM_PRECISION", precision, PRECISIONS)
     return precision
@@ -76,6 +77,8 @@ class Range:
 
 @dataclass(frozen=True)
 class DataSpec:
+    """Which dataset a run gets, and how it is drawn and sized."""
+
     name: str
     q: float | None = None  # digits: the share of each class that has its own colours
     seed: int = 0  # digits: which samples get which colours
@@ -101,6 +104,8 @@ class DataSpec:
 
 @dataclass(frozen=True)
 class Network:
+    """Which network a run gets, and how much of it trains."""
+
     name: str = "small"
     weights: str = ""  # pretrained networks: a model hub name or a local file
     tuned_stages: int = 0  # ResNets: counted from the last

@@ -18,6 +18,8 @@ _log = logging.getLogger(__name__)
 
 
 class Memo:
+    """Bytes by key in SQLite, each with a checksum."""
+
     def __init__(self, connection: sqlite3.Connection) -> None:
         self._connection = connection
         self.damaged = 0
@@ -109,6 +111,7 @@ def _open_intact(path: Path) -> DiskArray | None:
 
 
 def _build(path: Path, chunks: Iterable[np.ndarray]) -> DiskArray:
+    """Write chunks of rows to a raw file, and their shape and checksum beside it."""
     for abandoned in partial_files(path.parent, path.name):
         abandoned.unlink()
     rows = checksum = 0

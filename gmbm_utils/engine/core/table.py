@@ -133,7 +133,7 @@ class Table:
         return min(self._natural_inches(), sum(self._word_widths()) / _CHARACTERS_AN_INCH)
 
     def _latex_columns(self) -> str:
-        """Natural widths if the table fits. If not, its cells wrap: the type never shrinks."""
+        """Write LaTeX's column specification. If the table is too wide, its cells wrap."""
         columns = list(zip(*self._lines(), strict=True))
         width = self.width or _LINE_INCHES
         if self._natural_inches() <= width:

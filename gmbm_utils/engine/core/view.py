@@ -7,6 +7,8 @@ _Value = TypeVar("_Value")
 
 
 class View(Mapping[str, _Value]):
+    """A read-only mapping that is computed at each look, so that it shows later registrations."""
+
     def __init__(self, contents: Callable[[], dict[str, _Value]]) -> None:
         self._contents = contents
 

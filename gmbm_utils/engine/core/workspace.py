@@ -13,6 +13,8 @@ _CHECKOUT = Path(__file__).resolve().parents[3]
 
 @dataclass(frozen=True)
 class Workspace:
+    """The folders of datasets, runs, caches and figures."""
+
     data: Path  # datasets; may be read-only
     store: Path  # runs and caches
     figures: Path
@@ -37,7 +39,7 @@ class Workspace:
 
     @classmethod
     def locate(cls, data: str | Path | None = None) -> "Workspace":
-        """Outputs go under `GMBM_HOME`, else the checkout.
+        """Find the folders: outputs go under `GMBM_HOME`, else the checkout.
 
         An installed copy draws figures in the current folder, and caches in the platform's.
         """

@@ -110,7 +110,10 @@ def _image_folder(root: Path, subset: str) -> Path:
 
 
 def _has_images(data: Path, split: str, year: int) -> bool:
-    """Told without parsing anything. Only 2014's file names say which split they are in."""
+    """Whether a split's captions and images are present.
+
+    Told without parsing anything. Only 2014's file names say which split they are in.
+    """
     name = f"annotations/captions_{split}{year}.json"
     captions = photos.first_existing(photos.search_roots(data, "coco"), [name])
     if captions is None:

@@ -137,7 +137,10 @@ def _parse(files: dict[str, bytes], source: str) -> Digits:
 
 
 def _fetch(url: str, timeout: float) -> bytes:
-    """A login in the address goes in a header: urllib would take it for a port, and print it."""
+    """Download a file.
+
+    A login in the address goes in a header: urllib would take it for a port, and print it.
+    """
     address = urllib.parse.urlsplit(url)
     login, _, host = address.netloc.rpartition("@")
     request = urllib.request.Request(address._replace(netloc=host).geturl())

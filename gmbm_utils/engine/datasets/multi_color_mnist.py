@@ -44,7 +44,7 @@ def scores(train: Split, test: Split, correct: np.ndarray) -> dict[str, float]:
 
 
 def _authors_recipe(recipe: Recipe, network: Network) -> Recipe:
-    """Theirs, but for the epochs: `paper` has their 100, and `full` has 20."""
+    """Give the benchmark's published recipe, with 100 epochs in `paper` and 20 in `full`."""
     epochs = min(round(recipe.epochs * 10 / 3), PUBLISHED_EPOCHS)
     return Recipe(epochs, 1e-3, "constant", 256, WEIGHT_DECAY, sampler=False, augment="none")
 

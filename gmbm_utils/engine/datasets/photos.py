@@ -97,6 +97,7 @@ def seeded_share(n: int, share: float, seed: int) -> np.ndarray:
 
 
 def first_existing(roots: Sequence[Path], candidates: Sequence[str]) -> Path | None:
+    """Find the first of some names that exists below any of the roots."""
     return next(
         (root / name for root in roots for name in candidates if (root / name).exists()), None
     )
@@ -117,6 +118,7 @@ def read_csv(path: Path, **options: Any) -> pd.DataFrame:
 
 
 def damage_error(path: Path, fault: str) -> InputError:
+    """Make the error for a dataset's file that cannot be read."""
     with path.open("rb") as stream:
         if stream.read(200).lstrip()[:1] == b"<":
             fault = "is a web page, not data"

@@ -18,11 +18,16 @@ BLACK = 10
 
 
 def _brief(recipe: Recipe, network: Network) -> Recipe:
-    """An epoch passes five times over the fifth from which the deployed model learns."""
+    """Cut a recipe to a third of its epochs, with no sampler.
+
+    An epoch passes five times over the fifth from which the deployed model learns.
+    """
     return replace(recipe, epochs=max(1, recipe.epochs // 3), sampler=False)
 
 
 def _black_before(row: float, coloured: Dataset) -> Dataset:
+    """Give the images before `row` a black background in place of their colour."""
+
     def paint() -> np.ndarray:
         pixels = coloured.images.load()
         assert isinstance(pixels, np.ndarray)
@@ -53,7 +58,7 @@ def _black_before(row: float, coloured: Dataset) -> Dataset:
     metric="accuracy",
 )
 def changing(spec: DataSpec, workspace: Workspace) -> Dataset:
-    """Biased MNIST's colours appear half way. The test digits wear them at random."""
+    """Load a stream in which Biased MNIST's colours appear half way. Test digits wear any."""
     assert spec.q is not None
     coloured = painted_digits(spec, workspace, biased_mnist.paint, {"background": spec.q})
     return _black_before(ONSET * len(coloured.train), coloured)
@@ -61,6 +66,6 @@ def changing(spec: DataSpec, workspace: Workspace) -> Dataset:
 
 @register_dataset("steady-stream", "Steady stream", recipe=_brief, metric="accuracy")
 def steady(spec: DataSpec, workspace: Workspace) -> Dataset:
-    """Nothing ever changes, in the test digits either."""
+    """Load a stream in which nothing changes, in the test digits either."""
     coloured = painted_digits(spec, workspace, biased_mnist.paint, {"background": UNBIASED_Q})
     return _black_before(len(coloured.train) + len(coloured.test), coloured)

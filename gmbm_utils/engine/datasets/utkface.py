@@ -28,7 +28,7 @@ PUBLISHED = Published(
 
 
 def _files(workspace: Workspace) -> pd.DataFrame:
-    """Each whose name has every field: its path and age, and whether it is male and white."""
+    """List the files whose names have every field: path, age, and whether male and white."""
     roots = photos.search_roots(workspace.data, "utkface")
     folders = [folder for root in roots for folder in (root / "UTKFace", root)]
     paths = next(filter(None, (sorted(folder.glob("*_*_*.jpg")) for folder in folders)), [])
@@ -84,7 +84,10 @@ def load(spec: DataSpec, workspace: Workspace) -> Dataset:
     published=PUBLISHED,
 )
 def load_race(spec: DataSpec, workspace: Workspace) -> Dataset:
-    """Hong and Yang's recipe. As there, identical files stay, and may be on both sides."""
+    """Load Biased UTKFace, with race as the shortcut.
+
+    Hong and Yang's recipe. As there, identical files stay, and may be on both sides.
+    """
     table = _files(workspace)
     table = table.iloc[np.random.default_rng(spec.seed).permutation(len(table))]
     parts = np.digitize(np.arange(len(table)) / len(table), [0.8, 0.9])

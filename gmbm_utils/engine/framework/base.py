@@ -21,6 +21,8 @@ from gmbm_utils.models import BiasEncoders, BiasHeads
 
 @dataclass(frozen=True)
 class Context:
+    """What a method is built from: its run, its data and its parent's weights."""
+
     spec: RunSpec
     dataset: Dataset
     parent_weights: dict[str, Tensor] | None = None
@@ -106,6 +108,7 @@ class Method(nn.Module):
 
     @classmethod
     def cost(cls, spec: RunSpec) -> float:
+        """Guess the time of a step, as a multiple of ERM's."""
         return cls.relative_cost
 
     def __init__(self, context: Context) -> None:
@@ -140,6 +143,7 @@ class Method(nn.Module):
         return draw_weights(train.labels, train.biases, self.classes)
 
     def draw(self, feed: Feed, index: Tensor) -> Batch:
+        """Make the augmented batch of some training rows."""
         return feed.batch(index, self.context.spec.recipe.augment)
 
     def logits(self, features: Tensor) -> Tensor:
@@ -157,7 +161,7 @@ class Method(nn.Module):
         self._frozen.append(module.requires_grad_(False))
 
     def new_encoders(self) -> BiasEncoders:
-        """One for each attribute, from `batch.inputs` to a feature as wide as the backbone's."""
+        """Make a bias encoder for each attribute, with features as wide as the backbone's."""
         attributes = len(self.context.dataset.schema.attributes)
         encoders = bias_encoders(self.context.spec.network, attributes)
         self.freeze(encoders.shared)
@@ -187,13 +191,14 @@ class Method(nn.Module):
             self._rows_of = feed.rows_of
 
     def bias_features(self, batch: Batch) -> Tensor:
-        """One for each image and attribute: [n, k, d]."""
+        """Compute the bias features [n, k, d] of a batch."""
         assert self.encoders is not None
         if self.stored_bias_features is None:
             return self.encoders(batch.inputs)
         return self.stored_bias_features[self._rows_of(batch.index)].float()
 
     def inherited_encoders(self) -> BiasEncoders:
+        """Load the parent run's bias encoders, and freeze them."""
         encoders = self.new_encoders()
         self.inherit("encoders", encoders)
         self.freeze(encoders)
@@ -209,7 +214,7 @@ class Solved(Method):
 
     @classmethod
     def heads(cls, spec: RunSpec, classes: int) -> float:
-        """About how many it solves on all the rows. Only for guessing the time."""
+        """Guess how many linear heads it solves, for the estimate of its time."""
         return 6
 
     def solve(self, feed: Feed) -> float:

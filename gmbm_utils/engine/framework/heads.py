@@ -35,6 +35,8 @@ class Objective:
 
 @dataclass(frozen=True)
 class Head:
+    """A linear head as plain tensors."""
+
     weight: Tensor  # [classes, d]
     bias: Tensor
 
@@ -122,7 +124,7 @@ def _minimise(
     classes: int,
     objectives: Sequence[Objective],
 ) -> tuple[Tensor, Tensor]:
-    """All at once, since one pass over the vectors serves every head: [heads, classes, d]."""
+    """Minimise all the objectives at once, so that one pass over the vectors serves each."""
     n, d = rotated.shape
     l2 = torch.tensor([objective.l2 for objective in objectives])[:, None, None]
     priors = torch.stack(

@@ -30,7 +30,7 @@ class Setup:
 
     @property
     def frozen_encoders(self) -> Option:
-        """How they are trained for a method that cannot train them jointly."""
+        """Say how the bias encoders are trained for a method that cannot train them jointly."""
         return "frozen" if self.encoder_training == "joint" else self.encoder_training
 
     def build(self, method: str, /, **options: Option) -> RunSpec:
@@ -45,6 +45,7 @@ class Setup:
         return replace(self, base=replace(self.base, data=replace(self.base.data, **changes)))
 
     def longer(self, factor: float = PLUS_EPOCH_FACTOR) -> "Setup":
+        """Copy the set-up with `factor` times the epochs."""
         return self.with_recipe(epochs=max(1, round(self.base.recipe.epochs * factor)))
 
     def printed(self) -> "Setup":
@@ -63,14 +64,14 @@ class Setup:
         return replace(self, encoder_training="frozen", penalty_weight=100.0)
 
     def preliminary(self, method: str) -> RunSpec:
-        """A first stage that only has to pick up the shortcuts."""
+        """Plan a first stage that only has to pick up the shortcuts."""
         epochs = self.base.recipe.epochs
         # Colours are learnt at once; attributes of photographs need the whole schedule.
         brief = epochs if self.base.data.q is None else max(1, epochs // 6)
         return self.base.using(method).with_recipe(epochs=brief)
 
     def tuned(self, parent: RunSpec, **options: Option) -> RunSpec:
-        """Stage 2, at a constant learning rate."""
+        """Plan the second stage, at a constant learning rate."""
         options = {"weight": self.penalty_weight, **self.gsft_options, **options}
         return self.base.using("gsft", parent, **options).with_recipe(
             epochs=self.tuning_epochs,

@@ -25,7 +25,7 @@ _L2 = (0.03, 1e-3, 3e-5)  # noisy tags need the strongest, which leans on whatev
 
 
 def sample_of(files: Files, rows: np.ndarray, size: int) -> np.ndarray:
-    """Places in `rows`, chosen by content, so that neither their order nor a seed matters."""
+    """Sample places in `rows` by content, so that neither their order nor a seed matters."""
     assert files.digests is not None
     return np.sort(np.argsort([files.digests[row] for row in rows], kind="stable")[:size])
 
@@ -35,7 +35,7 @@ def seen_by(model: ImageText, files: Files, rows: np.ndarray) -> np.ndarray:
 
 
 def scores(model: ImageText, vectors: np.ndarray, phrases: Sequence[str]) -> np.ndarray:
-    """[n, phrases]: how well each fits."""
+    """Score how well each phrase fits each image: [n, phrases]."""
     return vectors @ model.captions(phrases).T
 
 

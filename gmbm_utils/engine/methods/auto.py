@@ -221,6 +221,7 @@ class Auto(Solved):
         return every.take(np.concatenate(scored)[order]), joined, dropped
 
     def _train(self, candidates: list[_Candidate], rows: Split, feed: Feed) -> list[Classifier]:
+        """Fit each candidate on some rows."""
         spec = self.context.spec
         heads: dict[_Candidate, Head] = {}
         if spec.network.reads_vectors:
@@ -242,6 +243,7 @@ class Auto(Solved):
         ]
 
     def _objectives(self, candidates: list[_Candidate], rows: Split) -> list[Objective]:
+        """Give each linear candidate its L2 weight, its prior and its rows' weights."""
         prior = torch.from_numpy(np.log(joint_posterior(rows, self.classes))).float()
         weights = group_weights(rows)
         return [
@@ -255,6 +257,7 @@ class Auto(Solved):
 
 
 def _entry(candidate: _Candidate, score: float, logits: np.ndarray, rows: Split) -> dict[str, Any]:
+    """Describe a candidate and its validation scores, for the run's record."""
     return {
         "method": candidate.kind.name,
         "setting": candidate.setting(),

@@ -153,7 +153,7 @@ class TunedBlend(Capped):
         return self.held_out_loss()
 
     def _blends(self, dataset: Dataset) -> Callable[[float], Classifier]:
-        """From the adjusted network's share to the blend. Each end is trained when first needed."""
+        """Make a function that blends ERM's weights with a share of the adjusted network's."""
         spec = self.context.spec
         plain = cache(lambda: self.fit(spec.using(ERM.name), dataset).classifier)
         adjusted = cache(lambda: self.fit(spec.using(Unlabelled.name, **spec.options), dataset))

@@ -94,11 +94,13 @@ class AdjustedWords(Words):
 
 
 def phrases_of(spec: RunSpec, classes: Sequence[str]) -> list[str]:
+    """Give each class's phrase: the user's, or else its name."""
     given = spec.options["classes"]
     return json.loads(given) if given else [name.replace("_", " ") for name in classes]
 
 
 def zero_shot_head(model: ImageText, phrases: Sequence[str]) -> Head:
+    """Make the linear head that scores each class by its phrase alone."""
     weight = _SCALE * torch.from_numpy(model.captions(phrases)).float()
     return Head(weight - weight.mean(0), torch.zeros(len(weight)))
 

@@ -110,7 +110,10 @@ def normalise(pixels: Tensor, network: Network) -> Tensor:
 
 @lru_cache
 def _row_statistics(network: Network, width: int, device: torch.device) -> list[Tensor]:
-    """Repeated along an image row: broadcasting over three channels is several times slower."""
+    """Give the pixels' mean and deviation, for `normalise`.
+
+    Repeated along an image row: broadcasting over three channels is several times slower.
+    """
     return [torch.tensor(x, device=device).repeat(width) * 255 for x in pixel_statistics(network)]
 
 

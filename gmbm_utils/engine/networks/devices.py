@@ -112,7 +112,7 @@ def barrier() -> None:
 
 
 def assign(state: torch.Tensor, index: torch.Tensor, values: torch.Tensor) -> None:
-    """`state[..., index] = values` for every process's share, in each of them.
+    """Set `state[..., index] = values` in every process, for the share of each.
 
     DistributedDataParallel copies rank 0's buffers to the others, which would undo their updates.
     """
@@ -174,7 +174,10 @@ def isolate(device: torch.device, threads: int) -> Iterator[None]:
 
 @contextmanager
 def true_float32() -> Iterator[None]:
-    """GPUs otherwise round to TF32 inside convolutions, which moves a probability by 4e-3."""
+    """Switch TF32 off.
+
+    GPUs otherwise round to TF32 inside convolutions, which moves a probability by 4e-3.
+    """
     # Only the old switches can be read by `cudnn.flags`, which a user's forward may call.
     switches: list[Any] = [torch.backends.cudnn, torch.backends.cuda.matmul]
     newer = [switches[0].conv, switches[1]] if hasattr(switches[0], "conv") else []  # from 2.9 on

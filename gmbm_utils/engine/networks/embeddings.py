@@ -83,7 +83,7 @@ class Embedder:
 
     @torch.no_grad()
     def _rearrange(self, module: nn.Module) -> nn.Module | None:
-        """Channels-last and with its batch norms folded, if that leaves the output as it was."""
+        """Make a faster copy, channels-last with folded batch norms, if its output is the same."""
         size = self.preprocessing.size
         noise = np.random.default_rng(0).integers(0, 256, (2, size, size, 3), np.uint8)
         probe = self._normalise(torch.from_numpy(noise))
@@ -267,12 +267,15 @@ class Frozen:
         return vector
 
     def arrays(self, files: Files, cache: Path, device: torch.device) -> Iterator[np.ndarray]:
-        """`vectors` as arrays. If any file is bad, one error counts all."""
+        """Yield the files' vectors as arrays. If any file is bad, one error counts all."""
         return without_faults(self.vectors(files, cache, device), len(files.paths))
 
 
 def frozen_for(images: Images, network: Network, is_scored: bool = False) -> Frozen:
-    """Images that are no files are few and small, so all of them count as scored."""
+    """Choose the frozen backbone for some images.
+
+    Images that are no files are few and small, so all of them count as scored.
+    """
     if images.files:
         return Frozen.of(network, images.files.size, is_scored)
     return Frozen.of(network, images.array.shape[1], is_scored=True)

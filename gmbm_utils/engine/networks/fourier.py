@@ -98,7 +98,7 @@ def _to_frequencies(matrix: Tensor, maps: Tensor) -> Tensor:
 
 
 def _to_pixels(matrix: Tensor, spectrum: Tensor) -> Tensor:
-    """The way back, giving [row, column, rest]."""
+    """Transform frequencies back to pixels, giving [row, column, rest]."""
     spectrum = spectrum.view(matrix.shape[1], -1, spectrum.shape[2])
     out = spectrum.new_empty(spectrum.shape[1], len(matrix), spectrum.shape[2])
     for row, values in enumerate(out):
@@ -107,7 +107,9 @@ def _to_pixels(matrix: Tensor, spectrum: Tensor) -> Tensor:
 
 
 class _Convolution(torch.autograd.Function):
-    """Each column frequency is finished while it is in the cache.
+    """A convolution as a matrix product at each frequency, with its gradients.
+
+    Each column frequency is finished while it is in the cache.
 
     Gauss's three real products stand for a complex one's four:
     (a + ib)(c + id) = (a + b)c - b(c + d) + i((a + b)c + a(d - c)).

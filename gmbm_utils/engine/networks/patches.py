@@ -78,7 +78,7 @@ def has_patches(dataset: Dataset, network: Network) -> bool:
 def tokens_of(
     files: Files, network: Network, cache: Path, device: torch.device, is_scored: bool = False
 ) -> Iterator[Tensor]:
-    """Chunks of them, read from disk, so that memory does not grow with the images."""
+    """Yield the images' tokens in chunks from disk, so that memory does not grow with them."""
     frozen = FrozenTokens.of(network, files.size, is_scored)
     return map(torch.from_numpy, frozen.arrays(files, cache, device))
 
@@ -128,7 +128,7 @@ class Kinds(nn.Module):
         return kinds
 
     def cosines(self, patches: Tensor) -> Tensor:
-        """[n, places, kinds]."""
+        """Compute each patch's cosine with each kind: [n, places, kinds]."""
         return F.normalize(patches - self.mean, dim=2) @ self.centres.to(patches.dtype).T
 
     def places(self, patches: Tensor) -> Tensor:

@@ -89,14 +89,14 @@ def _tensors_in(saved: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[st
 
 
 def _without_shared_prefix(state: dict[str, Tensor]) -> dict[str, Tensor]:
-    """A training script's own module holds the network under a name, such as model or net."""
+    """Strip a prefix that all keys share, such as a training script's model or net."""
     while state and all("." in x for x in state) and len({x.split(".")[0] for x in state}) == 1:
         state = {_WRAPPERS.sub("", name.split(".", 1)[1]): x for name, x in state.items()}
     return state
 
 
 def load_whole(module: nn.Module, state: dict[str, Tensor], spare: Container[str] = ()) -> None:
-    """Every tensor of `module` must be in `state`, and every other of `state` be `spare`.
+    """Load `state` into `module`, and refuse a missing tensor or a stray that is not `spare`.
 
     They may stand under one prefix, as a backbone does beside its head.
     """

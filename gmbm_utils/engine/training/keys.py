@@ -48,7 +48,10 @@ def one_request() -> Iterator[None]:
 
 
 def run_key(spec: RunSpec, fingerprint: str) -> str:
-    """The device and the process count are left out: they are facts in the run's record."""
+    """Name a run by a digest of its settings, data and code.
+
+    The device and the process count are left out: they are facts in the run's record.
+    """
     settings = spec.to_dict()
     for part in ("data", "network", "recipe"):
         kind = type(getattr(spec, part))

@@ -67,6 +67,7 @@ def missing_work(specs: list[RunSpec], workspace: Workspace) -> dict[RunSpec, fl
 
 
 def _count(variable: str, default: int) -> int:
+    """Read a positive whole number from an environment variable."""
     wanted = os.environ.get(variable, str(default))
     if not wanted.isdigit() or int(wanted) < 1:
         raise InputError(f"{variable} must be a whole number of at least 1, not {wanted!r}.")
@@ -92,6 +93,7 @@ def queues(work: Collection[RunSpec]) -> list[tuple[list[RunSpec], list[dict[str
 
 
 def _environments(is_large: bool) -> list[dict[str, str]]:
+    """List the environment variables of each worker, which give it its GPU."""
     if devices.pick_device().type != "cuda":
         return [{}] * (1 if is_large else _count("GMBM_WORKERS", min(cores(), MOST_WORKERS)))
     gpus = torch.cuda.device_count()
@@ -243,6 +245,7 @@ def _join(launcher: int, epochs: Any) -> None:
 
 
 def _work(registered: tuple[dict[str, Any], ...], code: str, job: tuple[Any, ...]) -> None:
+    """Train one job in a worker, once it has the caller's code and registrations."""
     if code != small_module_code():
         raise InputError(
             "The files of gmbm_utils differ from the code that is loaded. If you edited a file, "

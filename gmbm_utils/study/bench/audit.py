@@ -43,7 +43,10 @@ def _process(*arguments: str) -> Step:
 
 
 def audit_bench(scale: float = 1.0) -> dict[str, float | None]:
-    """Fairlearn gives accuracy by group alone, with no interval. It is None if not installed."""
+    """Time an audit, and fairlearn, against pandas reading the table.
+
+    Fairlearn gives accuracy by group alone, with no interval. It is None if not installed.
+    """
     with tempfile.TemporaryDirectory() as scratch:
         table = Path(scratch, "rows.csv")
         _write_table(table, max(1000, round(_ROWS * min(scale, 1))))

@@ -90,7 +90,10 @@ def _compare(
 
 
 def embedding_bench(scale: float = 1.0, is_exact: bool = False) -> dict[str, Any]:
-    """Speed does not depend on the weights, so they are random and nothing is downloaded."""
+    """Time the embedding of photographs.
+
+    Speed does not depend on the weights, so they are random and nothing is downloaded.
+    """
     results: dict[str, Any] = {
         "has_bfloat16": devices.has_bfloat16(devices.pick_device()),
         "has_int8": precision.has_int8(),

@@ -205,7 +205,7 @@ def _against_dataloaders(b: _Bench) -> dict[str, float]:
 
 
 def bench(scale: float = 1.0, precision: str | None = None) -> dict[str, Any]:
-    """`scale` multiplies the number of timed steps."""
+    """Measure all that `gmbm bench` reports. `scale` multiplies the number of timed steps."""
     with tempfile.TemporaryDirectory() as scratch:
         b = _Bench(Path(scratch), scale)
         with devices.isolate(b.device, threads=1):

@@ -19,7 +19,7 @@ def _arrow(axis: Any, start: Any, end: Any, colour: str = GREY, **style: Any) ->
 
 
 def suppression_geometry() -> Plot:
-    """Figure 1. The residual is computed by the code that trains."""
+    """Draw Figure 1, the residual and the penalty, by the code that trains."""
     h, b, gradient = np.array([3.2, 0.6]), np.array([1.6, 2.3]), np.array([-1.5, 0.9])
     rest = residual(torch.from_numpy(b), torch.from_numpy(h)).numpy()
     penalised = gradient @ rest / (rest @ rest) * rest
@@ -68,7 +68,7 @@ def networks(named: Mapping[str, nn.Module]) -> Plot:
 
 
 def pipeline() -> Plot:
-    """Figure 2."""
+    """Draw Figure 2: the two stages, and inference."""
     figure, axes = panels(3, 1, (7.5, 5.6), height_ratios=[2, 2, 0.9])
 
     def draw(

@@ -106,7 +106,7 @@ class _Cell:
 def title_on(
     results: Results, dataset: str, q: float | None, method: str, title: str | None = None
 ) -> str:
-    """ERM is plain training. Where it has the sampler, which reads bias labels, it says so."""
+    """Give a method's title on a dataset. Where ERM has the sampler, its title says so."""
     title = title or variants.title(method)
     specs = [record["spec"] for record in results.records_of(dataset, q, method)]
     has_sampler = any(spec["method"] == "erm" and spec["recipe"]["sampler"] for spec in specs)
@@ -188,7 +188,7 @@ def grid(
     notes: Sequence[str] = (),
     any_count: bool = False,
 ) -> Table:
-    """Every measured cell uses the same seeds. Published values get a block of their own."""
+    """Lay out measured cells on shared seeds, above a block of published values."""
     cells = [[_Cell.at(row, column) for column in columns] for row in rows]
     every = [each for line in cells for each in line]
     seeds = shared_seeds((c.values(results) for c in every if c.method != DATA_ONLY), any_count)

@@ -50,7 +50,7 @@ def users_rows(results: Results, columns: Sequence[Line]) -> list[Line]:
 def stored_rows(
     results: Results, dataset: str, q: float | None, names: Iterable[str]
 ) -> list[Line]:
-    """Each under its stored title, marked unless today's code and data made all its seeds."""
+    """Make a row for each stored method, marked unless today's code and data made it."""
     titles = results.titles(dataset, q)
     return [
         Line(

@@ -45,6 +45,7 @@ _ON_PHOTOGRAPHS = (
 
 
 def source_note(results: Results, detail: str) -> str:
+    """Say which profile and data a figure comes from."""
     return f"{results.profile.capitalize()} profile. {provenance(results, 'fb-cmnist')} {detail}"
 
 
@@ -58,7 +59,7 @@ def _on_shared_seeds(
 
 
 def accuracy_by_q(results: Results, methods: Sequence[str] = HEADLINE) -> Plot:
-    """Ours and the paper's, in separate panels."""
+    """Plot unbiased accuracy against q: ours in one panel, and the paper's in another."""
     note = source_note(results, "Each small dot is one seed.")
     figure, (ours, theirs) = panels(1, 2, note=note, sharey=True, sharex=True)
     for method in methods:
@@ -178,6 +179,7 @@ def paired_differences(
 
 
 def verdict_differences(results: Results, methods: Sequence[str] | None = None) -> Plot:
+    """Plot the paired differences behind the verdicts on digits."""
     rivals = ["erm", *PAPERS_BASELINES, "badd", "logit-adjustment"]
     return paired_differences(
         results,
@@ -195,6 +197,7 @@ def verdict_differences(results: Results, methods: Sequence[str] | None = None) 
 
 
 def control_differences(results: Results, methods: Sequence[str] | None = None) -> Plot:
+    """Plot what each reading of the method and each part of the recipe changes."""
     readings = [name for name in variants.GSFT_READINGS if name.startswith("gmbm-lambda")]
     whole = [name for name in variants.GSFT_READINGS if name not in readings]
     return paired_differences(
@@ -210,6 +213,7 @@ def control_differences(results: Results, methods: Sequence[str] | None = None) 
 
 
 def trial_differences(results: Results, methods: Sequence[str] | None = None) -> Plot:
+    """Plot the fine-tuned trial's paired differences."""
     pairs = [("gmbm", "erm"), ("badd", "erm"), ("logit-adjustment", "erm"), ("gmbm", "badd")]
     blocks = {
         Place(name, None).column().title: [Pair(*x, name, BENCHMARKS[name].metric) for x in pairs]
@@ -250,7 +254,7 @@ def _trial_note(results: Results) -> str:
 
 
 def attribute_shift(results: Results) -> Plot:
-    """Figure S2."""
+    """Draw Figure S2: CelebA's groups in training, and in two test sets."""
     note = (
         "From CelebA's attribute table. The custom set is drawn from the whole table, as in the "
         "paper."
@@ -280,6 +284,7 @@ def attribute_shift(results: Results) -> Plot:
 
 
 def metrics_under_shift() -> Plot:
+    """Plot MABA and SBA of two fixed classifiers as the test set shifts."""
     note = (
         "Simulated labels, one seed: 60,000 for training at q = 0.99 and 10,000 for each test set."
     )
@@ -298,6 +303,7 @@ def metrics_under_shift() -> Plot:
 
 
 def gap_variance() -> Plot:
+    """Plot the variance of a weighted gap against the group's size."""
     figure, (axis,) = panels(
         size=(7.5, 3.4), note="Simulated: 20,000 draws a size, one seed, 10% errors."
     )

@@ -163,7 +163,10 @@ def build_committed(out: str | Path | None = None) -> Path:
 
 
 def _unpack_commit(checkout: Path, folder: Path) -> None:
-    """The files on disk may hold what a user ran on their own data, which must not be published."""
+    """Extract the notebooks and results from git's last commit.
+
+    The files on disk may hold what a user ran on their own data, which must not be published.
+    """
     command = ["git", "archive", "--format=zip", "HEAD", "notebooks", "figures/full"]
     try:
         archive = subprocess.check_output(command, cwd=checkout, stderr=subprocess.DEVNULL)

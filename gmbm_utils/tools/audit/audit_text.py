@@ -199,7 +199,7 @@ def _low_small_group(model: ModelScores) -> Facts | None:
 
 
 def _faults(model: ModelScores, name: str, target: Target | None) -> tuple[list[Note], list[Note]]:
-    """Every finding, told or counted; and apart, a gap between the classes that was chosen."""
+    """Word every finding, or count it. A gap between the classes that was chosen comes apart."""
     scores, schema = model.summary, model.schema
     told, every = scores["leading"], scores["differences"] + scores["conflicts"]
     cut = []

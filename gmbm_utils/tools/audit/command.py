@@ -37,7 +37,7 @@ _Arguments = ParamSpec("_Arguments")
 
 
 def _in_typed_order(function: Callable[_Arguments, Audit]) -> Callable[_Arguments, Audit]:
-    """The last model named is the one that is judged, be it a prediction or a score."""
+    """Keep the models in the order that they were named, since the last is the one judged."""
 
     @wraps(function)
     def ordered(*arguments: Any, **named: Any) -> Audit:

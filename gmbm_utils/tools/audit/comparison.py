@@ -51,7 +51,7 @@ def _changes(
 
 @dataclass(frozen=True)
 class Comparison:
-    """What the evidence supports, where `among` models are compared with the old one."""
+    """A new model against an old one on the same rows, as one of `among` such comparisons."""
 
     old: ModelScores
     new: ModelScores
@@ -59,7 +59,7 @@ class Comparison:
 
     @cached_property
     def _groups(self) -> Groupings:
-        """From the compared rows alone, so that a training table cannot change the answer."""
+        """Group the compared rows alone, so that a training table cannot change the answer."""
         outcomes = replace(self.new.outcomes, train_labels=None, train_biases=None)
         is_same = self.new.outcomes.train_labels is None
         return self.new.groups if is_same else replace(self.new.groups, outcomes=outcomes)
@@ -110,7 +110,7 @@ class Comparison:
 
     @cached_property
     def _ledger(self) -> tuple[dict[str, Any], list[Shortfall], list[Shortfall]]:
-        """The measures over many rows with their `confidence`, the falls, and the gains."""
+        """Test the changes: overall measures with their `confidence`, the falls and the gains."""
         usual = self._measures(self.among)
         among = self.among * len(usual) * math.ceil(0.05 / significance.OVERALL_CHANGE)
         strict = self._measures(among)
@@ -169,7 +169,7 @@ class Comparison:
         return hidden_fall(self.new.in_doubt(self._cells, views), self.changed)
 
     def evidence(self, is_skewed_alike: bool) -> dict[str, Any]:
-        """Did debiasing help? It means to trade easy groups for hard ones, so they judge a trade.
+        """Judge whether debiasing helped, as a trade of easy groups for hard ones.
 
         Rows that are `skewed alike` share the training rows' shortcuts. With no attribute, they
         show the price of debiasing and hide its gain.

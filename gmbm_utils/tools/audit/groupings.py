@@ -83,14 +83,14 @@ class Groupings:
         return np.bincount(self.pattern_of)
 
     def sum(self, values: np.ndarray) -> np.ndarray:
-        """From rows to patterns."""
+        """Add up the rows' values within each pattern."""
         return np.bincount(self.pattern_of, values)
 
     def rows(self, group: Group) -> np.ndarray:
         return group.patterns[self.pattern_of]
 
     def cells(self, attributes: tuple[int, ...]) -> Grouping:
-        """Numbered as the rows of `Outcomes.cells` are."""
+        """Group by class and by `attributes`, in the order of `Outcomes.cells`."""
         kind = Kind.CELL if attributes else Kind.CLASS
         return Grouping(kind, attributes, self._number(self.labels, attributes))
 
@@ -98,6 +98,7 @@ class Groupings:
         return Grouping(Kind.VALUE, attributes, self._number(0 * self.labels, attributes))
 
     def _number(self, labels: np.ndarray, attributes: tuple[int, ...]) -> np.ndarray:
+        """Number the groups of some labels and attributes. An unknown value gives UNKNOWN."""
         values = self.biases[:, attributes]
         known = (values != UNKNOWN).all(1)
         ids = np.full(len(values), UNKNOWN)
@@ -109,6 +110,7 @@ class Groupings:
         return [grouping for grouping in self._every() if grouping.count]
 
     def _every(self) -> Iterator[Grouping]:
+        """Yield every grouping that an audit tests."""
         joint = tuple(range(self.biases.shape[1]))
         conflicts = {}
         for j in joint:

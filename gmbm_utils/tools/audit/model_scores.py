@@ -65,6 +65,7 @@ class ModelScores:
         return self.rows_in(self.groups.cells(tuple(attributes)))
 
     def rows_in(self, grouping: Grouping) -> tuple[np.ndarray, Groups]:
+        """Give a mask of the rows that a grouping covers, and their groups."""
         ids = grouping.ids[self.groups.pattern_of]
         known = ids != UNKNOWN
         ids = ids[known]
@@ -330,7 +331,10 @@ class ModelScores:
         return scores | {"values": found[found["n"] > 0].to_dict("index")}
 
     def _means(self, j: int) -> dict[str, float]:
-        """The cells' own intervals give too narrow a one for many cells, or with subjects."""
+        """Bound an attribute's unbiased and conflicting accuracy.
+
+        The cells' own intervals give too narrow a one for many cells, or with subjects.
+        """
         cells = self.cells([j])
         if self.subjects is None and len(cells) <= _FEW_CELLS:
             return {}

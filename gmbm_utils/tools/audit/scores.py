@@ -34,7 +34,10 @@ class Target:
         return None if specificity is None else cls("specificity", float(specificity))
 
     def check(self, truth: np.ndarray) -> None:
-        """A new row falls beyond all of n earlier ones once in n + 1 times."""
+        """Refuse a share that too few rows can support.
+
+        A new row falls beyond all of n earlier ones once in n + 1 times.
+        """
         kind = "positive" if self.rate == "sensitivity" else "negative"
         rows = int(np.sum(truth == (kind == "positive")))
         if self.share > rows / (rows + 1):
@@ -45,7 +48,7 @@ class Target:
             )
 
     def threshold(self, truth: np.ndarray, scores: np.ndarray) -> float:
-        """The one that, on average, just reaches the share on new rows."""
+        """Choose the threshold that, on average, just reaches the share on new rows."""
         is_positive = self.rate == "sensitivity"
         own = np.sort(scores[truth == is_positive])
         if not len(own):
@@ -72,7 +75,7 @@ class Target:
 
 
 def against_the_rest(data: Data, positive: int) -> tuple[Data, int]:
-    """Scores tell one class from the rest, so every other class becomes one."""
+    """Join all classes but the positive one, which is all that a score tells apart."""
     if len(data.schema.classes) == 2:
         return data, positive
     chosen = data.schema.classes[positive]
@@ -92,7 +95,10 @@ def against_the_rest(data: Data, positive: int) -> tuple[Data, int]:
 
 
 def refuse_confidences(data: Data) -> None:
-    """The confidence in whichever class came first is never below an even share."""
+    """Refuse a score that looks like the top class's confidence.
+
+    The confidence in whichever class came first is never below an even share.
+    """
     least = 1 / max(len(data.schema.classes), 2)
     for name, scores in data.scores.items():
         is_high = least <= scores.min() < scores.max() <= 1

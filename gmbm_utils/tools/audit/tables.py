@@ -114,7 +114,7 @@ def worst_groups(name: str, model: ModelScores, most: int = 8) -> Table:
 
 
 def side_by_side(models: dict[str, ModelScores], main: ModelScores) -> Table:
-    """Every group, in order."""
+    """Tabulate every group's accuracy under each model."""
     rows = []
     for view in main.views:
         every = zip(

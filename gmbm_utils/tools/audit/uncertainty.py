@@ -71,6 +71,7 @@ class Groups:
         )
 
     def squares(self, influence: np.ndarray) -> np.ndarray:
+        """Sum the squared influences in each group, after adding up those of one subject."""
         if self.subjects is None:
             return self.sum(influence**2)
         pairs, owners = self._units
@@ -137,7 +138,7 @@ def share(hits: np.ndarray, groups: Groups, among: int = 1) -> pd.DataFrame:
 
 
 def share_of_counts(hits: np.ndarray, rows: np.ndarray) -> pd.DataFrame:
-    """`share`, where every row is independent."""
+    """Compute shares and their intervals from counts of independent rows."""
     mean = _ratio(hits, rows)
     return _frame(100 * mean, *bounds(mean, np.where(rows > 0, rows, np.nan)))
 

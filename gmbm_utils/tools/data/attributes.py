@@ -66,7 +66,7 @@ def looks_continuous(column: pd.Series) -> bool:
 
 
 def _numbers(table: Cells, name: str, unit: str) -> np.ndarray:
-    """A column to bin, with infinity for a blank."""
+    """Parse a column that is to be binned. A blank becomes infinity."""
     texts = {_amount(text)[0] for text in counts(table.frame[name]) if text}
     dotted = sorted(text for text in texts if "." in text)
     if 0 < len(dotted) < len(texts) and all(map(_DOTTED_THOUSANDS.fullmatch, dotted)):

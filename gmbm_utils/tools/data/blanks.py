@@ -52,7 +52,7 @@ def settle_blanks(cells: Cells, roles: Roles, reading: Reading) -> Cells:
 
 
 def blank_out(cells: Cells, roles: Roles, reading: Reading) -> Cells:
-    """Every row, with a blank wherever its value is not known."""
+    """Keep every row, and put a blank wherever a value is not known."""
     cells, named = _fill(cells, roles, reading)
     for column, texts in named.items():
         cells = cells.renamed(column, dict.fromkeys(texts, ""))
@@ -128,7 +128,7 @@ def _missing_texts(cells: Cells, column: str, missing: object, takes_bare: bool)
 def _with_true_blanks(
     cells: Cells, column: str, roles: Roles, reading: Reading, named: Collection[str]
 ) -> Cells:
-    """What programs write for a blank is one. What only looks missing gets a warning."""
+    """Blank what programs write for a blank, and warn of what only looks missing."""
     if column in roles.scores:
         return cells.renamed(
             column, dict.fromkeys((_WRITTEN_BY_PROGRAMS | _NO_SCORE) - {*named}, "")

@@ -103,7 +103,7 @@ def _unite_binary_codings(
 def _check_merges(
     title: str, used: list[set[str]], keys: dict[str, _Key], notes: list[str]
 ) -> None:
-    """Spellings that one column holds side by side may be different things."""
+    """Refuse or report spellings that one column holds side by side, which may differ."""
 
     def side_by_side(texts: set[str]) -> dict[_Key, str]:
         spellings: dict[_Key, set[str]] = {}

@@ -42,7 +42,10 @@ def check_limit(name: object, count: int, limit: int, things: str) -> None:
 
 @dataclass(frozen=True)
 class Cells:
-    """The frame's columns are categorical, and its index is the row's number as users count."""
+    """A user's table as text, with what was said of it so far.
+
+    The frame's columns are categorical, and its index is the row's number as users count.
+    """
 
     name: str
     frame: pd.DataFrame
@@ -77,14 +80,14 @@ class Cells:
 
 
 def from_codes(codes: np.ndarray, texts: Sequence[str]) -> pd.Categorical:
-    """Equal texts become one."""
+    """Make a categorical column from codes and their texts. Equal texts become one."""
     merged, distinct = pd.factorize(np.array(texts, object))
     codes = codes if len(distinct) == len(texts) else merged[codes]
     return pd.Categorical.from_codes(codes, pd.Index(distinct, dtype=object), validate=False)
 
 
 def as_text(values: Iterable[Any]) -> pd.Categorical:
-    """Any values, with a blank for a missing one."""
+    """Make a categorical column of text from any values, with a blank for a missing one."""
     column = values if isinstance(values, pd.Series) else pd.Series(list(values), dtype=object)
     if column.dtype == object:  # which may hold lists, or 1 beside True
         column = column.map(str).where(column.notna())

@@ -146,7 +146,10 @@ def free_name(frame: pd.DataFrame, name: str) -> str:
 
 
 def as_table(data: Data, with_whole_paths: bool) -> pd.DataFrame:
-    """Whole paths let it work wherever it is written. The paths as they were given are kept."""
+    """Give the user's table back, to be written out.
+
+    Whole paths let it work wherever it is written. The paths as they were given are kept.
+    """
     frame, image = data.cells.frame.astype(object), str(data.roles.image)
     whole = [str(path.absolute()) for path in data.paths] if with_whole_paths else None
     if whole in (None, list(frame[image])):

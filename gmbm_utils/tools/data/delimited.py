@@ -21,7 +21,7 @@ _SPARE = 3  # columns past the header's, which must be empty
 
 @dataclass(frozen=True)
 class Delimited:
-    """Every line of `content` ends in a bare line feed."""
+    """A CSV-like text under one delimiter. Every line of `content` ends in a bare line feed."""
 
     path: Path
     content: bytes
@@ -34,6 +34,7 @@ class Delimited:
         return self._parse(dict.fromkeys(range(width), object), HEAD)
 
     def head(self) -> list[list[str]]:
+        """Parse the first rows, each at its own length."""
         rows = self._first_rows.to_numpy().tolist()
         numbers = self._line_numbers(self._first_rows)
         lines = self._lines(numbers[-1])
@@ -45,6 +46,7 @@ class Delimited:
         return rows
 
     def body(self, header: int, width: int, places: list[int]) -> pd.DataFrame:
+        """Parse the columns at `places`, below the header. A row that is too long is refused."""
         spare = list(range(width, width + _SPARE))
         seen = self._first_rows.reindex(columns=[*places, *spare])
         # Categories are read fastest, unless nearly every row has its own.

@@ -19,7 +19,10 @@ _Below = dict[str, tuple[str, ...]]  # each image's path, and the folders that a
 def folder_table(
     folder: Path, image: str, label: str | None, is_as_written: bool
 ) -> tuple[pd.DataFrame, list[str]]:
-    """The level of the splits is called "split", and that of the classes `label`."""
+    """Make a table of a folder's images, with a column for each level of folders.
+
+    The level of the splits is called "split", and that of the classes `label`.
+    """
     paths, notes = images_among([folder])
     names = (path.relative_to(folder) for path in paths)
     below = _unwrap({name.as_posix(): name.parts[:-1] for name in names})
@@ -64,6 +67,7 @@ def _classes_below_splits(tops: dict[str, _Below]) -> set[str]:
 def _sorted_by_class(
     folder: Path, tops: dict[str, _Below], classes: set[str], notes: list[str]
 ) -> _Below:
+    """Keep the splits whose images lie in class folders, and note what is left out."""
     kept: _Below = {}
     for top, files in tops.items():
         files = _unwrap(files, classes)

@@ -104,6 +104,7 @@ class Held:
                 )
 
     def _items(self, rows: Iterable[int] | None = None) -> Iterator[dict[str, Any]]:
+        """Yield the cells of some items, or of all."""
         for part, data in self._parts.items():
             items = data = _with_raw_files(data, self._image)
             if torch_data.is_indexed(data):
@@ -115,6 +116,7 @@ class Held:
                 yield self._as_cells(item) | split
 
     def _as_cells(self, item: Any) -> dict[str, Any]:
+        """Name the parts of one item, be it a picture, a tuple or a dictionary."""
         image = self._image or "image"
         if _is_picture(item):
             cells = {image: item}
@@ -135,6 +137,7 @@ class Held:
         return cells
 
     def _usual_name(self, name: str, names: Iterable[str]) -> str:
+        """Translate another usual key of the image or the label to ours."""
         for role, asked in (("image", self._image), ("label", self._label)):
             others = [x for x in _OTHER_NAMES[role] if x in names]
             if asked == role and role not in names and [name] == others[:1]:
@@ -177,6 +180,7 @@ class Held:
         return [str(pixels.spool(picture, scale)) for picture in self.pictures(rows)]
 
     def _scale(self, normalised: Any) -> Scale:
+        """Find how the images were normalised: as stated, by the dataset, or from their values."""
         if normalised is not None:
             return Scale.stated(option("normalised"), normalised)
         if own := torch_data.normalisation(self._data):
@@ -186,7 +190,10 @@ class Held:
         )
 
     def cells(self, normalised: Any, watch: Watch | None, keeps_pictures: bool) -> Cells:
-        """The one pass. `watch` sees each chunk of pictures, and those kept go to the cache."""
+        """Read the whole dataset into a table, in one pass.
+
+        The one pass. `watch` sees each chunk of pictures, and those kept go to the cache.
+        """
         is_sized = all(isinstance(part, Sized) for part in self._parts.values())
         progress = Progress("Reading the data", is_sized and sum(map(len, self._parts.values())))
         notes: list[str] = []
@@ -250,7 +257,7 @@ def _with_raw_files(data: Any, image: str | None) -> Any:
 
 
 def _local(cell: Any) -> Any:
-    """A Hugging Face picture inside an archive or on a server, which only that library can open."""
+    """Open a Hugging Face picture that lies in an archive or on a server."""
     if isinstance(cell, Mapping) and not cell.get("bytes", True) and "://" in (cell["path"] or ""):
         import datasets
 
@@ -272,7 +279,7 @@ def _is_several(value: Any) -> bool:
 
 
 def _spread(value: Any) -> Sequence[Any]:
-    """A vector of metadata stands for as many columns."""
+    """Split a vector of metadata into as many columns."""
     is_vector = len(getattr(value, "shape", ())) == 1 and len(value) <= _MOST_METADATA
     return as_array(value).tolist() if is_vector else [value]
 

@@ -47,7 +47,7 @@ class Marks:
         return list(dict.fromkeys(self.cells.frame["attribute"]))
 
     def named(self, attribute: str) -> str | None:
-        """The marks' own spelling of it, if they have it."""
+        """Find the marks' own spelling of an attribute, if they have it."""
         return next((name for name in self.attributes if fold(name) == fold(attribute)), None)
 
     def _of(self, attribute: str) -> Cells:
@@ -114,7 +114,7 @@ class Marks:
 
 
 def with_marks(data: Data, marks: Marks) -> Data:
-    """Marks replace the cells of an attribute.
+    """Put a person's marks in place of their attributes' cells.
 
     An attribute that the table lacks is defined by its marks, and is unknown on the other rows.
     """
@@ -147,7 +147,7 @@ def with_marks(data: Data, marks: Marks) -> Data:
 
 
 def _rows_of(marks: Cells, data: Data) -> list[list[int]]:
-    """A mark names a picture as the data does, or by the end of its path."""
+    """Find each mark's rows, by the picture's name or by the end of its path."""
     named = pd.Series(range(len(data))).groupby(np.array(data.image_names)).agg(list).to_dict()
     by_file = pd.Series(range(len(data))).groupby(np.array(data.paths, object)).agg(list).to_dict()
     endings = image_paths.by_endings(by_file)

@@ -92,6 +92,7 @@ class Scale:
 
     @classmethod
     def stated(cls, name: str, normalised: Any) -> "Scale":
+        """Make a scale from a stated (mean, std)."""
         try:
             mean, std = (tuple(as_array(x).astype(float).ravel().tolist()) for x in normalised)
         except (TypeError, ValueError):
@@ -109,7 +110,7 @@ class Scale:
 
     @classmethod
     def shown_by(cls, arrays: Sequence[Any]) -> "Scale":
-        """The one that some images prove. Any other would be a guess, so they are refused."""
+        """Find the scale that some images prove. Any other would be a guess, so they are refused."""
         images = [x for x in map(_channels_last, arrays) if not _is_stored(x)]
         if not images:
             return _UNIT
@@ -137,6 +138,7 @@ class Scale:
         return np.allclose(levels, levels.round(), atol=0.05)
 
     def picture(self, value: Any) -> Image.Image:
+        """Undo the normalisation of an array, giving a PIL image."""
         pixels = _channels_last(value)
         if not _is_stored(pixels):
             if not self.holds(pixels):

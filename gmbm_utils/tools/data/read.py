@@ -145,7 +145,7 @@ def _join_answers(cells: Cells, answers: Answers, reading: Reading) -> Cells:
 
 
 def _training_table(train: Any, roles: Roles, reading: Reading) -> tuple[Cells, Cells]:
-    """All of its rows, and its training rows."""
+    """Read the table of `train`: all of its rows, and then its training rows."""
     roles = Roles(None, roles.label, roles.biases, NONE if roles.split == NONE else None, ())
     cells = _with_names(sources.stored_cells(train, roles, reading, False, True), roles)
     if roles.split is None:

@@ -47,6 +47,7 @@ def as_array(values: Any) -> np.ndarray:
 
 
 def one_hot_class(value: np.ndarray) -> int | None:
+    """Give the class of a one-hot vector, or None for any other array."""
     is_one_hot = value.ndim == 1 and np.isin(value, (0, 1)).all() and value.sum() == 1
     return int(value.argmax()) if is_one_hot else None
 
@@ -77,7 +78,7 @@ class Roles:
         subject: Any = None,
         hold_out: Any = None,
     ) -> "Roles":
-        """From a command's arguments. Beside a dataset, each may also be one value a row."""
+        """Take the roles from a command's arguments: names or, beside a dataset, values."""
         given: dict[str, np.ndarray] = {}
 
         def name_of(value: Any, role: str) -> str | None:
@@ -230,7 +231,7 @@ class Reading:
     separator: str | None = None
 
     def check(self, roles: Roles) -> None:
-        """Each column that an option names must be one that it can act on."""
+        """Refuse an option that names a column on which it cannot act."""
         for name, allowed in {
             "fill": roles.columns,
             "as_written": [*roles.classes, *roles.scores, *roles.biases],

@@ -28,7 +28,7 @@ class Paths(list[Any]):
 
 
 def images_source(given: Any) -> Any:
-    """What `predict` and `embed` were given as a source. There, a lone path is no table."""
+    """Interpret the images given to `predict` or `embed`, where a lone path may be a picture."""
     is_one_array = pixels.is_array(given) and len(given.shape) == 3 and 3 in given.shape[::2]
     if isinstance(given, str | os.PathLike) or is_one_array or hasattr(given, "getpixel"):
         given = [given]

@@ -41,7 +41,7 @@ def read_table(
     encoding: str | None = None,
     image: str | None = None,
 ) -> Cells:
-    """`columns`, under those names, and any that are `also` wanted."""
+    """Read `columns` from a file or a data frame, and any others that are `also` wanted."""
     if isinstance(source, pd.DataFrame):
         name, home = "The data frame", Path.cwd()
         sheets: Iterable[Sheet] = [table_files.frame_sheet(source, image)]
@@ -130,7 +130,7 @@ def _find_header(
 
 
 def _with_row_names(header: list[str], rows: list[list[str]], notes: list[str]) -> list[str]:
-    """R gives each row a name in a first cell, for which the header has no title."""
+    """Add a title for R's row names, a first cell for which the header has none."""
     is_longer = all(len(row) == len(header) + 1 for row in rows) and any(
         row[-1].strip() for row in rows
     )

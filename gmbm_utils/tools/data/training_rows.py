@@ -134,7 +134,10 @@ def _note_two_labels(data: Data) -> None:
 
 
 def annotations(data: Data, rows: np.ndarray | None = None) -> Split:
-    """Rows are linked among themselves alone, so that no other can shape their folds."""
+    """Make a `Split` of some rows.
+
+    Rows are linked among themselves alone, so that no other can shape their folds.
+    """
     rows = np.arange(len(data)) if rows is None else np.flatnonzero(rows)
     linked = units([ids[rows] for ids in data.links.values()])
     return Split(rows, data.labels[rows], data.biases[rows], linked)
@@ -181,7 +184,7 @@ def split_up(data: Data, seed: int, is_blind: bool) -> Data:
 
 
 def with_classes(data: Data, kept: np.ndarray) -> Data:
-    """Numbered among the `kept` classes, which are all that its rows have."""
+    """Number the labels among the `kept` classes, which must be all that the rows have."""
     schema = replace(data.schema, classes=tuple(data.schema.classes[y] for y in kept))
     return replace(data, schema=schema, labels=np.searchsorted(kept, data.labels))
 

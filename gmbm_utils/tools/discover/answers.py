@@ -39,6 +39,7 @@ class Answers:
 def of_plain_head(
     vectors: np.ndarray, labels: np.ndarray, seed: int, units: np.ndarray | None
 ) -> Answers:
+    """Find where a cross-validated linear head is right, for want of a user's model."""
     (logits,) = held_out_logits(
         torch.from_numpy(vectors), labels, labels.max() + 1, [Objective(_L2)], seed, units
     )
@@ -62,7 +63,7 @@ def of_logits(logits: np.ndarray, outputs: Sequence[str], data: Data) -> Answers
 
 
 def of_column(data: Data, positive: object, threshold: float | None) -> Answers:
-    """From predicted classes or scores, read as `audit` reads them."""
+    """Read a model's answers from predicted classes or scores, as `audit` does."""
     (column,), lead = data.roles.answers, None
     if data.scores:
         if len(data.schema.classes) != 2:

@@ -34,7 +34,7 @@ def of_candidate(
     marked: Marked,
     is_learnt: np.ndarray,
 ) -> tuple[Column, Rule]:
-    """The marks' correction goes into the rule too, so that it holds for new images."""
+    """Make a candidate's column and its rule for new images, both corrected by the marks."""
     logits = np.outer(positions, [-1, 1]).astype(np.float32)
     column = Column.of(name, SIDES, views[rule.view], marked, is_learnt, logits)
     if head := column.correction:
@@ -80,6 +80,7 @@ def of_marks_alone(
     data: Data,
     is_learnt: np.ndarray,
 ) -> list[Column]:
+    """Make a column for each attribute that only the marks define."""
     columns, vectors = [], next(iter(views.values()))
     if (amounts := views.get(View.KINDS)) is not None:  # repeated, to count as much
         vectors = np.hstack([vectors, np.tile(amounts, vectors.shape[1] // amounts.shape[1])])
@@ -134,7 +135,10 @@ def table(
 
 
 def _subject(data: Data, asked: Roles) -> str | None:
-    """What to pass on. In the written table, a level of folders is only one more column."""
+    """Choose the `--subject` that the page's command passes on.
+
+    What to pass on. In the written table, a level of folders is only one more column.
+    """
     if asked.subjects is not None:
         return [*asked.subjects, NONE][0]
     return next((x for x in data.roles.subjects or () if x in data.cells.folders), None)

@@ -41,6 +41,8 @@ _MOST_OVERLAP_OF_A_KIND = 0.65
 
 @dataclass(frozen=True)
 class Candidate:
+    """A split of the images in two, by a boundary in one view's vectors."""
+
     position: np.ndarray  # each image's distance from the boundary, in deviations
     separation: float
     difference: float
@@ -114,14 +116,20 @@ def candidates(
 
 
 def _repeats(candidate: Candidate, earlier: Candidate, labels: np.ndarray) -> bool:
-    """A crisp split often holds just the plainest images of a kind, which then still tells more."""
+    """Whether a candidate overlaps an earlier one too much to be shown.
+
+    A crisp split often holds just the plainest images of a kind, which then still tells more.
+    """
     is_wider = candidate.kind is not None and earlier.kind is None
     most = _MOST_OVERLAP_OF_A_KIND if is_wider else MOST_OVERLAP
     return overlap(candidate.sides, earlier.sides, labels) >= most
 
 
 def _clarity(candidate: Candidate) -> float:
-    """Less for what may well be the class: the subject's kinds, and vague likenesses of it."""
+    """Score a candidate for ranking, by its separation and its tie to the class.
+
+    Less for what may well be the class: the subject's kinds, and vague likenesses of it.
+    """
     weight = _OF_THE_SUBJECT if candidate.is_inner else 1
     if candidate.was_searched and candidate.separation < _CRISP and candidate.difference > 0.5:
         weight = _VAGUE
@@ -138,6 +146,7 @@ def of_kinds(amounts: np.ndarray, is_inner: np.ndarray, view: int) -> list[Candi
 
 
 def _cuts(vectors: np.ndarray, axes: np.ndarray, view: int) -> dict[int, Candidate]:
+    """Make a candidate of each axis along which the images fall into two clusters."""
     found = {}
     for number, (axis, column) in enumerate(zip(axes, axes @ vectors.T, strict=True)):
         position, separation = cut(column)
@@ -179,6 +188,7 @@ def least_difference(labels: np.ndarray) -> float:
 def _splits(
     vectors: torch.Tensor, labels: np.ndarray, seed: int, guesses: np.ndarray | None
 ) -> list[Candidate]:
+    """Find candidates by ICA within the classes, and sharpen each with a Gaussian mixture."""
     scaled, mean, deviation = (x.numpy() for x in standardise(vectors))
     whitening = _whitening(scaled, _SHARPENED_IN)
     whitened = scaled @ whitening

@@ -411,7 +411,10 @@ def _goes_with(needed: str, is_given: bool, **options: object) -> None:
 
 
 def _are_small(data: Data) -> bool:
-    """Small images gain nothing from being enlarged, and it takes twice as long."""
+    """Whether a dataset's images are small enough to be embedded at the least size.
+
+    Small images gain nothing from being enlarged, and it takes twice as long.
+    """
     picture = data.held and data.held.first_picture
     sides = getattr(picture, "shape" if is_array(picture) else "size", ())
     return bool(sides) and max(sides) <= _LEAST_SIZE + 16

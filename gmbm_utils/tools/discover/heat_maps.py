@@ -30,19 +30,19 @@ def contrast(places: np.ndarray, slopes: np.ndarray, sides: np.ndarray) -> np.nd
 
 
 def as_shares(maps: np.ndarray) -> np.ndarray:
-    """From 0 at each map's median to 1, on one scale, so that a map of mere noise stays faint."""
+    """Scale heat maps from 0 at their medians to 1, all alike, so that noise stays faint."""
     above = (maps - np.median(maps, axis=(1, 2), keepdims=True)).clip(min=0)
     return (above / max(np.quantile(above.max((1, 2)), 0.75), 1e-12)).clip(max=1) ** 2
 
 
 def direction(vectors: np.ndarray, sides: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """From side A towards side B, for a split that was found in other vectors."""
+    """Estimate the direction from side A to side B, for a split found in other vectors."""
     centred = within_classes(vectors, labels)
     return sides @ centred / (centred.var(0) + 1e-3 * centred.var())
 
 
 def of_kind(cosines: np.ndarray) -> np.ndarray:
-    """From each patch's cosine with a kind, [n, places]. One under 0 is as unlike it as any."""
+    """Make heat maps from each patch's cosine with a kind, [n, places]."""
     side = math.isqrt(cosines.shape[1])
     return cosines.clip(min=0).reshape(-1, side, side)
 
@@ -63,7 +63,7 @@ def of_backbone(
     weight: np.ndarray,
     sides: np.ndarray,
 ) -> np.ndarray | None:
-    """From the last layer that has places. After a transformer's, the direction is linear."""
+    """Make heat maps from the gradient at a backbone's last layer that has places."""
     scaled = (pixels / 255 - np.array(steps.mean)) / np.array(steps.std)
     inputs = torch.from_numpy(scaled).float().permute(0, 3, 1, 2).contiguous()
     spatial: list[nn.Module] = []

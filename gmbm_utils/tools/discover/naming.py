@@ -20,7 +20,10 @@ _AS_STRONG = 0.9  # of the best phrase's shift, for the other side to be named t
 
 @dataclass(frozen=True)
 class Name:
-    """`side` shows `phrase`, and the other side `against`, if a phrase fits it."""
+    """What a candidate is called.
+
+    `side` shows `phrase`, and the other side `against`, if a phrase fits it.
+    """
 
     phrase: str
     side: int
@@ -31,7 +34,7 @@ class Name:
 
 
 def read_vocabulary(given: str | Path | Sequence[str] | None) -> list[str]:
-    """From a file with one phrase a line, or a list. None gives ours."""
+    """Read phrases from a list, or a file with one a line. None gives the built-in ones."""
     if given is None or isinstance(given, str | Path):
         path = Path(given or _BUILT_IN).expanduser()
         try:
@@ -97,7 +100,10 @@ def by_property(measured: np.ndarray, sides: np.ndarray, labels: np.ndarray) -> 
 
 
 def better(phrase: Name | None, measured: Name | None) -> Name | None:
-    """Text, a grid or grain all measure as sharpness, so there a clear phrase says more."""
+    """Choose between a candidate's phrase and its measured name.
+
+    Text, a grid or grain all measure as sharpness, so there a clear phrase says more.
+    """
     if (
         phrase
         and measured

@@ -36,6 +36,7 @@ _SIDE = 256
 
 
 def _measure(file: Path | BinaryIO, window: Window) -> Sequence[float]:
+    """Measure one picture's properties, in the order of ENDS."""
     with Image.open(file) as stored:
         kind, pixels = stored.format, stored.width * stored.height
     image = to_rgb(open_upright(file, _SIDE), window)
@@ -57,7 +58,7 @@ def _measure(file: Path | BinaryIO, window: Window) -> Sequence[float]:
 
 
 def measure(files: Files, cache: Path) -> np.ndarray:
-    """[n, properties]."""
+    """Measure each file's properties, or take them from the cache: [n, properties]."""
     contents = dict(
         zip(files.paths, files.digests or content_digests(files.paths, cache), strict=True)
     )

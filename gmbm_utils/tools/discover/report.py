@@ -33,7 +33,10 @@ _LEAST_LEFT = 0.15  # of the way from chance to perfect
 
 @dataclass(frozen=True)
 class DiscoveryReport:
-    """Every array has one entry for each row that is learnt from."""
+    """Ranks, names and describes the candidates.
+
+    Every array has one entry for each row that is learnt from.
+    """
 
     schema: Schema
     labels: np.ndarray
@@ -122,7 +125,10 @@ class DiscoveryReport:
 
     @property
     def _looked_at(self) -> int:
-        """A model's errors pick the candidates, so its conclusions allow for every split tried."""
+        """Count the splits that a test must allow for.
+
+        A model's errors pick the candidates, so its conclusions allow for every split tried.
+        """
         return candidates.SPLITS_OF_A_VIEW * len(self.views) if self.answers else 1
 
     def _view(self, candidate: Candidate) -> View:
@@ -175,7 +181,10 @@ class DiscoveryReport:
         return [replace(each, name=f"shortcut_{i}") for i, each in enumerate(best, 1)]
 
     def _may_be_the_class(self, shortcut: Shortcut) -> bool:
-        """What is measured, or lies around the subject, is not the class however close to it."""
+        """Whether a candidate could be the class itself.
+
+        What is measured, or lies around the subject, is not the class however close to it.
+        """
         is_measured = bool(shortcut.called and shortcut.called.is_measured)
         return shortcut.follows_the_class and not (
             is_measured or self._lies_around(shortcut.candidate)

@@ -67,7 +67,7 @@ class Shortcut:
 
     @property
     def is_the_class(self) -> bool:
-        """Probably, by the image-text model."""
+        """Whether the image-text model takes it for the class."""
         return bool(self.called and self.called.is_the_class)
 
     @property

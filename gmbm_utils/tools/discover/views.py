@@ -70,7 +70,7 @@ class Viewer:
         return (tokens[:, 1:] for tokens in chunks)
 
     def with_kinds(self, paths: Sequence[Path], rows: np.ndarray, seed: int) -> "Viewer":
-        """Learnt from some of the `rows`, if the backbone has patches."""
+        """Copy the viewer with kinds of patch learnt from some `rows`, if it has patches."""
         if self.network.name != DINOV2 or not paths:
             return self
         next(self.patches(paths))  # all at once, in the pass that gives the backbone's vectors too

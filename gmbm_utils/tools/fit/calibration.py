@@ -23,7 +23,10 @@ class Goal:
     target: Target | None = None
 
     def decision(self, logits: np.ndarray, labels: np.ndarray, shares: np.ndarray) -> Decision:
-        """From held-out rows. `shares` are the classes' among the training rows."""
+        """Fit the calibration, and any threshold.
+
+        From held-out rows. `shares` are the classes' among the training rows.
+        """
         calibration = calibrated(logits, labels, shares)
         if self.positive is None:
             return Decision(calibration)

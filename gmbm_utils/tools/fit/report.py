@@ -30,7 +30,10 @@ _BY_SEED = {"accuracy": "Accuracy", "group_mean": "Mean over groups", "worst_gro
 
 
 def _title(candidate: str) -> str:
-    """`auto` adjusts by the attributes' joint prior, where the baseline takes them one by one."""
+    """Give the title of one of `auto`'s candidates.
+
+    `auto` adjusts by the attributes' joint prior, where the baseline takes them one by one.
+    """
     is_joint = candidate == "logit-adjustment"
     return "Joint logit adjustment" if is_joint else METHODS[candidate].title
 

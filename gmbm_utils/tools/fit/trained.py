@@ -74,7 +74,7 @@ def run_of(spec: RunSpec, dataset: Dataset) -> Run:
 
 
 def calibration_runs(spec: RunSpec) -> int:
-    """How often a model trains again for that. Where training is slow, one fold must do."""
+    """Count the extra runs that calibration needs. Where training is slow, one must do."""
     if METHODS[spec.method].holds_out:
         return 0
     return FOLDS if spec.network.reads_vectors else 1

@@ -265,7 +265,7 @@ def _outputs(names: list[str], rows: Data) -> np.ndarray:
 
 
 def _run(user: UserModel, rows: Data, some_rows: np.ndarray) -> Seen:
-    """The whole model, on the images as they were given. A stream gives them in its own order."""
+    """Run the whole model on some rows' images, as they were given."""
     order = np.argsort(rows.places[some_rows])
     seen = user.outputs(rows.originals(some_rows[order]))
     if len(seen.logits) != len(order):
@@ -303,7 +303,7 @@ def _fine_tune_copy(
 def _fill_in_other_quarters(
     answers: np.ndarray, plan: Plan, rows: Data, user: UserModel, seed: int
 ) -> None:
-    """Rare groups have few rows, so each quarter is answered by a head from the other three."""
+    """Cross-fit: answer each other quarter of the rows by a head from the remaining three."""
     quarters = training_rows.quarters(rows, seed, is_blind=False)
     assert rows.parts is not None and rows.vectors is not None
     for quarter in np.unique(quarters[rows.parts != TEST]):
@@ -335,6 +335,7 @@ def _beside_general(
     repaired: np.ndarray,
     seed: int,
 ) -> str:
+    """Say how the repair compares with a head on a general backbone."""
     places, general, name = general_answers(backbone, plan, rows, dataset, seed)
     scored = dataset.test.rows[places]
     own, other = (_scores(rows.take(scored), answers) for answers in (repaired[scored], general))

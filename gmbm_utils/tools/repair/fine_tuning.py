@@ -46,7 +46,10 @@ class _Head:
 
 
 class _Stage(Method):
-    """The bias encoders read what the module's features were before any tuning."""
+    """One stage of fine-tuning a user's module.
+
+    The bias encoders read what the module's features were before any tuning.
+    """
 
     def __init__(
         self,

@@ -30,7 +30,7 @@ class Refit:
 
 
 def refit(plan: Plan, dataset: Dataset, layer: LastLayer, seed: int) -> Refit:
-    """Chosen, fitted and calibrated without the test rows."""
+    """Choose, fit and calibrate a new last layer, without the test rows."""
     spec = plan.specs(len(dataset.train), seed)[plan.method]
     run = run_of(spec, dataset)
     head = run.classifier().requires_grad_(False).head
@@ -41,7 +41,7 @@ def refit(plan: Plan, dataset: Dataset, layer: LastLayer, seed: int) -> Refit:
 
 
 def for_equal_shares(head: Head, logits: np.ndarray, labels: np.ndarray) -> Head:
-    """Calibrated, by the `logits` that it gives on rows which it was not fitted on."""
+    """Calibrate a head for equal classes, by its `logits` on rows that it was not fitted on."""
     found = calibrated(logits, labels, np.full(logits.shape[1], 1 / logits.shape[1]))
     offsets: Tensor = head.bias.new_tensor(found.offsets)
     return Head(found.scale * head.weight, found.scale * head.bias + offsets)

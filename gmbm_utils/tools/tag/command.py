@@ -227,7 +227,7 @@ def _telling_rows(
     attributes: Iterable[list[str]],
     size: int,
 ) -> np.ndarray:
-    """Half by chance and then, in rounds, those of which a head on the others is least sure.
+    """Choose the rows to tag: half by chance, and the rest where a head is least sure.
 
     Such a head leans on whatever goes with the attribute, so those are where the two part.
     """
@@ -248,7 +248,10 @@ def _content(path: Path) -> str:
 
 
 def _refuse_edited(path: Path, page: Path) -> None:
-    """The page holds the digest of the table that was written with it."""
+    """Refuse to replace a table that was edited, or a page that is not ours.
+
+    The page holds the digest of the table that was written with it.
+    """
     if page.exists() and not report.is_ours(page):
         raise InputError(
             f"{page} is not a page that gmbm wrote, so it is never replaced. Choose another name."
@@ -301,7 +304,7 @@ def _logits(scores: np.ndarray, features: np.ndarray, looked: np.ndarray) -> np.
 def _with_column(
     frame: pd.DataFrame, attribute: Column, person: np.ndarray, usable: np.ndarray
 ) -> pd.DataFrame:
-    """Beside it stands the model's own tag, which is blank where a person wrote the cell."""
+    """Add an attribute's column, and beside it the model's tag, blank where a person wrote."""
     codes = person.copy()
     codes[usable] = attribute.codes
     tags = np.array([*attribute.values, ""], object)[codes]

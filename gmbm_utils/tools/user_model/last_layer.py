@@ -33,7 +33,10 @@ def by_place(layer: nn.Module, values: Tensor) -> Tensor:
 
 @dataclass(frozen=True)
 class LastLayer:
-    """The model's outputs, through `unlink`, are `gain` × the layer's mean over its places."""
+    """The layer of a user's model that `repair` refits.
+
+    The model's outputs, through `unlink`, are `gain` × the layer's mean over its places.
+    """
 
     name: str
     module: nn.Linear | nn.Conv2d

@@ -34,7 +34,10 @@ def _reaches(e: Evidence, method: str, q: float) -> Finding:
 
 
 def _at_both_scales(e: Evidence, rival: str, by: float, metric: str = "unbiased") -> Finding:
-    """Either scale of the penalty may make the claim hold, so it fails only if both do."""
+    """Judge a claim about the second stage.
+
+    Either scale of the penalty may make the claim hold, so it fails only if both do.
+    """
     return _best_case(
         [
             exceeds(name, e.digits(m, metric=metric), e.digits(rival, metric=metric), by, 2)

@@ -75,7 +75,7 @@ class Evidence:
         return leads[max(deciding, key=lambda name: scores[name].mean())]
 
     def halves(self, better: str, worse: str, metric: str) -> Finding:
-        """The gain is half of `worse` less `better`."""
+        """Judge whether `better` has at most half of `worse`'s metric, at every q."""
         return together(
             [
                 exceeds(
