@@ -332,7 +332,7 @@ def test_every_dependency_has_a_pinned_version_within_its_bounds():
 def test_conda_and_pip_ask_for_the_same_packages():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     pip = project["dependencies"] + sum(project["optional-dependencies"].values(), [])
-    pip.remove("torch>=2.5")  # conda gets every extra, and ONNX needs a later one
+    pip.remove("torch>=2.6")  # conda gets every extra, and ONNX needs a later one
     *conda, through_pip = yaml.safe_load((ROOT / "environment.yml").read_text())["dependencies"]
     conda += [name for name in through_pip["pip"] if name != "--editable ."]
     assert {re.sub("^pytorch", "torch", d) for d in conda} == {

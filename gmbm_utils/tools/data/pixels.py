@@ -110,7 +110,7 @@ class Scale:
 
     @classmethod
     def shown_by(cls, arrays: Sequence[Any]) -> "Scale":
-        """Find the scale that some images prove. Any other would be a guess, so they are refused."""
+        """Find the scale that some images prove. Images that prove none are refused."""
         images = [x for x in map(_channels_last, arrays) if not _is_stored(x)]
         if not images:
             return _UNIT
