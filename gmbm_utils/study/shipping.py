@@ -11,7 +11,7 @@ from gmbm_utils.study.study import Study
 from gmbm_utils.tools.model.folder import SHIPPED, load_model, write_model
 
 METHODS = ("erm", "badd", "gmbm")
-ENCODERS, SCORES = "encoders.safetensors", "scores.json"
+ENCODERS, SCORES = "gmbm-encoders.safetensors", "scores.json"
 _SCORED = ("accuracy", "unbiased", "conflicting")
 
 
