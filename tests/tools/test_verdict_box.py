@@ -42,6 +42,12 @@ def test_a_low_small_group_is_named_beside_groups_that_are_alike():
     assert tone(report) != "good"
 
 
+def test_where_every_group_falls_alike_none_is_singled_out():
+    table = groups(*((y, site, 600, 540, 450) for y in (0, 1) for site in "ab"))
+    headline = audit(table, "y", ["old", "new"], "site").findings()[0].headline
+    assert "fell from 90.0 to 75.0" in headline and "y =" not in headline
+
+
 def test_a_fall_names_who_is_worse_off():
     same = [(y, site, 300, 252, 252) for y, site in ((0, "a"), (0, "b"), (1, "a"))]
     report = audit(groups(*same, (1, "b", 300, 252, 150)), "y", ["old", "new"], "site")

@@ -18,10 +18,11 @@ _MEASURES = {
     "conflicts": "accuracy on the rows that go against a shortcut",
     "agreeing": "accuracy on the rows that go with the shortcuts",
 }
+_STANDS_OUT = 1.5  # times the overall fall. Below that, naming one group would single it out
 
 
 def _reason(schema: Schema, found: Facts, sign: int) -> str:
-    """Word the broadest evidence in one direction. For a fall, also say who is worse off."""
+    """Word the broadest evidence in one direction. For a fall, also say who is hit hardest."""
     verb = "rose" if sign > 0 else "fell"
     moves = [(x, x["yardstick"]) for x in found["leading_gains" if sign > 0 else "leading"]]
     if sign < 0:
@@ -35,7 +36,9 @@ def _reason(schema: Schema, found: Facts, sign: int) -> str:
         each = found["overall"].get(name)
         if each and (each["low"] > 0 if sign > 0 else each["high"] < 0):
             overall = f"{title} {verb} from {each['before']:.1f} to {each['after']:.1f}"
-            return overall if sign > 0 else ", and ".join([overall, *in_groups])
+            falls = [before - group["accuracy"] for group, before in moves[:1]]
+            stands_out = sign < 0 and any(x > _STANDS_OUT * -each["change"] for x in falls)
+            return f"{overall}, and {in_groups[0]}" if stands_out else overall
     return in_groups[0] if in_groups else f"some groups {verb}"
 
 
