@@ -12,6 +12,7 @@ import pytest
 
 from gmbm_utils import audit
 from gmbm_utils.cli import main
+from gmbm_utils.cli.run_all import _only_shown
 from gmbm_utils.engine.core.workspace import cores
 from gmbm_utils.engine.training.cache import train
 from gmbm_utils.errors import InputError
@@ -122,6 +123,13 @@ def test_the_papers_notebooks_come_first_with_no_gaps_and_end_with_the_tables():
     papers = [path.stem for path in NOTEBOOKS if "_extra_" not in path.name]
     assert [int(name[:2]) for name in papers] == list(range(len(papers)))
     assert NOTEBOOKS[len(papers) - 1].stem == papers[-1] == "12_tables_and_figures"
+
+
+def test_a_quick_run_executes_an_addition_only_once_it_is_edited(tmp_path):
+    edited = tmp_path / NOTEBOOKS[-1].name
+    edited.write_text(NOTEBOOKS[-1].read_text("utf-8").replace("import ", "import  "), "utf-8")
+    assert _only_shown([*NOTEBOOKS, edited], "quick") == NOTEBOOKS[13:]
+    assert _only_shown(NOTEBOOKS, "full") == []
 
 
 def test_the_first_notebooks_cells_agree_with_the_module(monkeypatch):

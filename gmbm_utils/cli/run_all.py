@@ -22,6 +22,7 @@ from gmbm_utils.cli.study import add_study_options
 from gmbm_utils.engine.core.console import duration
 from gmbm_utils.engine.core.workspace import Workspace, cores
 from gmbm_utils.errors import InputError, TrainingError
+from gmbm_utils.study.report import notebook_outputs
 
 _NOTEBOOKS = Path(__file__).parents[2] / "notebooks"
 _SECONDS_A_NOTEBOOK = 15
@@ -41,6 +42,12 @@ def _chosen(only: list[str] | None) -> list[Path]:
     last = max(numbers & set(_CHAIN), default="")
     numbers |= {number for number in _CHAIN[1:] if number < last}
     return [notebooks[number] for number in sorted(numbers)]
+
+
+def _only_shown(notebooks: list[Path], profile: str) -> list[Path]:
+    """Find our additions that a quick run need not execute, since their stored outputs hold."""
+    ours = (x for x in notebooks if "_extra_" in x.name and profile == "quick")
+    return list(filter(notebook_outputs.is_current, ours))
 
 
 def _parts(notebook: Path) -> list[str]:
@@ -118,13 +125,15 @@ def _run(options: argparse.Namespace) -> None:
         raise InputError("--store-outputs keeps the default run. Drop --profile and --seeds.")
     if options.check:
         return
-    from gmbm_utils.study.report import notebook_outputs, site
+    from gmbm_utils.study.report import site
     from gmbm_utils.study.report.render import closing_words
     from gmbm_utils.study.study import Study
 
     for own in list(filter(notebook_outputs.names_own_files, notebooks)):
         print(f"{own.name} names files of your own, so it is left out. Run it in Jupyter.")
         notebooks.remove(own)
+    shown = [] if options.only or options.store_outputs else _only_shown(notebooks, options.profile)
+    notebooks = [notebook for notebook in notebooks if notebook not in shown]
     # The kernels start in another folder, so they need absolute paths.
     os.environ["GMBM_HOME"] = str(workspace.figures.parent)
     if options.data or os.environ.get("GMBM_DATA"):
@@ -150,6 +159,8 @@ def _run(options: argparse.Namespace) -> None:
             "index.html",
         ):
             (report / stale).unlink(missing_ok=True)
+    for notebook in shown:
+        shutil.copy(notebook, report)
     started, kernels = time.monotonic(), min(cores(), len(notebooks) or 1, _MOST_KERNELS)
     guess = study.estimate(parts) + _SECONDS_A_NOTEBOOK * len(notebooks) / kernels
     print(f"Training, and then the notebooks, take about {duration(guess)} in all.", flush=True)
@@ -162,6 +173,9 @@ def _run(options: argparse.Namespace) -> None:
             places = {workspace.data: "data", workspace.figures.parent: "."}
             notebook_outputs.store(report / notebook.name, notebook, places)
     print(f"\n{closing_words(study)}\nThe report, with every notebook: {site.build(study)}")
+    if shown:
+        numbers = " ".join(notebook.name[:2] for notebook in shown)
+        print(f"Our additions show their stored outputs there. To run them: --only {numbers}")
     print(f"Done in {duration(time.monotonic() - started)}.")
 
 

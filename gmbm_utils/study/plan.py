@@ -21,7 +21,8 @@ DIGITS = ("fb-cmnist", "tmp-mnist")
 DIGITS_AT_HARDEST = "fb-cmnist", HARDEST_Q
 PHOTOS = ("celeba", "coco")  # the paper's
 OUR_PHOTOS = ("utkface", "celeba-blond")
-HEADLINE = ("erm", "bc-bb", "badd", "gmbm", "gmbm-plus")
+FIRST_LOOK = ("erm", "bc-bb", "badd", "gmbm")  # every profile's notebooks train these
+HEADLINE = (*FIRST_LOOK, "gmbm-plus")
 # Beside BAdd, those that the paper's claims are about. A new baseline belongs in `gmbm compare`.
 PAPERS_BASELINES = ("bc-bb", "end", "flac", "fairkl")
 ON_TMP_MNIST = ("erm", "logit-adjustment", "gmbm", "plus-short", "gmbm-plus")
@@ -204,7 +205,7 @@ def plan(profile: Profile, weights: Weights) -> dict[str, list[Experiment]]:
     on_papers_photos = [*ON_PHOTOS, "gmbm-plus", *variants.WEIGHTINGS]
     tuned_trunk = [] if profile.photo_stages else extra(variants.TUNED_TRUNK)
     latent = runs(["erm", "abil", "gmbm"], qs=profile.qs)
-    latent += runs(["gmbm-plus", *extra(["gmbm-all-layers"])])
+    latent += runs(extra(["gmbm-plus", "gmbm-all-layers"]))
     return {
         "abil": runs(["abil", "erm"], qs=profile.qs),
         "gsft": runs(["gmbm"], qs=profile.qs),

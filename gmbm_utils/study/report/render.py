@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from gmbm_utils.engine.core.files import write_text
 from gmbm_utils.errors import MissingDataError
-from gmbm_utils.study.plan import HEADLINE, planned_datasets
+from gmbm_utils.study.plan import FIRST_LOOK, planned_datasets
 from gmbm_utils.study.report.claims import claims_page, gives_verdicts
 from gmbm_utils.study.report.figures import FIGURES
 from gmbm_utils.study.report.gallery import gallery, is_ours
@@ -37,5 +37,5 @@ def closing_words(study: Study) -> str:
     results = study.results
     shown = table("headline", results)
     if not gives_verdicts(results):
-        shown = beside_committed(results, study.committed, HEADLINE)
+        shown = beside_committed(results, study.committed, FIRST_LOOK)
     return f"{shown}\n\nTables, figures and claims.md: {study.folder}"

@@ -15,6 +15,7 @@ from zipfile import ZipFile
 from gmbm_utils.engine.core.files import write_bytes
 from gmbm_utils.engine.core.workspace import Workspace
 from gmbm_utils.errors import InputError
+from gmbm_utils.study.plan import FIRST_LOOK
 from gmbm_utils.study.report.claims import claims_page
 from gmbm_utils.study.report.findings import report
 from gmbm_utils.study.report.gallery import gallery
@@ -28,7 +29,6 @@ from gmbm_utils.tools.output import folder as output_folder
 _log = logging.getLogger(__name__)
 _PAGES = {"report.md": "index.html", "README.md": "gallery.html", "claims.md": "verdicts.html"}
 _SECTIONS = {"00": "Explore", "01": "The paper", "21": "Our additions"}  # by first notebook
-_SHOWN = ("erm", "bc-bb", "badd", "gmbm", "gmbm-plus", "unlabelled")
 
 
 @cache
@@ -78,10 +78,9 @@ def _notebook_body(path: Path) -> tuple[str, str]:
 def _front_page(committed: Results, own: Results | None) -> str:
     if not own:
         return report(committed)
-    ours = beside_committed(own, committed, _SHOWN).to_markdown()
-    return (
-        f"{report(committed)}\n## This run\n\nThe notebooks here show this machine's run.\n\n{ours}"
-    )
+    ours = beside_committed(own, committed, FIRST_LOOK).to_markdown()
+    about = "The notebooks that it ran show this machine's results, and the rest their stored ones."
+    return f"{report(committed)}\n## This run\n\n{about}\n\n{ours}"
 
 
 def _site_link(link: re.Match[str]) -> str:
