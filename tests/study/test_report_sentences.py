@@ -110,3 +110,14 @@ def test_the_method_and_the_sampler_gain_far_more_together_than_apart():
 
 def test_sba_rates_guessing_above_erm():
     assert theory.sba_of_guessing() < RESULTS.values("fb-cmnist", 0.99, "erm", "sba").min()
+
+
+def test_the_released_recipe_on_our_network_passes_the_papers_figure_with_a_smaller_lead():
+    assert 74.6 < mean("gmbm-bridge") < 74.6 + 7 and mean("erm-bridge") > 25.5 + 10
+    assert mean("gmbm-bridge") - mean("erm-bridge") < 74.6 - 25.5
+
+
+@pytest.mark.parametrize("fusion", ["bridge", "bridge-attention"])
+def test_the_released_second_stage_adds_under_two_points_on_our_network(fusion):
+    both, first = Pair(f"gmbm-{fusion}", f"abil-{fusion}").scores(RESULTS)
+    assert (both - first).mean() < 2

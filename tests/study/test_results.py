@@ -223,7 +223,8 @@ def test_the_committed_profile_is_complete():
     parts = plan.plan(PROFILES["full"], search.chosen_weights(FULL))
     for run in (run for part in parts.values() for run in part):
         record = results.records.get(str(run.key))
-        is_not_run = run.key.dataset in plan.FIELD_PHOTOS or run.key.method in variants.RELEASE
+        is_long = run.key.method in (*variants.RELEASE, *variants.BRIDGE)
+        is_not_run = run.key.dataset in plan.FIELD_PHOTOS or is_long
         if record or not is_not_run:
             # docs/reproducing.md says that precisions differ.
             spec = json.dumps(record["spec"]).replace('"precision": "fast"', '"precision": "auto"')
