@@ -128,7 +128,7 @@ def test_a_plot_never_sets_different_seeds_against_each_other(tmp_path):
         tmp_path, [Entry(Key("fb-cmnist", 0.99, m, s), {"unbiased": x}, record) for m, s, x in runs]
     )
     axis, _ = result_plots.accuracy_against_cost(Results(tmp_path)).axes
-    assert [line.get_xdata()[0] for line in axis.lines] == [20, 50]
+    assert [x for line in axis.lines for x in line.get_xdata() if not np.isnan(x)] == [20, 50]
 
 
 def test_a_panel_with_no_result_says_not_run(tmp_path):

@@ -65,6 +65,12 @@ def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
             yield from _instructions(inner)
 
 
+@cache
+def _literal_texts(code: CodeType) -> frozenset[str]:
+    constants = (step.argval for step in _instructions(code) if "CONST" in step.opname)
+    return frozenset(x for x in constants if isinstance(x, str))
+
+
 def _stable(constant: object) -> object:
     if isinstance(constant, CodeType):
         return constant.co_name
@@ -228,10 +234,7 @@ class Code:
         text, names = _text_and_names(function.__code__)
         loaded, imported = _globals_and_imports(function.__code__)
         self.lines.add(f"{name}: {text}")
-        constants = (
-            step.argval for step in _instructions(function.__code__) if "CONST" in step.opname
-        )
-        self._literals.update(x for x in constants if isinstance(x, str))
+        self._literals.update(_literal_texts(function.__code__))
         self._visit(f"{name} defaults", (function.__defaults__, function.__kwdefaults__))
         for each in sorted(names & loaded & function.__globals__.keys()):
             self._visit_global(each, function.__globals__[each], names)

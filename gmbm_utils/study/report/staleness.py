@@ -16,6 +16,7 @@ from gmbm_utils.study.results import Results
 Row = tuple[str, float | None, str]  # a dataset, its q and a method
 
 
+@keys.one_request()
 def notes(results: Results, rows: Sequence[Row]) -> list[str]:
     """Word what a table must say, if its rows do not all come from today's code and one dataset."""
     marks: dict[str, dict[str, None]] = {}
