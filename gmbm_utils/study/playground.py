@@ -16,12 +16,10 @@ from gmbm_utils.engine.networks.classifier import bias_encoders
 from gmbm_utils.study.report.run_plots import heat_map
 from gmbm_utils.study.report.style import BLUE, ORANGE, Plot, label, panels, style_of
 from gmbm_utils.study.shipping import ENCODERS
+from gmbm_utils.tools.examples import COLOUR_NAMES
 from gmbm_utils.tools.model.folder import SHIPPED
 from gmbm_utils.tools.model.model import Model
 
-# In the order of the digits that own them.
-BACKGROUND_NAMES = "red green blue yellow magenta cyan orange pink violet grey".split()
-STROKE_NAMES = "green blue yellow magenta cyan orange pink violet black red".split()
 _WRITERS = 20
 
 
@@ -90,8 +88,8 @@ def controls(
     digit, background, stroke = start
     knobs = [
         widgets.Dropdown(options=range(10), value=digit, description="Digit"),
-        menu("Background", BACKGROUND_NAMES, background),
-        menu("Stroke", STROKE_NAMES, stroke),
+        menu("Background", COLOUR_NAMES["background"], background),
+        menu("Stroke", COLOUR_NAMES["foreground"], stroke),
         widgets.IntSlider(0, 0, _WRITERS - 1, description="Writer"),
     ]
     chart, words = widgets.Image(layout={"max_width": "825px"}), widgets.HTML()

@@ -11,7 +11,7 @@ from gmbm_utils.engine.core.files import write_text
 from gmbm_utils.engine.core.table import to_csv
 
 _WORDS = np.array("zero one two three four five six seven eight nine".split())
-_COLOURS = {
+COLOUR_NAMES = {  # in the order of the digits that own them
     "background": "red green blue yellow magenta cyan orange pink purple grey".split(),
     "foreground": "green blue yellow magenta cyan orange pink purple black red".split(),
 }
@@ -47,7 +47,7 @@ def write_image_table(
                 Image.fromarray(pixels).save(folder / file)
         columns = {"digit": _WORDS[split.labels]}
         for attribute, codes in zip(dataset.schema.attributes, split.biases.T, strict=True):
-            columns[attribute] = np.array(_COLOURS[attribute])[codes]
+            columns[attribute] = np.array(COLOUR_NAMES[attribute])[codes]
         parts.append(pd.DataFrame(columns).assign(file=files, split=name))
     write_text(folder / "table.csv", to_csv(pd.concat(parts)))
     return folder / "table.csv"

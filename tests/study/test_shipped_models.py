@@ -70,6 +70,11 @@ def test_a_run_exports_to_onnx(tmp_path):
     assert np.mean(answers == run["predictions"]) > 0.99
 
 
+def test_a_mistyped_name_is_answered_with_the_shipped_ones():
+    with pytest.raises(InputError, match="fb-cmnist-badd, fb-cmnist-erm, fb-cmnist-gmbm"):
+        load_model("gmbm")
+
+
 def test_a_damaged_run_is_refused():
     run = Study("tiny").run("erm")
     (run.folder / "weights.safetensors").write_bytes(b"cut short")

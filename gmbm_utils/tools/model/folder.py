@@ -84,9 +84,11 @@ def load_model(folder: str | Path | Run, backbone: nn.Module | None = None) -> M
     except InputError:
         raise
     except (OSError, ValueError, KeyError, TypeError, RuntimeError, SafetensorError) as error:
+        shipped = "" if folder.exists() else f" We ship {', '.join(_shipped_names())}."
         raise InputError(
             f"{folder} is not a whole model folder ({str(error).splitlines()[0]}). It needs the "
             f"{CONFIG} and {WEIGHTS} that `gmbm fit` wrote: copy them again, or fit again."
+            + shipped
         ) from None
 
 
@@ -95,8 +97,11 @@ def model_folder(model: str | Path | Run) -> Path:
     if isinstance(model, Run):
         return model.folder
     folder = Path(model).expanduser()
-    is_shipped = model in [each.name for each in SHIPPED.iterdir()]
-    return SHIPPED / model if is_shipped and not folder.exists() else folder
+    return SHIPPED / model if model in _shipped_names() and not folder.exists() else folder
+
+
+def _shipped_names() -> list[str]:
+    return sorted(each.name for each in SHIPPED.iterdir())
 
 
 def _model_of(run: Run) -> Model:
