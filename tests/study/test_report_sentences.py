@@ -121,3 +121,4 @@ def test_the_released_recipe_on_our_network_passes_the_papers_figure_with_a_smal
 def test_the_released_second_stage_adds_under_two_points_on_our_network(fusion):
     both, first = Pair(f"gmbm-{fusion}", f"abil-{fusion}").scores(RESULTS)
     assert (both - first).mean() < 2
+    assert mean(f"gmbm-{fusion}", "last_epoch:unbiased") < first.mean()

@@ -223,7 +223,8 @@ def test_the_committed_profile_is_complete():
     parts = plan.plan(PROFILES["full"], search.chosen_weights(FULL))
     for run in (run for part in parts.values() for run in part):
         record = results.records.get(str(run.key))
-        is_long = run.key.method in (*variants.RELEASE, *variants.BRIDGE)
+        is_last_bridge = run.key.method in variants.BRIDGE and run.key.seed == 2
+        is_long = run.key.method in variants.RELEASE or is_last_bridge
         is_not_run = run.key.dataset in plan.FIELD_PHOTOS or is_long
         if record or not is_not_run:
             # docs/reproducing.md says that precisions differ.
