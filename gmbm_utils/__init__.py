@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from gmbm_utils.engine.core.settings import Range
     from gmbm_utils.engine.core.table import Table
     from gmbm_utils.engine.datasets import Published, register_dataset
+    from gmbm_utils.engine.datasets.many_shortcuts import shortcut_digits
     from gmbm_utils.engine.methods import Method, register_method
     from gmbm_utils.engine.methods.gmbm import GMBM
     from gmbm_utils.engine.networks.backbones import Preprocessing, register_backbone
@@ -76,6 +77,7 @@ _HOMES = {
     "register_method": "engine.methods",
     "repair": "tools.repair.command",
     "sba": "metrics",
+    "shortcut_digits": "engine.datasets.many_shortcuts",
     "table": "study.excerpts",
     "tag": "tools.tag.command",
     "unbiased_accuracy": "metrics",
@@ -85,8 +87,8 @@ __all__ = [
     "Preprocessing", "Published", "Range", "Repaired", "Results", "Run", "Study", "Table", "Tagged",
     "TrainingError", "audit", "compare", "comparison", "conflicting_accuracy", "discover", "embed",
     "export_onnx", "figure", "fit", "load_model", "losses", "maba", "nn", "predict",
-    "register_backbone", "register_dataset", "register_method", "repair", "sba", "table", "tag",
-    "unbiased_accuracy",
+    "register_backbone", "register_dataset", "register_method", "repair", "sba", "shortcut_digits",
+    "table", "tag", "unbiased_accuracy",
 ]  # fmt: skip
 
 

@@ -27,6 +27,7 @@ Penalty = Literal[
     "gradient", "alternative", "similarity", "cosine",
     "released-digits", "released-celeba", "released-coco",
 ]  # fmt: skip
+LastingPenalty = Literal["unit-error", "head"]
 FUSIONS, PENALTIES = get_args(Fusion), get_args(Penalty)
 BETA = 0.2  # the weight of the bias encoders' loss (Table 1)
 LAMBDA = 0.01  # of GSFT's penalty
@@ -353,6 +354,23 @@ def gsft(
     each = penalty(features, bias_features, gradient)
     main = F.cross_entropy(logits, labels)
     return {"loss": main + (weight * each).sum(), "main_loss": main, "penalty": each.sum()}
+
+
+@in_float32
+def lasting_penalties(
+    kind: LastingPenalty, features: Tensor, head: nn.Linear, labels: Tensor, bias_features: Tensor
+) -> Tensor:
+    """Compute our two controls for GSFT's penalty, ((p - y) . W l_j)^2, which a good fit removes.
+
+    "unit-error" scales p - y to length 1. "head" drops it, and takes |W l_j|^2 about its mean.
+    """
+    shifts = residual(bias_features, features[:, None]) @ head.weight.T  # of the logits
+    if kind == "head":
+        return (shifts - shifts.mean(2, keepdim=True)).square().sum(2).mean(0)
+    truth = F.one_hot(labels, head.out_features)
+    # This has the direction of p - y, and does not round to 0 as p nears y.
+    error = head(features).masked_fill(truth.bool(), -torch.inf).softmax(dim=1) - truth
+    return (F.normalize(error)[:, None] * shifts).sum(2).square().mean(0)
 
 
 @in_float32

@@ -45,6 +45,7 @@ AGAIN = {
     *variants.RELEASE_ENCODERS,
     *variants.RELEASE,
     *variants.ENCODER_TRIALS,
+    *variants.PARTLY_LABELLED,
     "erm-long",
     "unlabelled-long",
     "unlabelled-uncapped",
@@ -57,7 +58,7 @@ AGAIN = {
     "alternative-0.01-0.1",
 }
 NAMES += sorted(
-    plan.planned_methods() - {*variants.TUNED_TRUNK, *ON_VECTORS[:4], *AGAIN, "words", "erm-siglip"}
+    plan.planned_methods() - {*ON_VECTORS[:4], *AGAIN, "words", "erm-siglip"}
 )
 
 

@@ -76,7 +76,7 @@ def _add_reproduce(parser: argparse.ArgumentParser) -> None:
         action="extend",
         metavar="PART",
         help="abil, gsft, baselines, ablations, plus, celeba, coco, latent, photographs, "
-        "unlabelled, words, benchmarks, tuned, search, gating, bridge or release",
+        "unlabelled, words, benchmarks, tuned, search, gating, bridge, release or explanations",
     )
     add("--missing", action="store_true", help="train only what has no stored result")
     add(
@@ -146,9 +146,9 @@ def _add_compare(parser: argparse.ArgumentParser) -> None:
     add_image_column(parser)
     add("--label", default="label", metavar="COL", help="the classes")
     add("--bias", action="append", metavar="COL", help="a known shortcut; repeat it for each")
-    add("--backbone", help=f"default: {DINOV2}, or resnet18 with --tuned-stages")
+    add("--backbone", help=f"default: {DINOV2}, or resnet18 with gmbm or --tuned-stages")
     add("--size", type=int, metavar="PIXELS", help="default: the backbone's own")
-    add("--tuned-stages", type=int, default=0, metavar="N", help="of a ResNet: 0 (default) to 5")
+    add("--tuned-stages", type=int, metavar="N", help="of a ResNet, 0 to 5; default: 0, gmbm 5")
     add_reading(parser, *ROWS, *CLASSES, *ATTRIBUTES, *FILES)
 
 

@@ -230,7 +230,7 @@ def _add_fit(parser: argparse.ArgumentParser) -> None:
     add(
         "--option", **many, dest="options", type=pair, metavar="NAME=VALUE", help="the method's own"
     )
-    add("--tuned-stages", type=int, default=0, metavar="N", help="of a ResNet: 0 (default) to 5")
+    add("--tuned-stages", type=int, metavar="N", help="of a ResNet, 0 to 5; default: 0, gmbm 5")
     add("--epochs", type=int, metavar="N", help="default: 6, or more for a small table")
     add("--learning-rate", type=float, metavar="X", help="the peak of the schedule")
     add("--augment", help="none (the default if pretrained), mirror or warp")

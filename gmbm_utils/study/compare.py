@@ -19,7 +19,7 @@ from gmbm_utils.study.study import Study, each_once
 from gmbm_utils.tools.arguments import describe_reading
 from gmbm_utils.tools.data import training_rows
 from gmbm_utils.tools.data.request import Reading, ReadingOptions, Roles
-from gmbm_utils.tools.fit.plan import own_recipe
+from gmbm_utils.tools.fit.plan import own_recipe, stages_to_tune
 from gmbm_utils.tools.networks import image_size, named_network
 
 _log = logging.getLogger(__name__)
@@ -44,7 +44,7 @@ def compare(
     subject: Any = None,
     backbone: Any = None,
     size: int | None = None,
-    tuned_stages: int = 0,
+    tuned_stages: int | None = None,
     **reading: Unpack[ReadingOptions],
 ) -> Table:
     """Train methods on the same data after equal searches, and tabulate them for a paper.
@@ -72,7 +72,8 @@ def compare(
     image, label, bias, split, subject : optional
         Its columns, as in `fit`.
     backbone, size, tuned_stages : optional
-        Its network, as in `fit`.
+        Its network, which every method shares. The default is a frozen DINOv2 or, with "gmbm"
+        among the methods, a ResNet-18 that trains whole, as in `fit`.
     **reading
         The options that say how a table is read.
 
@@ -105,7 +106,8 @@ def compare(
             check_choice("A method", name, variants.REGISTERED, _REGISTER_FIRST)
     if table is not None:
         roles = Roles.of(table, image, label, bias, split, subject)
-        own = registered_table(table, roles, Reading(**reading), backbone, size, tuned_stages)
+        stages = stages_to_tune(tuned_stages, names, backbone)
+        own = registered_table(table, roles, Reading(**reading), backbone, size, stages)
         datasets = [*each_once("datasets", datasets or own), own]
     elif backbone is not None or size or tuned_stages or bias is not None:
         raise InputError(

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 
 from gmbm_utils.engine.core.dataset import Split
 from gmbm_utils.engine.core.workspace import Workspace
-from gmbm_utils.engine.datasets import BENCHMARKS, load_dataset
+from gmbm_utils.engine.datasets import BENCHMARKS, coco, load_dataset, many_shortcuts
 from gmbm_utils.engine.framework.base import Solved
 from gmbm_utils.engine.framework.registry import is_built_in
 from gmbm_utils.engine.methods import METHODS
@@ -17,11 +18,12 @@ from gmbm_utils.engine.networks.feed import Feed
 from gmbm_utils.engine.networks.image_text import ImageText
 from gmbm_utils.engine.training.runs import Run, outcomes
 from gmbm_utils.metrics import Outcomes, conditional_entropy
-from gmbm_utils.study import latent, plan, pooled, shift, variants
+from gmbm_utils.study import answers, latent, plan, shift, variants
 from gmbm_utils.study.plan import Experiment
 from gmbm_utils.study.results import FAILED, Entry
 
 _GEOMETRY = ("norm", "cosine", "attention")
+_ANSWERED = (*plan.MAIN_ON_DIGITS, *variants.PENALTY_CONTROLS)
 _MOST_GROUPS_LISTED = 200
 _KEPT_FROM_RECORD = (
     "n_train", "n_test", "note", "spec", "data_fingerprint",
@@ -55,10 +57,16 @@ def entry(experiment: Experiment, run: Run, workspace: Workspace, with_latent: b
         values |= zero_shot_scores(run, workspace)
     if with_latent:
         values |= latent.measure(run, workspace)
-    if (key.dataset, key.method) == ("celeba", "erm"):
+    if key.dataset in many_shortcuts.DATASETS:
+        values |= shortcut_pulls(run, workspace)
+    if key.dataset == "coco":
+        values |= coco_controls(run, workspace)
+    elif key.dataset in plan.PHOTOS and key.method == "erm":
         values |= shift.measure(run)
-    if key.dataset == plan.TUNED_CELEBA:
-        record["correct"] = pooled.packed(run["labels"], run["biases"], run["predictions"])
+    if key.dataset in plan.PHOTOS or (key.dataset == "fb-cmnist" and key.method in _ANSWERED):
+        # The digits stay the same from seed to seed, but their colours do not.
+        biases = run["biases"] if key.q is None else run["biases"][:, :0]
+        record["correct"] = answers.packed(run["labels"], biases, run["predictions"])
     return Entry(key, values, record)
 
 
@@ -135,6 +143,27 @@ def measure(run: Run, brief: bool = False) -> dict[str, float]:
             codes = [cell[name] for name in cell if name.startswith(("label", "value"))]
             values[f"group_size:{'-'.join(map(str, codes))}"] = cell["n"]
     return {name: float(value) for name, value in values.items() if math.isfinite(value)}
+
+
+def shortcut_pulls(run: Run, workspace: Workspace) -> dict[str, float]:
+    """Measure each wedge's pull on the answers, whether or not the method had its labels."""
+    whole = load_dataset(replace(run.spec.data, attributes=()), workspace)
+    found = many_shortcuts.pulls(whole.test, run["predictions"])
+    return {f"pull:{name}": x for name, x in zip(whole.schema.attributes, found, strict=True)}
+
+
+def coco_controls(run: Run, workspace: Workspace) -> dict[str, float]:
+    """Score the same model on the release's test images, and with a class-balanced threshold."""
+    is_strict = coco.by_strict_captions(load_dataset(run.spec.data, workspace), workspace)
+    log_counts = np.log(np.bincount(run["train_labels"], minlength=2).clip(min=1))
+    rules = {"": run["predictions"], "moved_threshold:": (run["logits"] - log_counts).argmax(1)}
+    values = {"strict:images": float(is_strict.sum())}
+    for rule, predictions in rules.items():
+        for subset, rows in (("", np.ones_like(is_strict)), ("strict:", is_strict)):
+            if rows.any():
+                scored = Outcomes(run["labels"][rows], predictions[rows], run["biases"][rows], 2)
+                values |= {rule + subset + x: scored.summary()[x] for x in ("accuracy", "unbiased")}
+    return values
 
 
 def zero_shot_scores(run: Run, workspace: Workspace) -> dict[str, float]:

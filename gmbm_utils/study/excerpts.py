@@ -14,7 +14,7 @@ from gmbm_utils.study.plan import DIGITS_AT_HARDEST
 from gmbm_utils.study.profiles import PROFILES
 from gmbm_utils.study.report import tables
 from gmbm_utils.study.report.figures import FIGURES
-from gmbm_utils.study.report.grid import title_on
+from gmbm_utils.study.report.grid import PUBLISHED, title_on
 from gmbm_utils.study.report.style import Plot
 from gmbm_utils.study.results import Results
 from gmbm_utils.study.study import Study, each_once
@@ -50,7 +50,7 @@ def table(
     Examples
     --------
     >>> table(3, rows=["badd", "gmbm"], width=3.3).frame["Method"].tolist()
-    ['BAdd', 'GMBM', 'Published: BAdd', 'Published: GMBM']
+    ['BAdd', 'Published: BAdd', 'GMBM', 'Published: GMBM']
     """
     results = results or _committed()
     found = tables.table(str(name).lower().removeprefix("table_"), results)
@@ -130,7 +130,7 @@ def _check_width(width: float, narrowest: float) -> None:
 
 
 def _keep_rows(whole: Table, rows: list[str], results: Results) -> Table:
-    titles = whole.frame.iloc[:, 0].str.removeprefix("Published: ")
+    titles = whole.frame.iloc[:, 0].str.removeprefix(PUBLISHED)
     wanted: set[str] = set()
     for row in rows:
         known = {row}
@@ -141,17 +141,18 @@ def _keep_rows(whole: Table, rows: list[str], results: Results) -> Table:
         wanted |= known
     kept = titles.index[titles.isin(wanted)]
     frame = whole.frame.loc[kept].reset_index(drop=True)
-    measured = int((kept < (whole.rule_before or len(titles))).sum())
+    above = int((kept < (whole.rule_before or len(titles))).sum())
+    measured = frame[:above][~frame.iloc[:above, 0].str.startswith(PUBLISHED)]
     bold = {
         (row, column)
         for column in {column for _, column in whole.bold}
-        for row in _highest(frame.iloc[:measured, column])
+        for row in _highest(measured.iloc[:, column])
     }
-    rule_before = measured if 0 < measured < len(frame) else None
+    rule_before = above if 0 < above < len(frame) else None
     return replace(whole, frame=frame, bold=frozenset(bold), rule_before=rule_before)
 
 
 def _highest(cells: pd.Series) -> list[int]:
     """Find the rows with the highest mean, if several cells have one."""
-    means = cells.str.extract(r"^([\d.]+)(?: ±|$)")[0].astype(float)
+    means = cells.str.extract(r"^([\d.]+)(?: |$)")[0].astype(float)
     return list(means.index[means == means.max()]) if means.count() > 1 else []

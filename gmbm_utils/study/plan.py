@@ -5,21 +5,28 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any
 
-from gmbm_utils.engine.core.settings import SIGLIP, DataSpec, Network, Option, Recipe
+from gmbm_utils.engine.core.settings import (
+    ALL_STAGES,
+    FINE_TUNING,
+    SIGLIP,
+    DataSpec,
+    Network,
+    Option,
+)
 from gmbm_utils.engine.datasets import BENCHMARKS, benchmark
 from gmbm_utils.engine.framework.pipelines import Setup
 from gmbm_utils.engine.framework.spec import RunSpec
 from gmbm_utils.engine.methods import METHODS
 from gmbm_utils.engine.networks.siglip import Tower
 from gmbm_utils.study import release, variants
-from gmbm_utils.study.profiles import PROFILES, RELEASE_WEIGHTS, Profile
+from gmbm_utils.study.profiles import PROFILES, Profile
 from gmbm_utils.study.results import Key
 from gmbm_utils.study.search import Weights
 
 HARDEST_Q = 0.99
 DIGITS = ("fb-cmnist", "tmp-mnist")
 DIGITS_AT_HARDEST = "fb-cmnist", HARDEST_Q
-PHOTOS = ("celeba", "coco")  # the paper's
+PHOTOS = ("celeba", "celeba-tuned", "coco")  # the paper's, with CelebA split in two ways
 OUR_PHOTOS = ("utkface", "celeba-blond")
 FIRST_LOOK = ("erm", "bc-bb", "badd", "gmbm")  # every profile's notebooks train these
 HEADLINE = (*FIRST_LOOK, "gmbm-plus")
@@ -28,7 +35,7 @@ PAPERS_BASELINES = ("bc-bb", "end", "flac", "fairkl")
 ON_TMP_MNIST = ("erm", "logit-adjustment", "gmbm", "plus-short", "gmbm-plus")
 # Epochs are made equal by cutting GMBM+ short, which costs far less than lengthening its rivals.
 ABOUT_PLUS = tuple(name for name in variants.PLUS_STUDY if not name.endswith(("long", "ceiling")))
-ON_PHOTOS = (
+ON_FROZEN_PHOTOS = (
     "erm",
     "erm-sampler",
     *PAPERS_BASELINES,
@@ -48,10 +55,19 @@ FIELD_PHOTOS = ("waterbirds", "urbancars")
 ON_FIELD_PHOTOS = ("erm", "jtt", "unlabelled", "group-dro", "gmbm", "dfr", "auto")
 PUBLISHED_PHOTOS = ("utkface-race", "isic-trap")
 ON_PUBLISHED_PHOTOS = ("erm-linear", "dfr", "gmbm", "auto", "unlabelled")
-CONTROL, TUNED_CELEBA = "utkface-race-tuned", "celeba-tuned"
-TUNED_PHOTOS = (CONTROL, TUNED_CELEBA, "utkface-tuned")
+CONTROL = "utkface-race-tuned"
+TUNED_UTKFACE = (CONTROL, "utkface-tuned")
+MAIN = ("erm", "badd", "gmbm")
 ON_TUNED_PHOTOS = ("erm", "logit-adjustment", "badd", "abil", "gmbm", "abil-per-value")
-ON_TUNED_CELEBA = (*variants.RELEASE_ENCODERS, "gmbm-lambda-0")
+# The cheap and the telling come first, so that a run that is cut short has them.
+ON_CELEBA = (
+    *ON_TUNED_PHOTOS, *variants.RELEASE_ENCODERS, "gmbm-lambda-0",
+    *PAPERS_BASELINES, *variants.WEIGHTINGS,
+)  # fmt: skip
+COCO_BASELINES = ("end", "flac", "fairkl")  # Table 5 has no BC+BB
+ON_COCO = (*MAIN, "abil", "logit-adjustment", *COCO_BASELINES, *variants.WEIGHTINGS)
+WEDGES = {k: f"shortcuts-{k}" for k in (2, 4, 6)}
+ON_WEDGES = ("erm", "logit-adjustment", "abil-mean", "abil", "abil-sharpened", "gmbm")
 # The grid that chose BC+BB's weight had as many trials, on the same rows.
 SEARCH_TRIALS, SEARCH_RULE = 6, "mean-balanced"
 SEARCHED = {
@@ -64,16 +80,17 @@ BIASED_MNIST_QS = (0.995, 0.999)
 PARTS = (
     "abil", "gsft", "baselines", "ablations", "plus", "celeba", "coco", "latent",
     "photographs", "unlabelled", "words", "benchmarks", "tuned", "search", "gating",
-    "bridge", "release",
+    "bridge", "release", "explanations",
 )  # fmt: skip
 _EMBEDDING_SIZE = 168
-_SEEDS_WHEN_CLOSE = 5
+_MAIN_SEEDS, _SEEDS_WHEN_CLOSE = 10, 5
+MAIN_ON_DIGITS = (*MAIN, "abil", "bc-bb", "logit-adjustment", "gmbm-mean", "gmbm-lambda-0")
 # On FB-CMNIST at q = 0.99, each of these lies within a few points of one that it is judged against.
 _CLOSE = (
-    "erm", "abil", "gmbm", "badd", "bc-bb", "logit-adjustment", *variants.WEIGHTINGS,
-    *variants.ABIL_READINGS, *variants.GSFT_READINGS, *variants.GSFT_ON_ERM, *variants.SWEEPS,
+    *variants.WEIGHTINGS, *variants.ABIL_READINGS, *variants.GSFT_READINGS,
+    *variants.GSFT_ON_ERM, *variants.SWEEPS,
 )  # fmt: skip
-_ONE_SEED = (*variants.TUNED_TRUNK, *variants.RELEASE, *variants.ENCODER_TRIALS)
+_ONE_SEED = (*variants.RELEASE, *variants.ENCODER_TRIALS)
 
 
 @dataclass(frozen=True)
@@ -117,25 +134,16 @@ def setup(
         stages = profile.photo_stages if source.tuned_stages is None else source.tuned_stages
         network = Network(name, weights, stages)
         recipe = profile.photo_recipe
+        if source.tuned_stages == ALL_STAGES:
+            recipe = replace(FINE_TUNING, epochs=profile.fine_tuning_epochs)
     if source.recipe:
         recipe = source.recipe(recipe, network)
     shared = Setup(RunSpec(data, "erm", network, recipe, seed), profile.tuning_epochs)
     if profile.as_released and dataset in release.SETUPS and not network.embeds:
         return release.SETUPS[dataset](shared)
-    return _for_the_trial(shared, profile) if dataset in TUNED_PHOTOS else shared
-
-
-def _for_the_trial(shared: Setup, profile: Profile) -> Setup:
-    """BAdd's published recipe, with fewer epochs and milder crops."""
-    network = replace(shared.base.network, weights=profile.photo_weights or RELEASE_WEIGHTS)
-    recipe = Recipe(profile.trial_epochs, 1e-3, "steps", sampler=False, augment="crop")
-    return replace(
-        shared,
-        base=replace(shared.base, network=network, recipe=recipe),
-        encoder_training="balanced",
-        encoder_epochs=min(3, recipe.epochs),
-        has_one_attribute=len(benchmark(shared.base.data.name).columns) == 1,
-    )
+    if source.tuned_stages == ALL_STAGES:
+        return replace(shared.for_fine_tuning(), has_one_attribute=len(source.columns) == 1)
+    return shared
 
 
 def experiment(
@@ -177,23 +185,37 @@ def seeds_when_close(profile: Profile) -> int:
     return max(profile.seeds, _SEEDS_WHEN_CLOSE) if is_judged else profile.seeds
 
 
+def seeds_of(profile: Profile, dataset: str, q: float, method: str) -> range:
+    """Give a method's seeds, which are fixed beforehand. A short profile keeps its own."""
+    if method in _ONE_SEED:
+        return range(1)
+    if profile.seeds < PROFILES["full"].seeds:
+        return range(profile.seeds)
+    if method in variants.PENALTY_CONTROLS:  # on seeds that did not suggest the explanation
+        return range(_SEEDS_WHEN_CLOSE, _MAIN_SEEDS)
+    is_hardest = (dataset, q) == DIGITS_AT_HARDEST
+    if is_hardest and method in MAIN_ON_DIGITS:
+        return range(max(profile.seeds, _MAIN_SEEDS))
+    is_close = dataset in WEDGES.values() or (is_hardest and method in _CLOSE)
+    return range(seeds_when_close(profile) if is_close else profile.seeds)
+
+
+def celeba_of(profile: str) -> str:
+    """Name the split of CelebA that fills the paper's tables, in a profile of that name."""
+    return PROFILES.get(profile, PROFILES["full"]).celeba
+
+
 def plan(profile: Profile, weights: Weights) -> dict[str, list[Experiment]]:
     """Every experiment of the profile, by part."""
 
     def runs(
         methods: Iterable[str], dataset: str = "fb-cmnist", qs: Iterable[float] = (HARDEST_Q,)
     ) -> list[Experiment]:
-        def seeds(method: str, q: float) -> int:
-            if method in _ONE_SEED:
-                return 1
-            is_close = (dataset, q) == DIGITS_AT_HARDEST and method in _CLOSE
-            return seeds_when_close(profile) if is_close else profile.seeds
-
         return [
             experiment(profile, method, dataset, q, seed, weights)
             for q in sorted(qs, reverse=True)
             for method in methods
-            for seed in range(seeds(method, q))
+            for seed in seeds_of(profile, dataset, q, method)
         ]
 
     def extra(methods: Iterable[str]) -> list[str]:
@@ -202,8 +224,6 @@ def plan(profile: Profile, weights: Weights) -> dict[str, list[Experiment]]:
     def on_each(datasets: Iterable[str], methods: list[str]) -> list[Experiment]:
         return [run for dataset in datasets for run in runs(methods, dataset)]
 
-    on_papers_photos = [*ON_PHOTOS, "gmbm-plus", *variants.WEIGHTINGS]
-    tuned_trunk = [] if profile.photo_stages else extra(variants.TUNED_TRUNK)
     latent = runs(["erm", "abil", "gmbm"], qs=profile.qs)
     latent += runs(extra(["gmbm-plus", "gmbm-all-layers"]))
     return {
@@ -215,39 +235,39 @@ def plan(profile: Profile, weights: Weights) -> dict[str, list[Experiment]]:
         "plus": runs(["gmbm-plus"], qs=profile.qs)
         + runs(extra(ON_TMP_MNIST), "tmp-mnist")
         + runs(["logit-adjustment", "group-dro", *extra(ABOUT_PLUS)]),
-        "celeba": runs([*on_papers_photos, *tuned_trunk], "celeba"),
-        "coco": runs(on_papers_photos, "coco"),
+        "celeba": runs(extra(ON_CELEBA) or MAIN, profile.celeba),
+        "coco": runs(extra(ON_COCO) or MAIN, "coco"),
         "latent": latent,
         "photographs": on_each(
             OUR_PHOTOS,
             [
                 *LINEAR_HEADS,
-                *ON_PHOTOS,
+                *ON_FROZEN_PHOTOS,
                 "group-weights",
                 "abil-per-value",
                 *extra(variants.DIAGNOSIS),
             ],
-        )
-        + on_each(PHOTOS, extra(["erm-linear", "auto"])),
+        ),
         "unlabelled": runs(["unlabelled", *extra(_RIVALS_ON_DIGITS)])
         + runs(extra(["unlabelled", "erm", *_RIVALS_ON_DIGITS]), "tmp-mnist")
         + on_each([*OUR_PHOTOS, "bar"], ["erm-linear", "erm", *WITHOUT_LABELS])
         + on_each(OUR_PHOTOS, ["auto", "auto-tenth"])
-        + on_each([*OUR_PHOTOS, "bar", "isic-trap"], extra(["unlabelled-uncapped"]))
-        + on_each(PHOTOS, extra(["erm-linear", "unlabelled"])),
+        + on_each([*OUR_PHOTOS, "bar", "isic-trap"], extra(["unlabelled-uncapped"])),
         "words": on_each(["utkface", "bar"], extra(["words", "erm-siglip"])),
         "benchmarks": runs(["erm", "unlabelled"], "multi-color-mnist")
         + runs(extra([*ON_BENCHMARKS, *variants.AT_PUBLISHED_LENGTH]), "multi-color-mnist")
         + on_each(PUBLISHED_PHOTOS, extra(ON_PUBLISHED_PHOTOS))
         + on_each(FIELD_PHOTOS, extra(ON_FIELD_PHOTOS))
         + runs(extra(ON_BENCHMARKS), "biased-mnist", BIASED_MNIST_QS),
-        "tuned": on_each(TUNED_PHOTOS, extra(ON_TUNED_PHOTOS))
-        + runs(extra(ON_TUNED_CELEBA), TUNED_CELEBA),
+        "tuned": on_each(TUNED_UTKFACE, extra(ON_TUNED_PHOTOS)),
         "search": [],  # its trials decide its runs
         "gating": runs(extra(ON_STREAMS), "changing-stream", STREAM_QS)
         + runs(extra(ON_STREAMS), "steady-stream"),
         "bridge": runs(extra([*variants.ENCODER_TRIALS, *variants.BRIDGE])),
         "release": runs(extra(variants.RELEASE)),
+        "explanations": on_each(WEDGES.values(), extra(ON_WEDGES))
+        + runs(extra(variants.PARTLY_LABELLED), WEDGES[4])
+        + runs(extra(variants.PENALTY_CONTROLS)),
     }
 
 

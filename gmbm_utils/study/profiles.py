@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from gmbm_utils.engine.core.settings import ALL_STAGES, Network, Recipe
+from gmbm_utils.engine.core.settings import ALL_STAGES, FINE_TUNING, Network, Recipe
 
 ProfileName = Literal["quick", "full", "paper", "tiny"]
 RELEASE_WEIGHTS = "timm/resnet18.tv_in1k"  # torchvision's IMAGENET1K_V1
@@ -15,17 +15,19 @@ class Profile:
 
     name: str
     qs: tuple[float, ...] = (0.9, 0.95, 0.99)
-    seeds: int = 3  # from three on, close comparisons get at least five
-    extras: bool = True  # our controls, the study of GMBM+, TMP-MNIST and the tuned trunk
+    seeds: int = 3  # from three on, digits at q = 0.99 get more: see `plan.seeds_of`
+    extras: bool = True  # our controls and additions, and all but three methods on photographs
     digit_network: Network = Network()
     digit_recipe: Recipe = Recipe()
     digit_limit: int | None = None
     tuning_epochs: int = 3
     photo_weights: str = ""  # empty: the hub model
+    # The next three are for a ResNet whose dataset leaves them open, as a user's may.
     photo_stages: int = 0
     photo_recipe: Recipe = Recipe(12, 1e-3, weight_decay=1e-3, sampler=False, augment="mirror")
     photo_size: int = 128
-    trial_epochs: int = 6  # of the fine-tuned trial's first stage
+    fine_tuning_epochs: int = FINE_TUNING.epochs  # where a dataset has every layer learn
+    celeba: str = "celeba-tuned"  # the paper's tables: three folds, as our sample has few rare men
     photo_limit: int | None = None
     # Above a backbone that embeds, which stays frozen in every profile.
     embedding_recipe: Recipe = Recipe(12, 1e-3, weight_decay=1e-3, sampler=False, augment="none")
@@ -46,7 +48,7 @@ PROFILES = {
         digit_recipe=Recipe(epochs=2),
         tuning_epochs=1,
         photo_size=96,
-        trial_epochs=2,
+        fine_tuning_epochs=2,
         photo_limit=1000,
     ),
     "full": Profile("full"),
@@ -59,7 +61,8 @@ PROFILES = {
         photo_recipe=RELEASE_PHOTO_RECIPE,
         photo_weights=RELEASE_WEIGHTS,
         photo_size=224,
-        trial_epochs=20,
+        fine_tuning_epochs=20,
+        celeba="celeba",
         as_released=True,
     ),
     # For the tests: stand-in digits and a few steps. Its numbers mean nothing.
@@ -72,7 +75,7 @@ PROFILES = {
         tuning_epochs=1,
         photo_recipe=Recipe(1, 1e-3, sampler=False, augment="mirror"),
         photo_size=32,
-        trial_epochs=1,
+        fine_tuning_epochs=1,
         photo_limit=100,
         stand_in=True,
     ),

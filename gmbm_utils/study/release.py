@@ -8,6 +8,7 @@ from gmbm_utils.study.profiles import RELEASE_DIGIT_RECIPE, RELEASE_PHOTO_RECIPE
 
 DIGIT_NETWORK = Network("release")
 DIGIT_TUNING_EPOCHS = 30
+_PHOTO_SIZE = 224
 _PHOTO_ENCODER_EPOCHS = 10  # as for COCO: CelebA's encoders are not in the release
 
 
@@ -32,7 +33,7 @@ def on_digits(setup: Setup, network: Network = DIGIT_NETWORK) -> Setup:
 def on_celeba(setup: Setup) -> Setup:
     """The CelebA experiment, but keeping the last epoch where it keeps the best on the test set."""
     return Setup(
-        replace(setup.base, recipe=RELEASE_PHOTO_RECIPE),
+        replace(setup.with_data(size=_PHOTO_SIZE).base, recipe=RELEASE_PHOTO_RECIPE),
         tuning_epochs=20,
         encoder_training="frozen",
         penalty_weight=20.0,
@@ -50,7 +51,7 @@ def on_coco(setup: Setup) -> Setup:
     """GMBM's COCO experiment, with the last epoch. Here ERM gets the same data and epochs."""
     base = replace(
         setup.base,
-        data=replace(setup.base.data, strict_captions=True),
+        data=replace(setup.base.data, size=_PHOTO_SIZE, strict_captions=True),
         network=replace(setup.base.network, normalises=False),
         recipe=replace(
             RELEASE_PHOTO_RECIPE, learning_rate=1e-4, schedule="quarters", augment="none"

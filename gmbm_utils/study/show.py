@@ -1,9 +1,9 @@
 """What the notebooks show: tables, verdicts and plots. It changes with them, and is no promise."""
 
-from gmbm_utils.study.excerpts import table
 from gmbm_utils.study.report import (
     as_released,
     diagrams,
+    explanations,
     result_plots,
     run_plots,
     samples,
@@ -15,6 +15,6 @@ from gmbm_utils.study.report.our_tables import beside_committed
 from gmbm_utils.study.report.render import render
 
 __all__ = [
-    "as_released", "beside_committed", "claim_tables", "diagrams", "render",
-    "result_plots", "run_plots", "samples", "table", "tally", "trial", "verdicts",
+    "as_released", "beside_committed", "claim_tables", "diagrams", "explanations", "render",
+    "result_plots", "run_plots", "samples", "tally", "trial", "verdicts",
 ]  # fmt: skip

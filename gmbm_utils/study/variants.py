@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from gmbm_utils.engine.core.notes import plural
 from gmbm_utils.engine.core.settings import SIGLIP, Network, Option
 from gmbm_utils.engine.core.view import View
+from gmbm_utils.engine.datasets.many_shortcuts import WEDGES
 from gmbm_utils.engine.datasets.multi_color_mnist import PUBLISHED_EPOCHS, WEIGHT_DECAY
 from gmbm_utils.engine.framework import registry
 from gmbm_utils.engine.framework.pipelines import Setup
@@ -128,20 +129,6 @@ PLUS_STUDY = {
 }
 
 
-def _last_stage(setup: Setup) -> Setup:
-    # Smaller images and two epochs keep real fine-tuning to minutes on a CPU.
-    setup = setup.with_data(size=min(96, setup.base.data.size))
-    base = replace(setup.base, network=replace(setup.base.network, tuned_stages=1))
-    # Under Adam, weight decay would wear the pretrained weights down.
-    changes = {"weight_decay": 0.0, "batch_size": 64, "learning_rate": 2e-3}
-    return replace(setup, base=base.with_recipe(epochs=min(2, base.recipe.epochs), **changes))
-
-
-TUNED_TRUNK = {
-    "erm-last-stage": Variant("ERM, last stage tuned", lambda s: _last_stage(s).base),
-    "gmbm-last-stage": Variant("GMBM, last stage tuned", lambda s: _last_stage(s).gmbm()),
-}
-
 # Tables S7 and S8: the weights of the first attribute (alpha) and of the second (beta).
 SWEEP_WEIGHTS = {"similarity": (0.0, 0.01, 1.0), "alternative": (0.001, 0.01, 0.1)}
 
@@ -208,7 +195,7 @@ AT_PUBLISHED_LENGTH = {
 WITH_SAMPLER = {
     "gmbm-sampler": Variant("GMBM with the sampler", lambda s: s.with_recipe(sampler=True).gmbm())
 }
-# The fine-tuned trial's encoders see balanced groups. The release's see the skewed rows.
+# When we fine-tune, the encoders see balanced groups. The release's see the skewed rows.
 RELEASE_ENCODERS = {
     "badd-skewed": Variant(
         "BAdd, the release's encoders", lambda s: s.build("badd", encoders="frozen")
@@ -264,14 +251,44 @@ ENCODER_TRIALS = {
     for training in ("frozen", "balanced")
     for epochs in (1, 3)
 }
+SHARPNESS = 10.0
+ATTENTIONS = {
+    "abil-mean": Variant("ABIL, plain mean", lambda s: s.abil(fusion="mean")),
+    "abil-sharpened": Variant("ABIL, sharpened", lambda s: s.abil(sharpness=SHARPNESS)),
+}
+
+
+def _lasting(penalty: str, scope: str, weight: float) -> Variant:
+    layers = "Every layer" if scope == "all" else "Last layers"
+    title = f"{layers}, {penalty} penalty, λ = {weight:g}"
+    return Variant(title, lambda s: s.gmbm(penalty=penalty, scope=scope, weight=weight))
+
+
+# Each weight did best, among four decades, on one seed's development digits.
+PENALTY_CONTROLS = {
+    "gmbm-unit-error": _lasting("unit-error", "last-norm", 0.01),
+    "gmbm-head": _lasting("head", "last-norm", 0.01),
+    "gmbm-all-layers-head-0": _lasting("head", "all", 0.0),
+    "gmbm-all-layers-unit-error": _lasting("unit-error", "all", 0.01),
+    "gmbm-all-layers-head": _lasting("head", "all", 0.01),
+}
+# Wedges 1 and 3 are the strongest.
+PARTLY_LABELLED = {
+    "abil-one-labelled": Variant(
+        "ABIL, the strongest labelled", lambda s: s.with_data(attributes=WEDGES[:1]).abil()
+    ),
+    "abil-two-labelled": Variant(
+        "ABIL, the two strongest labelled", lambda s: s.with_data(attributes=WEDGES[:3:2]).abil()
+    ),
+}
 ON_A_STREAM = {
     "stream-untouched": Variant("Doing nothing", lambda s: s.build("gating").stages()[0]),
     "stream-tuned": Variant("Plain fine-tuning", lambda s: s.build("gating", strength=0.0)),
 }
 _FIXED = (
-    WEIGHTINGS | CONTROLS | PLUS_STUDY | TUNED_TRUNK | SWEEPS | DIAGNOSIS | WITH_FEW_LABELS
+    WEIGHTINGS | CONTROLS | PLUS_STUDY | SWEEPS | DIAGNOSIS | WITH_FEW_LABELS
     | AT_PUBLISHED_LENGTH | WITH_SAMPLER | RELEASE_ENCODERS | ON_A_STREAM
-    | RELEASE | BRIDGE | ENCODER_TRIALS
+    | RELEASE | BRIDGE | ENCODER_TRIALS | ATTENTIONS | PARTLY_LABELLED | PENALTY_CONTROLS
 )  # fmt: skip
 VARIANTS = View(lambda: REGISTERED | _FIXED)
 

@@ -13,9 +13,10 @@ from gmbm_utils.engine.training.runs import outcomes
 from gmbm_utils.study import plan, search
 from gmbm_utils.study.profiles import Profile
 
-_DIGIT_EPOCHS = 2
+_TRIAL_EPOCHS = 2  # where every layer learns
+# Each of CelebA's images is a test image in some fold, so its weights are chosen on other faces.
+_STAND_INS = {"celeba-tuned": plan.CONTROL}
 _DECADES = (0.01, 0.1, 1.0, 10.0, 100.0)  # times the default, where no grid is stored
-_MOST_EXTENSIONS = 3
 
 
 def run_grid(
@@ -25,17 +26,20 @@ def run_grid(
 
     def for_a_trial(shared: Setup) -> Setup:
         epochs = shared.base.recipe.epochs
-        if not shared.base.network.pretrained:
-            epochs = min(epochs, _DIGIT_EPOCHS)
+        if not shared.base.network.has_frozen_trunk:
+            epochs = min(epochs, _TRIAL_EPOCHS)
         return shared.with_data(development=True).with_recipe(epochs=epochs)
 
     def trial(**options: float) -> plan.Experiment:
-        place = dataset, plan.HARDEST_Q, 0
+        place = _STAND_INS.get(dataset, dataset), plan.HARDEST_Q, 0
         return plan.experiment(profile, method, *place, {}, options, for_a_trial)
 
     weights = _stored_grid(folder, dataset, method)
-    weights = weights or [trial().spec.options["weight"] * factor for factor in _DECADES]
-    for _ in range(_MOST_EXTENSIONS + 1):
+    usual = trial().spec
+    # Fine-tuning is slow, so each baseline gets the same three trials, and no more.
+    factors, extensions = (_DECADES[1:-1], 0) if usual.network.is_fine_tuned else (_DECADES, 3)
+    weights = weights or [usual.options["weight"] * factor for factor in factors]
+    for _ in range(extensions + 1):
         trials = [trial(weight=weight) for weight in weights]
         pool.train_all({str(x.key): x.spec for x in trials}, workspace, may_diverge=True)
         rows = pd.DataFrame(filter(None, (_row(x, method, workspace) for x in trials)))
@@ -45,7 +49,7 @@ def run_grid(
         is_lowest = scores.idxmax() == weights[0]
         weights = sorted([*weights, weights[0] / 10 if is_lowest else weights[-1] * 10])
     if devices.rank() == 0:
-        _store(folder, rows)
+        _store(folder, rows.assign(dataset=dataset))
 
 
 def _stored_grid(folder: Path, dataset: str, method: str) -> list[float]:

@@ -8,6 +8,7 @@ from torch import nn
 from gmbm_utils.engine.core.notes import unused_option
 from gmbm_utils.engine.core.settings import (
     DINOV2,
+    FINE_TUNING_SIZE,
     GIVEN_EMBEDDINGS,
     Network,
     check_whole,
@@ -41,7 +42,7 @@ def image_size(network: Network, size: int | None) -> int:
     if size is None and network.embeds:
         return backbones.describe(network.name).preprocessing.size
     if size is None:
-        return 128 if network.pretrained else 32
+        return FINE_TUNING_SIZE if network.is_fine_tuned else 128 if network.pretrained else 32
     check_whole("size", size, 28, 1024)
     if network.embeds:
         backbones.check_size(network, size)

@@ -124,7 +124,9 @@ class Network:
         if self.embeds and self.tuned_stages:
             raise InputError(f"{self.name} stays frozen. To tune stages, use {RESNETS[0]}.")
         if self.name in RESNETS and not self.weights:
-            object.__setattr__(self, "weights", f"timm/{self.name}.a1_in1k")
+            # The recipe for fine-tuning was published with torchvision's ResNet-18.
+            tag = "tv" if self.is_fine_tuned and self.name == RESNETS[0] else "a1"
+            object.__setattr__(self, "weights", f"timm/{self.name}.{tag}_in1k")
 
     def is_exact(self, is_scored: bool) -> bool:
         """Whether a row's embedding must be float32."""
@@ -145,8 +147,13 @@ class Network:
         return self.embeds or self.name in RESNETS
 
     @property
+    def is_fine_tuned(self) -> bool:
+        """Whether every layer of a pretrained ResNet learns."""
+        return self.tuned_stages == ALL_STAGES
+
+    @property
     def has_frozen_trunk(self) -> bool:
-        return self.pretrained and self.tuned_stages < ALL_STAGES
+        return self.pretrained and not self.is_fine_tuned
 
     @property
     def reads_vectors(self) -> bool:
@@ -175,3 +182,8 @@ class Recipe:
         check_choice("schedule", self.schedule, _SCHEDULES)
         check_choice("augment", self.augment, AUGMENTS)
         check_choice("keep", self.keep, ("last", "best"))
+
+
+# Where every layer of a ResNet learns: BAdd's published recipe, with fewer epochs and milder crops.
+FINE_TUNING = Recipe(6, 1e-3, "steps", sampler=False, augment="crop")
+FINE_TUNING_SIZE = 64

@@ -105,7 +105,7 @@ class Table:
         """Which columns hold numbers, and so align to the right."""
         number = (
             r"[+-]?[\d.,]+(e[+-]\d+)?( ± \S+| \[.+\])?( \(\d+ seeds?\))?"
-            r"|not run|undefined|unknown|–|\d of \d seeds"
+            r"|not run|undefined|unknown|–"
         )
         return [
             j > 0 and all(re.fullmatch(number, str(cell)) for cell in self.frame.iloc[:, j])

@@ -3,7 +3,7 @@
 import csv
 import re
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +12,7 @@ import pandas as pd
 from gmbm_utils.engine.core.dataset import Dataset, Schema
 from gmbm_utils.engine.core.files import stamp
 from gmbm_utils.engine.core.folds import stratified_folds
-from gmbm_utils.engine.core.settings import ALL_STAGES, DINOV2, DataSpec
+from gmbm_utils.engine.core.settings import ALL_STAGES, DINOV2, FINE_TUNING_SIZE, DataSpec
 from gmbm_utils.engine.core.workspace import Workspace
 from gmbm_utils.engine.datasets import photos
 from gmbm_utils.engine.datasets.registry import register_dataset
@@ -72,23 +72,24 @@ def _official_partition(data: Path, names: pd.Index) -> np.ndarray:
     return parts.to_numpy().astype(int)
 
 
-@register_dataset("celeba", "CelebA", backbone="resnet18", columns=_TITLES)
+_register_papers_task = partial(
+    register_dataset,
+    backbone="resnet18",
+    size=FINE_TUNING_SIZE,
+    columns=_TITLES,
+    metric="unbiased",
+    tuned_stages=ALL_STAGES,
+)
+
+
+@_register_papers_task("celeba", "CelebA, 70/30 split")
 def load(spec: DataSpec, workspace: Workspace) -> Dataset:
     """Split the whole table first, then keep the images that are on disk."""
     columns = [spec.target or TARGET, *(spec.attributes or ATTRIBUTES)]
     return _load(spec, workspace, columns, lambda used: photos.random_train_mask(len(used)))
 
 
-@register_dataset(
-    "celeba-tuned",
-    "CelebA, fine-tuned",
-    backbone="resnet18",
-    size=64,
-    seeded=True,
-    columns=_TITLES,
-    metric="unbiased",
-    tuned_stages=ALL_STAGES,
-)
+@_register_papers_task("celeba-tuned", "CelebA", seeded=True)
 def load_folds(spec: DataSpec, workspace: Workspace) -> Dataset:
     """The paper's task. Each seed tests on one of three folds, so each rare man is scored once."""
     columns = [TARGET, *ATTRIBUTES]

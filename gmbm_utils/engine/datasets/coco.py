@@ -5,7 +5,6 @@ import io
 import json
 import re
 from collections.abc import Iterable
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +14,7 @@ import pandas as pd
 from gmbm_utils.engine.core.dataset import Dataset, Schema
 from gmbm_utils.engine.core.files import digest, lock
 from gmbm_utils.engine.core.images import content_digests
-from gmbm_utils.engine.core.settings import DataSpec, Network, Recipe
+from gmbm_utils.engine.core.settings import ALL_STAGES, FINE_TUNING_SIZE, DataSpec, Network, Recipe
 from gmbm_utils.engine.core.stores import open_memo
 from gmbm_utils.engine.core.workspace import Workspace
 from gmbm_utils.engine.datasets import photos
@@ -126,22 +125,39 @@ def _has_images(data: Path, split: str, year: int) -> bool:
 
 
 def _recipe(shared: Recipe, network: Network) -> Recipe:
-    if not network.has_frozen_trunk:
-        return replace(shared, learning_rate=1e-4)  # as in the release
-    # val2017 alone gives few steps, too few for a head on unit features to leave chance.
-    return replace(shared, batch_size=32, learning_rate=1e-2)
+    """A third of the faces' epochs, since there are four times as many images."""
+    return Recipe(max(1, shared.epochs // 3), 3e-4, sampler=False, augment="none")
+
+
+def by_strict_captions(dataset: Dataset, workspace: Workspace) -> np.ndarray:
+    """Tell which test images the release's rule keeps too."""
+    assert dataset.images.files
+    paths = dataset.images.files.take(dataset.test.rows).paths
+    table = annotation_table(workspace.data, "val", True, _year(workspace.data), workspace.cache)
+    assert table is not None
+    return pd.Index([path.name for path in paths]).isin([path.name for path in table["path"]])
+
+
+def _year(data: Path) -> int:
+    return max(_YEARS, key=lambda y: (_has_images(data, "val", y), _has_images(data, "train", y)))
 
 
 @register_dataset(
-    "coco", "COCO", backbone="resnet18", recipe=_recipe, columns={x: x.title() for x in OBJECTS}
+    "coco",
+    "COCO",
+    backbone="resnet18",
+    size=FINE_TUNING_SIZE,
+    recipe=_recipe,
+    columns={x: x.title() for x in OBJECTS},
+    metric="unbiased",
+    tuned_stages=ALL_STAGES,
 )
 def load(spec: DataSpec, workspace: Workspace) -> Dataset:
     """Train on the train split and test on val. With val alone, split that.
 
     Both come from one year, because 2017 trains on most of 2014's validation images.
     """
-    data = workspace.data
-    year = max(_YEARS, key=lambda y: (_has_images(data, "val", y), _has_images(data, "train", y)))
+    data, year = workspace.data, _year(workspace.data)
     val = annotation_table(data, "val", spec.strict_captions, year, workspace.cache)
     if val is None or not any(path.exists() for path in val["path"]):
         raise MissingDataError(

@@ -8,7 +8,7 @@ import pandas as pd
 
 from gmbm_utils.engine.core.dataset import Dataset, Schema
 from gmbm_utils.engine.core.images import content_digests
-from gmbm_utils.engine.core.settings import ALL_STAGES, DINOV2, DataSpec
+from gmbm_utils.engine.core.settings import ALL_STAGES, DINOV2, FINE_TUNING_SIZE, DataSpec
 from gmbm_utils.engine.core.workspace import Workspace
 from gmbm_utils.engine.datasets import photos
 from gmbm_utils.engine.datasets.registry import Published, register_dataset
@@ -105,7 +105,7 @@ def load_race(spec: DataSpec, workspace: Workspace) -> Dataset:
 _register_tuned = partial(
     register_dataset,
     backbone="resnet18",
-    size=64,
+    size=FINE_TUNING_SIZE,
     seeded=True,
     tuned_stages=ALL_STAGES,
 )

@@ -31,6 +31,16 @@ class Context:
     fit: Callable[[RunSpec, Dataset], "Method"] | None = None
 
 
+def stored_view(spec: RunSpec) -> str | None:
+    """Name the augmentation under which frozen encoders' features are stored, if they are.
+
+    A crop may cut an attribute out of view, so under `crop` they read whole images.
+    """
+    if spec.recipe.augment == "none" and spec.network.is_fine_tuned:
+        return "none"
+    return {"crop": "none", "release": "release"}.get(spec.recipe.augment)
+
+
 class Method(nn.Module):
     """The base class of a training method. By itself it is plain cross-entropy.
 
@@ -181,12 +191,8 @@ class Method(nn.Module):
         module.load_state_dict(state)
 
     def store_bias_features(self, feed: Feed) -> None:
-        """Run frozen encoders once for each image, where the recipe lets them sit out the steps.
-
-        A crop may cut an attribute out of view, so under `crop` they read whole images.
-        """
-        view = {"crop": "none", "release": "release"}.get(self.context.spec.recipe.augment)
-        if view and self.encoders in self._frozen:
+        """Run frozen encoders once for each image, where the recipe lets them sit out the steps."""
+        if (view := stored_view(self.context.spec)) and self.encoders in self._frozen:
             self.stored_bias_features = feed.encoded(self.encoders, view)
             self._rows_of = feed.rows_of
 

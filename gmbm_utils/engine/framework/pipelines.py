@@ -54,11 +54,27 @@ class Setup:
             sampler=False, augment="none", learning_rate=1e-3, schedule="constant"
         )
 
-    def for_own_images(self) -> "Setup":
-        """The paper's settings of GMBM, except on a frozen trunk, where they do worse than ERM.
+    def for_fine_tuning(self) -> "Setup":
+        """GMBM's settings where every layer of a ResNet learns.
 
-        There, joint encoders learn the label itself, and a weak penalty lets stage 2 undo stage 1.
+        On the skewed rows an encoder learns the class too, and takes the backbone's work away.
         """
+        half = max(1, self.base.recipe.epochs // 2)
+        return replace(
+            self,
+            encoder_training="balanced",
+            encoder_epochs=half,
+            tuning_epochs=min(self.tuning_epochs, half),
+        )
+
+    def for_own_images(self) -> "Setup":
+        """Choose GMBM's settings by the network. From scratch, they are the paper's.
+
+        On a frozen trunk those do worse than ERM: joint encoders learn the label itself, and a
+        weak penalty lets stage 2 undo stage 1.
+        """
+        if self.base.network.is_fine_tuned:
+            return self.for_fine_tuning()
         if not self.base.network.has_frozen_trunk:
             return self
         return replace(self, encoder_training="frozen", penalty_weight=100.0)

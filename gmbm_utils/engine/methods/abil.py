@@ -8,7 +8,7 @@ from torch import Tensor
 
 from gmbm_utils import losses
 from gmbm_utils.engine.core.settings import Option, Range
-from gmbm_utils.engine.framework.base import Context, Method
+from gmbm_utils.engine.framework.base import Context, Method, stored_view
 from gmbm_utils.engine.framework.pipelines import Setup
 from gmbm_utils.engine.framework.registry import register_method
 from gmbm_utils.engine.framework.spec import RunSpec
@@ -23,6 +23,7 @@ class ABIL(Method):
     class Options(Method.Options):
         fusion: losses.Fusion = "softmax"
         encoders: Literal["joint", "frozen", "balanced"] = "joint"
+        sharpness: float = 1.0  # multiplies the cosines inside the softmax
         beta: float = losses.BETA
         # An image gets its own bias feature, another's with the same value, or their mean.
         features: Literal["per-image", "shuffled", "per-value"] = "per-image"
@@ -42,7 +43,7 @@ class ABIL(Method):
     @classmethod
     def cost(cls, spec: RunSpec) -> float:
         is_whole = spec.network.name != "small" and not spec.network.has_frozen_trunk
-        if spec.options["encoders"] != "joint" and spec.recipe.augment in ("crop", "release"):
+        if spec.options["encoders"] != "joint" and stored_view(spec):
             return 1.1  # their features are stored
         return 3.0 if is_whole and spec.options["encoders"] == "joint" else cls.relative_cost
 
@@ -65,7 +66,10 @@ class ABIL(Method):
 
     def attention(self, features: Tensor, bias_features: Tensor) -> Tensor:
         """The weights [n, k] of the bias features."""
-        return losses.attention(features, bias_features, self.options.fusion)
+        weights = losses.attention(features, bias_features, self.options.fusion)
+        if self.options.sharpness == 1:
+            return weights
+        return (self.options.sharpness * weights.log()).softmax(dim=1)
 
     def fuse(self, features: Tensor, bias_features: Tensor, weights: Tensor) -> Tensor:
         """What the head reads in stage 1: [n, d]."""

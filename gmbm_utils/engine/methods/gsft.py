@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Literal, cast
 
 import numpy as np
 import torch
@@ -29,7 +29,7 @@ class GSFT(Method):
     @dataclass(frozen=True)
     class Options(Method.Options):
         # "pruning" has no penalty: the gradient by h loses its part along the residuals.
-        penalty: Literal[losses.Penalty, "pruning"] = "gradient"
+        penalty: Literal[losses.Penalty, losses.LastingPenalty, "pruning"] = "gradient"
         weight: float = losses.LAMBDA
         second_weight: float | Literal["same"] = "same"
         scope: Literal["head", "last-norm", "last-block", "third-stage-block", "all"] = "last-norm"
@@ -95,15 +95,18 @@ class GSFT(Method):
 
     def penalty(self, features: Tensor, bias_features: Tensor, gradient: Tensor) -> Tensor:
         """One number for each attribute. `gradient` [n, d] is that of each image's loss by h."""
-        assert self.options.penalty != "pruning"
-        return losses.penalties(self.options.penalty, features, bias_features, gradient)
+        kind = cast(losses.Penalty, self.options.penalty)
+        return losses.penalties(kind, features, bias_features, gradient)
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
         h, b = (each.float() for each in self._features(batch))
-        if self.options.penalty == "pruning":
+        head, kind = self.classifier.head, self.options.penalty
+        if kind == "pruning":
             record = self._pruning(h, b, batch.labels)
+        elif kind in ("unit-error", "head"):
+            each = losses.lasting_penalties(kind, h, head, batch.labels, b)
+            record = losses.gsft(h, head, batch.labels, b, self.weights, lambda *_: each)
         else:
-            head = self.classifier.head
             record = losses.gsft(h, head, batch.labels, b, self.weights, self.penalty)
         return record | losses.geometry(h, b)
 

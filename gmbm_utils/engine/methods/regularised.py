@@ -82,12 +82,12 @@ class FLAC(Regularised):
 
     @classmethod
     def stages(cls, setup: Setup, **options: Option) -> RunSpec:
-        return replace(super().stages(setup, **options), parent=setup.encoders())
+        encoders = setup.encoders(setup.frozen_encoders)
+        return replace(super().stages(setup, **options), parent=encoders)
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self.encoders = self.inherited_encoders()
 
     def regularisers(self, features: Tensor, batch: Batch) -> list[Tensor]:
-        assert self.encoders is not None
-        return [flac(features, b, batch.labels) for b in self.encoders(batch.inputs).unbind(1)]
+        return [flac(features, b, batch.labels) for b in self.bias_features(batch).unbind(1)]

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from gmbm_utils import models
-from gmbm_utils.engine.core.settings import ALL_STAGES, MLPS, Network
+from gmbm_utils.engine.core.settings import MLPS, Network
 from gmbm_utils.engine.networks import patches, resnet
 from gmbm_utils.engine.networks.backbones import IMAGENET, describe
 from gmbm_utils.engine.networks.patches import Kinds
@@ -63,7 +63,7 @@ def bias_encoders(network: Network, attributes: int) -> models.BiasEncoders:
 def feature_width(network: Network) -> int:
     if network.name in MLPS:
         return models.MLP_WIDTH
-    return resnet.last_channels(network) if network.tuned_stages == ALL_STAGES else WIDTH
+    return resnet.last_channels(network) if network.is_fine_tuned else WIDTH
 
 
 def trunk_width(network: Network) -> int:

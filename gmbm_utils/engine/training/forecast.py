@@ -7,7 +7,7 @@ from functools import lru_cache
 
 import torch
 
-from gmbm_utils.engine.core.settings import ALL_STAGES, Network
+from gmbm_utils.engine.core.settings import Network
 from gmbm_utils.engine.core.workspace import Workspace
 from gmbm_utils.engine.datasets import load_dataset
 from gmbm_utils.engine.framework.spec import RunSpec
@@ -92,7 +92,7 @@ def _profile(network: Network, size: int, batch_size: int, augment: str) -> _Pro
 
         def step() -> None:
             inputs = to_inputs(pixels, network, augment) if cached is None else cached
-            with devices.mixed_precision(device, network.tuned_stages == ALL_STAGES):
+            with devices.mixed_precision(device, network.is_fine_tuned):
                 loss = model(inputs).square().mean()
             optimiser.zero_grad()
             loss.backward()

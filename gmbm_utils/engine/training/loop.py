@@ -19,7 +19,7 @@ from torch.optim import lr_scheduler
 from gmbm_utils.engine.core.dataset import Dataset, Split
 from gmbm_utils.engine.core.files import partial_files
 from gmbm_utils.engine.core.notes import kind_of
-from gmbm_utils.engine.core.settings import ALL_STAGES, Recipe
+from gmbm_utils.engine.core.settings import Recipe
 from gmbm_utils.engine.framework.base import Solved
 from gmbm_utils.engine.framework.completion import fill_attributes
 from gmbm_utils.engine.framework.registry import is_built_in
@@ -148,7 +148,7 @@ class Trainer:
 
     def step(self, index: Tensor) -> dict[str, Tensor]:
         batch = self.method.draw(self.feed, index)
-        with devices.mixed_precision(self.device, self.spec.network.tuned_stages == ALL_STAGES):
+        with devices.mixed_precision(self.device, self.spec.network.is_fine_tuned):
             record = self._forward(batch)
         if not (isinstance(record, dict) and isinstance(record.get("loss"), Tensor)):
             raise InputError(

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from gmbm_utils.engine.core.table import Table
 from gmbm_utils.study import plan, variants
-from gmbm_utils.study.report import as_released, trial
+from gmbm_utils.study.report import as_released, explanations, trial
 from gmbm_utils.study.report.grid import Line, grid
 from gmbm_utils.study.report.lines import Pair, conclusion, method_rows
 from gmbm_utils.study.report.stored import Place, stored_comparison
@@ -52,7 +52,7 @@ def _equal_searches(results: Results) -> Table:
 
 
 def _beside_published(results: Results) -> Table:
-    places = [Place(name, None) for name in (*plan.PUBLISHED_PHOTOS, "bar")]
+    places = [Place(name, None) for name in (*plan.PUBLISHED_PHOTOS, "bar", "waterbirds")]
     table = stored_comparison(results, plan.ON_PUBLISHED_PHOTOS, places)
     title = "Photographs, beside published figures. Our backbone is stronger, so none is a record"
     note = "BAR has no attributes, so the methods that need them cannot run on it."
@@ -96,9 +96,13 @@ BENCHMARK_TABLES: dict[str, Callable[[Results], Table]] = {
     "field_digits": _digits,
     "release": as_released.scores,
     "release_encoders": as_released.encoder_trials,
-    "fair_trial": trial.overview,
+    "fair_trial": trial.other_faces,
     "trial_celeba": trial.beside_table_4,
-    "trial_pooled": trial.pooled_leads,
+    "trial_leads": trial.celeba_leads,
+    "trial_coco": trial.beside_table_5,
+    "many_shortcuts": explanations.many_shortcuts,
+    "partly_labelled": explanations.partly_labelled,
+    "penalty_controls": explanations.penalty_controls,
     "searched": _equal_searches,
     "published_photos": _beside_published,
     "blocks": _blocks,

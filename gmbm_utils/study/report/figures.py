@@ -5,8 +5,15 @@ from dataclasses import dataclass
 
 from gmbm_utils.engine.training.runs import Run
 from gmbm_utils.errors import MissingDataError
-from gmbm_utils.study.plan import DIGITS_AT_HARDEST, PHOTOS
-from gmbm_utils.study.report import as_released, diagrams, result_plots, run_plots, samples
+from gmbm_utils.study.plan import DIGITS_AT_HARDEST, WEDGES
+from gmbm_utils.study.report import (
+    as_released,
+    diagrams,
+    explanations,
+    result_plots,
+    run_plots,
+    samples,
+)
 from gmbm_utils.study.report.grid import DATASET_TITLES, title_on
 from gmbm_utils.study.report.style import Plot
 from gmbm_utils.study.results import Key, Results
@@ -57,7 +64,8 @@ def _abil_dynamics(results: Results, study: Study) -> Plot:
 
 
 def _all_datasets(_: Results, study: Study) -> Plot:
-    photos = {DATASET_TITLES[x]: None if study.lacks(x) else study.dataset(x) for x in PHOTOS}
+    names = study.profile.celeba, "coco"
+    photos = {DATASET_TITLES[x]: None if study.lacks(x) else study.dataset(x) for x in names}
     return samples.all_datasets(study.dataset(), photos)
 
 
@@ -79,6 +87,7 @@ _FROM_DATA: dict[str, Callable[[Results, Study], Plot]] = {
     "figure_s1a": lambda _, study: samples.class_grid(study.dataset()),
     "shortcut": lambda results, study: samples.shortcut_story(study.dataset(), results),
     "tmp_mnist_samples": lambda _, study: samples.class_grid(study.dataset("tmp-mnist")),
+    "wedge_samples": lambda _, study: samples.class_grid(study.dataset(WEDGES[6])),
     "attention_by_image": _attention,
     "accuracy_by_cell": _cells,
     "embedding": _embedding,
@@ -88,6 +97,9 @@ FIGURES = {
     "figure_2": Drawing(lambda *_: diagrams.pipeline(), _PAGE),
     "figure_s2": Drawing(lambda results, _: result_plots.attribute_shift(results)),
     "accuracy_by_q": _of_methods(result_plots.accuracy_by_q),
+    "leads": _of_methods(result_plots.leads),
+    "many_shortcuts": Drawing(lambda results, _: explanations.shortcuts_plot(results)),
+    "penalty_by_epoch": Drawing(lambda results, _: explanations.penalty_plot(results)),
     "paired_differences": _of_methods(result_plots.verdict_differences),
     "controls_bars": _of_methods(result_plots.control_differences),
     "trial_differences": _of_methods(result_plots.trial_differences),

@@ -3,7 +3,7 @@
 from functools import partial
 
 from gmbm_utils.engine.core.notes import plural
-from gmbm_utils.study.plan import HARDEST_Q, SEARCHED, TUNED_CELEBA, stored_q
+from gmbm_utils.study.plan import HARDEST_Q, SEARCHED, celeba_of, stored_q
 from gmbm_utils.study.report import published, trial
 from gmbm_utils.study.report.claims import main_verdicts
 from gmbm_utils.study.report.grid import NOT_RUN
@@ -45,14 +45,14 @@ def _fill_template(name: str, results: Results) -> str:
         mean=partial(_mean, results),
         interval=partial(_mean, results, with_interval=True),
         lead=lambda *pair, **where: Pair(*pair, **where).shown(results),
-        pooled=partial(trial.shown_lead, results),
+        printed_lead=lambda *where: f"{published.lead(*where):+.1f}",
         size=lambda dataset, part: f"{(results.data_used(dataset) or {}).get(part, 0):,}",
         verdict=main_verdicts(results),
         control=trial.control(results),
         paper=published.TABLES,
         qs=published.QS,
         searched=SEARCHED,
-        faces=TUNED_CELEBA,
+        faces=celeba_of(results.profile),
         release=RELEASE,
     )
 

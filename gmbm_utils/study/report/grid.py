@@ -1,32 +1,33 @@
-"""Laying out measured values on matched seeds, above the published ones, with their provenance."""
+"""Laying out measured values, each row above its published one, with their provenance."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pandas as pd
 
+from gmbm_utils.engine.core.notes import plural
 from gmbm_utils.engine.core.table import Table
 from gmbm_utils.engine.core.view import View
 from gmbm_utils.engine.datasets import BENCHMARKS
 from gmbm_utils.study import search, variants
-from gmbm_utils.study.report.verdicts import FEWEST_SEEDS
 from gmbm_utils.study.results import DATA_ONLY, FAILED, Results
 
 NOT_RUN = "not run"
 DATASET_TITLES = View(lambda: {name: source.title for name, source in BENCHMARKS.items()})
-_SAMPLE = "A sample cannot confirm or refute the published figures."
+PUBLISHED = "Published: "  # starts such a row's title
 _SEARCHED = (
     "The loss weights of BC+BB, EnD, FLAC and FairKL were chosen by the mean group on validation "
     "rows: balanced for digits, skewed for photographs."
 )
 _BOLD = "Bold is the highest mean, not a verdict."
 ON_LEADS = (
-    "A lead is the mean difference on matched seeds, with its 95% t-interval, which is not "
+    "A lead is the mean difference on matched seeds, with its 95% interval, which is not "
     "widened for the number of leads. One whose interval spans 0 is unresolved."
 )
-SHARED_NOTES = (_BOLD, ON_LEADS, _SAMPLE, _SEARCHED)
+SHARED_NOTES = (_BOLD, ON_LEADS, _SEARCHED)
 _HIGHER_IS_BETTER = (
     "accuracy",
     "unbiased",
@@ -59,6 +60,7 @@ class _Cell:
     method: str
     metric: str
     style: str = ".1f"
+    seeds: tuple[int, ...] | None = None  # None: all that are stored
 
     @classmethod
     def at(cls, row: Line, column: Line) -> "_Cell":
@@ -73,21 +75,18 @@ class _Cell:
         return cls(fields["dataset"], fields["q"], method, metric, fields["style"])
 
     def values(self, results: Results) -> pd.Series:
-        return results.values(self.dataset, self.q, self.method, self.metric)
+        values = results.values(self.dataset, self.q, self.method, self.metric)
+        return values if self.seeds is None else values[values.index.isin(self.seeds)]
 
-    def mean(self, results: Results, seeds: list[int]) -> float:
-        """Compute the mean over `seeds`.
+    def mean(self, results: Results) -> float:
+        """Compute the mean as it is shown, so that equal cells tie."""
+        return float(format(self.values(results).mean(skipna=False), self.style))
 
-        As it is shown, so that equal cells tie. Undefined if it lacks one of the seeds.
-        """
-        values = self.values(results)
-        mean = (values if self.method == DATA_ONLY else values.reindex(seeds)).mean(skipna=False)
-        return float(format(mean, self.style))
-
-    def text(self, results: Results, seeds: list[int]) -> str:
+    def text(self, results: Results, usual_seeds: int = 0) -> str:
+        """Word the mean ± deviation, with the number of seeds unless that is the usual one."""
         values = self.values(results)
         if values.empty:
-            was_run = not results.values(self.dataset, self.q, self.method, "accuracy").empty
+            was_run = not replace(self, metric="accuracy").values(results).empty
             may_be_undefined = self.metric.startswith(("conflicting", "maba", "label_in"))
             return "undefined" if was_run and may_be_undefined else NOT_RUN
         if self.method == DATA_ONLY:
@@ -96,11 +95,9 @@ class _Cell:
             return (
                 FAILED if failed == len(values) else f"{FAILED} on {failed} of {len(values)} seeds"
             )
-        values = values.reindex(seeds)
-        if values.isna().any():
-            return f"{values.count()} of {len(seeds)} seeds"
         spread = f" ± {values.std():{self.style}}" if len(values) > 1 else ""
-        return format(values.mean(), self.style) + spread
+        count = "" if len(values) == usual_seeds else f" ({plural(len(values), 'seed')})"
+        return format(values.mean(), self.style) + spread + count
 
 
 def title_on(
@@ -118,21 +115,10 @@ def title_on(
 
 
 def cell(
-    results: Results,
-    dataset: str,
-    q: float | None,
-    method: str,
-    metric: str,
-    style: str = ".1f",
-    most: int | None = None,
+    results: Results, dataset: str, q: float | None, method: str, metric: str, style: str = ".1f"
 ) -> str:
-    """One value on its own: the mean ± deviation over its first `most` seeds, and their number."""
-    address = _Cell(dataset, q, method, metric, style)
-    seeds = sorted(address.values(results).index)[:most]
-    text = address.text(results, seeds)
-    if not seeds or method == DATA_ONLY or FAILED in text:
-        return text
-    return f"{text} ({len(seeds)} seed{'s' if len(seeds) > 1 else ''})"
+    """One value on its own: the mean ± deviation over its seeds, and their number."""
+    return _Cell(dataset, q, method, metric, style).text(results)
 
 
 def provenance(results: Results, dataset: str) -> str:
@@ -154,28 +140,29 @@ def seeds_note(results: Results, seeds: list[int]) -> str:
     return f"{start}, on seed {seeds[0]} alone." if seeds else f"{start}."
 
 
-def shared_seeds(values: Iterable[pd.Series], any_count: bool = False) -> list[int]:
-    """Find the seeds that every series has.
-
-    Those of every series. Unless `any_count`, one with too few does not hold the rest back.
-    """
+def shared_seeds(values: Iterable[pd.Series]) -> list[int]:
+    """Find the seeds that every series has, leaving out those that were not run."""
     each = [set(by_seed.index) for by_seed in values if len(by_seed)]
-    enough = [seeds for seeds in each if any_count or len(seeds) >= FEWEST_SEEDS]
-    return sorted(set.intersection(*(enough or each)) or each[0]) if each else []
+    return sorted(set.intersection(*each) or each[0]) if each else []
 
 
-def _best(
-    cells: list[list[_Cell]], results: Results, seeds: list[int]
-) -> frozenset[tuple[int, int]]:
+def _best(cells: list[list[_Cell]], results: Results) -> set[tuple[int, int]]:
     """Find the best mean in each column that compares methods on one measure."""
     best = set()
     for j, column in enumerate(zip(*cells, strict=True)):
         name = column[0].metric.partition(":")[0]
         measures = {(c.dataset, c.q, c.metric) for c in column}
-        means = pd.Series([each.mean(results, seeds) for each in column])
+        means = pd.Series([each.mean(results) for each in column])
         if len(measures) == 1 and means.count() > 1 and name in _HIGHER_IS_BETTER:
             best |= {(i, j + 1) for i in means.index[means == means.max()]}
-    return frozenset(best)
+    return best
+
+
+def _title(results: Results, line: Line, cells: Sequence[_Cell]) -> str:
+    """Title a row. It names the sampler only if every cell has that."""
+    ran = [c for c in cells if len(c.values(results))]
+    titles = (title_on(results, c.dataset, c.q, c.method, line.title) for c in ran)
+    return min(titles, key=len, default=line.title)
 
 
 def grid(
@@ -186,34 +173,33 @@ def grid(
     columns: Sequence[Line],
     published: Mapping[Any, Sequence[float | None]] | None = None,
     notes: Sequence[str] = (),
-    any_count: bool = False,
+    is_matched: bool = False,
 ) -> Table:
-    """Lay out measured cells on shared seeds, above a block of published values."""
+    """Lay out measured cells: each on all its seeds or, if matched, on those that all share."""
     cells = [[_Cell.at(row, column) for column in columns] for row in rows]
-    every = [each for line in cells for each in line]
-    seeds = shared_seeds((c.values(results) for c in every if c.method != DATA_ONLY), any_count)
-    texts = [[each.text(results, seeds) for each in line] for line in cells]
+    if is_matched:
+        shared = tuple(shared_seeds(c.values(results) for line in cells for c in line))
+        cells = [[replace(each, seeds=shared) for each in line] for line in cells]
+    trained = [each for line in cells for each in line if each.method != DATA_ONLY]
+    counts = Counter(filter(None, (tuple(c.values(results).index) for c in trained)))
+    seeds = list(max(counts, key=counts.__getitem__, default=()))
 
-    def titled(line: Line, own: Sequence[_Cell]) -> str:
-        return max((title_on(results, c.dataset, c.q, c.method, line.title) for c in own), key=len)
-
-    lines = [[titled(x, own), *line] for x, own, line in zip(rows, cells, texts, strict=True)]
-    printed = [
-        [f"Published: {row.title}", *("–" if x is None else f"{x:.8g}" for x in published[row.key])]
-        for row in rows
-        if published and row.key in published
-    ]
+    lines: list[list[str]] = []
+    places = []
+    for row, own in zip(rows, cells, strict=True):
+        places.append(len(lines))
+        lines.append([_title(results, row, own), *(c.text(results, len(seeds)) for c in own)])
+        if published and row.key in published:
+            printed = ("–" if x is None else f"{x:.8g}" for x in published[row.key])
+            lines.append([PUBLISHED + row.title, *printed])
     legend = [seeds_note(results, seeds)]
-    datasets = dict.fromkeys(each.dataset for each in every if each.method != DATA_ONLY)
-    legend += [provenance(results, dataset) for dataset in datasets]
-    if printed and any((results.data_used(d) or {}).get("note") for d in datasets):
-        legend.append(_SAMPLE)
+    legend += [provenance(results, name) for name in dict.fromkeys(c.dataset for c in trained)]
     weights = search.chosen_weights(results.folder)
-    if any((c.dataset, c.method) in weights for c in every):
+    if any((c.dataset, c.method) in weights for c in trained):
         legend.append(_SEARCHED)
-    if any(FAILED in text for line in texts for text in line):
+    if any(FAILED in text for line in lines for text in line[1:]):
         legend.append("A run that failed to train, as its training loss shows, has no score.")
-    if bold := _best(cells, results, seeds):
+    if bold := frozenset((places[i], j) for i, j in _best(cells, results)):
         legend.append(_BOLD)
-    frame = pd.DataFrame(lines + printed, columns=[corner, *(column.title for column in columns)])
-    return Table(caption, frame, (" ".join(legend), *notes), bold, len(lines) if printed else None)
+    frame = pd.DataFrame(lines, columns=[corner, *(column.title for column in columns)])
+    return Table(caption, frame, (" ".join(legend), *notes), bold)

@@ -5,16 +5,18 @@ from dataclasses import dataclass
 
 import pandas as pd
 
+from gmbm_utils.engine.core.notes import plural
 from gmbm_utils.engine.core.view import View
 from gmbm_utils.engine.datasets import BENCHMARKS
 from gmbm_utils.engine.methods import METHODS
 from gmbm_utils.engine.training import keys
 from gmbm_utils.study import plan, variants
+from gmbm_utils.study.answers import ImageNoise, image_noise
 from gmbm_utils.study.plan import HARDEST_Q, stored_q
-from gmbm_utils.study.report.grid import DATASET_TITLES, Line, title_on
+from gmbm_utils.study.report.grid import DATASET_TITLES, NOT_RUN, Line, title_on
 from gmbm_utils.study.report.published import QS
 from gmbm_utils.study.report.staleness import stale_mark
-from gmbm_utils.study.report.verdicts import Difference, difference, has_failed
+from gmbm_utils.study.report.verdicts import Difference, Finding, difference, exceeds, has_failed
 from gmbm_utils.study.results import Results
 
 ATTRIBUTES = View(lambda: {name: dict(b.columns) for name, b in BENCHMARKS.items() if b.columns})
@@ -82,11 +84,44 @@ class Pair:
         return [results.values(self.dataset, q, m, self.metric) for m in (self.method, self.rival)]
 
     def difference(self, results: Results) -> Difference | None:
-        return difference(*self.scores(results))
+        ours, theirs = self.scores(results)
+        return difference(ours, theirs, self.image_noise(results))
+
+    def judged(self, results: Results, name: str, by: float = 0, digits: int = 1) -> Finding:
+        """Whether the lead is above 0, and reaches `by`."""
+        ours, theirs = self.scores(results)
+        return exceeds(name, ours, theirs, by, digits, self.image_noise(results))
+
+    def image_noise(self, results: Results) -> ImageNoise:
+        """Estimate it from the seeds whose answers are stored. Without two, it counts as none."""
+        q = stored_q(self.dataset, self.q)
+        kind, _, attribute = self.metric.partition(":")
+        ours, theirs = (
+            {x["spec"]["seed"]: x for x in results.records_of(self.dataset, q, m) if "correct" in x}
+            for m in (self.method, self.rival)
+        )
+        seeds = [
+            seed
+            for seed in ours.keys() & theirs.keys()
+            if ours[seed]["data_fingerprint"] == theirs[seed]["data_fingerprint"]
+        ]
+        if kind != "unbiased" or len(seeds) < 2 or (attribute and q):
+            return ImageNoise()
+        source = BENCHMARKS[self.dataset]
+        return image_noise(
+            [ours[seed]["correct"] for seed in seeds],
+            [theirs[seed]["correct"] for seed in seeds],
+            ["" if source.fixed_test else ours[seed]["data_fingerprint"] for seed in seeds],
+            list(source.columns).index(attribute) if attribute else None,
+        )
 
     def lack(self, results: Results) -> str:
-        """Why it has no difference."""
-        return "a run failed" if has_failed(*self.scores(results)) else "not run"
+        """Say why it has no interval, with the lead itself if there are just too few seeds."""
+        ours, theirs = self.scores(results)
+        if has_failed(ours, theirs):
+            return "a run failed"
+        gaps = (ours - theirs).dropna()
+        return f"{gaps.mean():+.1f} ({plural(len(gaps), 'seed')})" if len(gaps) else NOT_RUN
 
     def titles(self, results: Results) -> list[str]:
         q = stored_q(self.dataset, self.q)

@@ -13,7 +13,6 @@ from gmbm_utils.study.report.grid import DATASET_TITLES, Line, cell, grid, prove
 from gmbm_utils.study.report.lines import (
     ATTRIBUTES,
     Pair,
-    attribute_columns,
     conclusion,
     method_rows,
     q_lines,
@@ -21,7 +20,6 @@ from gmbm_utils.study.report.lines import (
     users_rows,
 )
 from gmbm_utils.study.report.setup import settings_table
-from gmbm_utils.study.report.verdicts import FEWEST_SEEDS
 from gmbm_utils.study.results import Results
 
 LONGER = f"On digits, GMBM+ trains for {PLUS_EPOCH_FACTOR} times the epochs of the others."
@@ -44,7 +42,7 @@ _FOR_MALE = [
     Line("Male: unbiased", {"metric": "unbiased:Male"}),
     Line("Male: worst group", {"metric": "worst_group:Male"}),
 ]
-_ON_PHOTOS = [*plan.ON_PHOTOS, "abil-per-value", "group-weights", *plan.LINEAR_HEADS]
+_ON_PHOTOS = [*plan.ON_FROZEN_PHOTOS, "abil-per-value", "group-weights", *plan.LINEAR_HEADS]
 _XRM = "Our XRM lacks its authors' choice among several twins by flip rate, which may weaken it."
 _HEADS = (
     "All stand on one frozen DINOv2-small. DFR, Auto and 'ERM, linear head' fit a linear head; "
@@ -150,7 +148,7 @@ def comparison(
     caption = (
         DATASET_TITLES.get(dataset, dataset) + (f" at q = {q}" if at else "") + ", in percent."
     )
-    return grid(results, caption, "Method", rows, columns, any_count=True)
+    return grid(results, caption, "Method", rows, columns, is_matched=True)
 
 
 def beside_committed(
@@ -168,7 +166,7 @@ def beside_committed(
     rows = [
         [
             title_on(committed, dataset, q, name),
-            *(cell(each, dataset, q, name, metric, most=FEWEST_SEEDS) for each in sources.values()),
+            *(cell(each, dataset, q, name, metric) for each in sources.values()),
         ]
         for name in methods
     ]
@@ -246,24 +244,6 @@ OURS: dict[str, Callable[[Results], Table]] = {
         (),
         "Probes are linear, fitted on half of the test features and scored on the rest; chance is "
         "10. Flips: predictions that change when one colour does, on 2,000 test digits.",
-    ),
-    "celeba": _ours(
-        "What debiasing costs on the paper's CelebA task (%).",
-        ["erm", "erm-sampler", "gmbm", "gmbm-plus", "erm-linear", "auto", "unlabelled"],
-        _on("celeba", [_ACCURACY, Line("Unbiased", {"metric": "unbiased"})]),
-        "In plain accuracy:",
-        [Pair("gmbm-plus", "erm", "celeba", "accuracy")],
-        "The last three stand on DINOv2-small and the others on ResNet-18, so compare within "
-        "each block.",
-    ),
-    "tuned_trunk": _ours(
-        "CelebA with the ResNet's last stage tuned (%). One seed shows that "
-        "tuning runs, and settles nothing.",
-        list(variants.TUNED_TRUNK),
-        [*_on("celeba", [_ACCURACY]), *attribute_columns("celeba")],
-        "",
-        (),
-        "Images of at most 96 pixels, and two epochs in the first stage.",
     ),
     "utkface": _ours(
         "UTKFace: gender, with race and age as shortcuts (%).",

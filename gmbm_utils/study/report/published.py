@@ -114,3 +114,10 @@ CELEBA_SHARES = {
     ("men", "lipstick"): 19.4,
     ("men", "makeup"): 33.7,
 }
+
+
+def lead(table: str, rival: str) -> float:
+    """GMBM's lead in unbiased accuracy: at q = 0.99, or as a mean over the two attributes."""
+    columns = (2,) if table == "3" else (0, 2)
+    ours, theirs = (sum(TABLES[table][name][j] or 0 for j in columns) for name in ("gmbm", rival))
+    return (ours - theirs) / len(columns)

@@ -11,16 +11,17 @@ from gmbm_utils.engine.datasets import BENCHMARKS
 from gmbm_utils.errors import InputError
 from gmbm_utils.study import theory, variants
 from gmbm_utils.study.plan import (
+    FIRST_LOOK,
     HARDEST_Q,
-    HEADLINE,
     ON_TUNED_PHOTOS,
     PAPERS_BASELINES,
-    TUNED_PHOTOS,
+    TUNED_UTKFACE,
     WITHOUT_LABELS,
+    celeba_of,
     stored_q,
 )
 from gmbm_utils.study.report import published
-from gmbm_utils.study.report.grid import provenance, shared_seeds, title_on
+from gmbm_utils.study.report.grid import provenance, title_on
 from gmbm_utils.study.report.lines import Pair
 from gmbm_utils.study.report.our_tables import TIMED, clock
 from gmbm_utils.study.report.stored import Place
@@ -31,11 +32,12 @@ from gmbm_utils.study.report.style import (
     ORANGE,
     PALETTE,
     Plot,
+    dodges,
     label,
+    means_and_seeds,
     panels,
     style_of,
 )
-from gmbm_utils.study.report.verdicts import FEWEST_SEEDS
 from gmbm_utils.study.results import DATA_ONLY, Results
 
 _ON_PHOTOGRAPHS = (
@@ -49,32 +51,26 @@ def source_note(results: Results, detail: str) -> str:
     return f"{results.profile.capitalize()} profile. {provenance(results, 'fb-cmnist')} {detail}"
 
 
-def _on_shared_seeds(
+def _by_method(
     results: Results, methods: Iterable[str], metric: str, dataset: str = "fb-cmnist"
 ) -> dict[str, pd.Series]:
-    """Each method's values, on the seeds that a table of them would show."""
-    scores = {name: results.values(dataset, stored_q(dataset), name, metric) for name in methods}
-    seeds = shared_seeds(scores.values())
-    return {name: values[values.index.isin(seeds)] for name, values in scores.items()}
+    return {name: results.values(dataset, stored_q(dataset), name, metric) for name in methods}
 
 
-def accuracy_by_q(results: Results, methods: Sequence[str] = HEADLINE) -> Plot:
+def accuracy_by_q(results: Results, methods: Sequence[str] = FIRST_LOOK) -> Plot:
     """Plot unbiased accuracy against q: ours in one panel, and the paper's in another."""
-    note = source_note(results, "Each small dot is one seed.")
+    note = source_note(results, "Each small dot is one seed. Methods are set a little apart.")
     figure, (ours, theirs) = panels(1, 2, note=note, sharey=True, sharex=True)
-    for method in methods:
-        style: dict[str, Any] = style_of(method) | {
-            "label": title_on(results, "fb-cmnist", HARDEST_Q, method)
-        }
+    for method, shift in zip(methods, dodges(len(methods)), strict=True):
+        style: dict[str, Any] = style_of(method)
+        places = np.arange(len(published.QS)) + shift
         seeds = [results.values("fb-cmnist", q, method, "unbiased") for q in published.QS]
-        seeds = [values[values.index < FEWEST_SEEDS] for values in seeds]  # which all of them have
-        if any(len(values) for values in seeds):
-            ours.plot([values.mean() for values in seeds], **style)
-            for x, values in enumerate(seeds):
-                ours.scatter([x + 0.07] * len(values), values, s=6, color=style["color"])
+        if any(map(len, seeds)):
+            title = title_on(results, "fb-cmnist", HARDEST_Q, method)
+            means_and_seeds(ours, places, seeds, label=title, **style)
         if method in published.TABLES["3"]:
-            style["label"] = variants.title(method)
-            theirs.plot(published.TABLES["3"][method], ls="--", mfc="white", **style)
+            style |= {"label": variants.title(method), "ls": "--", "mfc": "white", "ms": 4}
+            theirs.plot(places, published.TABLES["3"][method], **style)
     ours.set_xticks(range(3), [f"{q:.2f}" for q in published.QS])
     ours.set_ylim(15, 101)
     for axis in (ours, theirs):
@@ -90,7 +86,7 @@ def accuracy_against_cost(results: Results, methods: Sequence[str] = TIMED) -> P
     figure, axes = panels(1, 2, (7.5, 2.8), note, sharey=True)
     measures = [("unbiased", "Unbiased accuracy (%)"), clock(results)]
     for axis, (metric, title) in zip(axes, measures, strict=True):
-        _dots(axis, _on_shared_seeds(results, methods, metric))
+        _dots(axis, _by_method(results, methods, metric))
         label(axis, x=title)
         axis.set_yticklabels([title_on(results, "fb-cmnist", HARDEST_Q, name) for name in methods])
     axes[1].set_xlim(left=0)
@@ -115,11 +111,10 @@ def photographs(results: Results, methods: Sequence[str] = _ON_PHOTOGRAPHS) -> P
         "utkface": ("worst_group", "UTKFace: worst of 8 groups"),
         "celeba-blond": ("worst_group:Male", "Blond hair: worst group for Male"),
     }
-    sizes = " ".join(provenance(results, dataset) for dataset in panel)
-    note = f"{results.profile.capitalize()} profile. Dots are seeds, and bars their means. {sizes}"
+    note = f"{_sizes_note(results, panel)} Dots are seeds, and bars their means."
     figure, axes = panels(1, 2, (7.5, 4.4), note, sharey=True)
     for axis, (dataset, (metric, title)) in zip(axes, panel.items(), strict=True):
-        _dots(axis, _on_shared_seeds(results, methods, metric, dataset))
+        _dots(axis, _by_method(results, methods, metric, dataset))
         label(axis, title, "accuracy (%)")
         axis.set_xlim(0, 100)
         axis.set_yticks(range(len(methods)), [_with_labels_used(name) for name in methods])
@@ -135,10 +130,11 @@ def paired_differences(
     blocks: Mapping[str, Sequence[Pair]],
     methods: Sequence[str] | None = None,
     source: str = "",
+    printed: Mapping[Pair, float] | None = None,
 ) -> Plot:
     """Draw a forest plot, with a panel for each block so that small effects get their own scale.
 
-    With `methods`, only the pairs among those are kept.
+    With `methods`, only the pairs among those are kept. `printed` holds the paper's leads.
     """
     if methods is not None:
         among = {
@@ -148,7 +144,8 @@ def paired_differences(
         if not (blocks := {title: pairs for title, pairs in among.items() if pairs}):
             raise InputError("This figure compares no two of those methods. Name both of a pair.")
     source = source or source_note(results, "q = 0.99.")
-    note = f"{source} Bars are 95% t-intervals over matched seeds."
+    note = f"{source} Bars are 95% intervals over matched seeds."
+    note += " Diamonds are the paper's leads." if printed else ""
     heights = [len(pairs) + 0.8 for pairs in blocks.values()]
     size = (7.5, 0.4 + 0.55 * len(blocks) + 0.21 * sum(heights))
     figure, axes = panels(len(blocks), 1, size, note, height_ratios=heights)
@@ -156,8 +153,10 @@ def paired_differences(
         names = []
         for y, pair in enumerate(pairs):
             found = pair.difference(results)
-            seeds = f"{found.seeds} seeds" if found else pair.lack(results)
-            names.append(f"{' − '.join(pair.titles(results))} ({seeds})")
+            seeds = f" ({found.seeds} seeds)" if found else f": {pair.lack(results)}"
+            names.append(" − ".join(pair.titles(results)) + seeds)
+            if printed and pair in printed:
+                axis.plot(printed[pair], y, "D", ms=4.5, color=ORANGE, mfc="white")
             if found:
                 colour = BLUE if found.is_resolved else GREY
                 axis.plot([found.low, found.high], [y, y], color=colour)
@@ -212,20 +211,37 @@ def control_differences(results: Results, methods: Sequence[str] | None = None) 
     )
 
 
+def leads(results: Results, methods: Sequence[str] | None = None) -> Plot:
+    """Plot GMBM's leads on the paper's three datasets, beside the published ones."""
+    datasets = {"fb-cmnist": "3", celeba_of(results.profile): "4", "coco": "5"}
+    rivals = ("erm", "badd", "logit-adjustment", "abil")
+    blocks = {
+        Place(name, stored_q(name)).title: [Pair("gmbm", rival, name) for rival in rivals]
+        for name in datasets
+    }
+    printed = {
+        Pair("gmbm", rival, name): published.lead(number, rival)
+        for name, number in datasets.items()
+        for rival in rivals[:2]
+    }
+    return paired_differences(results, blocks, methods, _sizes_note(results, datasets), printed)
+
+
 def trial_differences(results: Results, methods: Sequence[str] | None = None) -> Plot:
-    """Plot the fine-tuned trial's paired differences."""
+    """Plot the paired differences on UTKFace, with every layer fine-tuned."""
     pairs = [("gmbm", "erm"), ("badd", "erm"), ("logit-adjustment", "erm"), ("gmbm", "badd")]
     blocks = {
         Place(name, None).column().title: [Pair(*x, name, BENCHMARKS[name].metric) for x in pairs]
-        for name in TUNED_PHOTOS
+        for name in TUNED_UTKFACE
     }
-    return paired_differences(results, blocks, methods, _trial_note(results))
+    return paired_differences(results, blocks, methods, _sizes_note(results, TUNED_UTKFACE))
 
 
 def trial_curves(results: Results) -> Plot:
     """Each seed's training loss. A second stage goes on from the first stage's last epoch."""
-    figure, axes = panels(1, len(TUNED_PHOTOS), note=_trial_note(results), sharey=True)
-    for axis, dataset in zip(axes, TUNED_PHOTOS, strict=True):
+    datasets = (celeba_of(results.profile), *TUNED_UTKFACE)
+    figure, axes = panels(1, len(datasets), note=_sizes_note(results, datasets), sharey=True)
+    for axis, dataset in zip(axes, datasets, strict=True):
         for method in ON_TUNED_PHOTOS:
             for seed, record in enumerate(results.records_of(dataset, None, method)):
                 history, parent = record["history"], record["spec"]["parent"]
@@ -243,13 +259,13 @@ def trial_curves(results: Results) -> Plot:
                     label=title,
                 )
         axis.set_ylim(0, 0.7)  # guessing has 0.69
-        label(axis, BENCHMARKS[dataset].title, "epoch", legend=dataset == TUNED_PHOTOS[0])
+        label(axis, BENCHMARKS[dataset].title, "epoch", legend=dataset == datasets[0])
     axes[0].set_ylabel("training loss")
     return figure
 
 
-def _trial_note(results: Results) -> str:
-    sizes = " ".join(provenance(results, dataset) for dataset in TUNED_PHOTOS)
+def _sizes_note(results: Results, datasets: Iterable[str]) -> str:
+    sizes = " ".join(provenance(results, dataset) for dataset in datasets)
     return f"{results.profile.capitalize()} profile. {sizes}"
 
 

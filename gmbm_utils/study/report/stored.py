@@ -17,6 +17,7 @@ from gmbm_utils.engine.training.keys import one_request
 from gmbm_utils.errors import InputError
 from gmbm_utils.study import plan, tuning, variants
 from gmbm_utils.study.report.grid import NOT_RUN, ON_LEADS, Line, grid, shared_seeds, title_on
+from gmbm_utils.study.report.lines import Pair
 from gmbm_utils.study.report.staleness import stale_mark
 from gmbm_utils.study.report.verdicts import FEWEST_SEEDS, difference, has_failed
 from gmbm_utils.study.results import FAILED, Key, Results
@@ -47,14 +48,17 @@ class Place:
     def title(self) -> str:
         return benchmark(self.dataset).title + ("" if self.q is None else f", q = {self.q}")
 
+    @property
+    def metric(self) -> str:
+        return benchmark(self.dataset).metric
+
     def column(self) -> Line:
-        metric = benchmark(self.dataset).metric
-        score = _SCORES.get(metric, metric.replace("_", " "))
-        address = {"dataset": self.dataset, "q": self.q, "metric": metric}
+        score = _SCORES.get(self.metric, self.metric.replace("_", " "))
+        address = {"dataset": self.dataset, "q": self.q, "metric": self.metric}
         return Line(f"{self.title}: {score}", address)
 
     def values(self, results: Results, name: str) -> pd.Series:
-        return results.values(self.dataset, self.q, name, benchmark(self.dataset).metric)
+        return results.values(self.dataset, self.q, name, self.metric)
 
     def record(self, results: Results, name: str) -> dict[str, Any] | None:
         seeds = self.values(results, name).index
@@ -85,17 +89,18 @@ def stored_comparison(
     rows = [Line(title, {"method": name}) for name, title in titles.items()]
     columns = [place.column() for place in places]
     caption = "Test scores in percent."
-    seeds = shared_seeds((p.values(results, name) for p in places for name in names), True)
+    seeds = shared_seeds(p.values(results, name) for p in places for name in names)
     if seeds and len(names) > 1:
         caption = f"Test scores in percent, and each method's lead over {rows[0].title}."
-    scores = grid(results, caption, "Method", rows, columns, any_count=True)
+    scores = grid(results, caption, "Method", rows, columns, is_matched=True)
 
     def lead(place: Place, name: str) -> str:
         both = [place.values(results, each) for each in (name, names[0])]
         if has_failed(*both):
             return FAILED
         one, first = (each[each.index.isin(seeds)] for each in both)
-        if found := difference(one, first):
+        pair = Pair(name, names[0], place.dataset, place.metric, place.q or plan.HARDEST_Q)
+        if found := difference(one, first, pair.image_noise(results)):
             return found.show()
         return NOT_RUN if (one - first).isna().all() else f"{(one - first).mean():+.1f}"
 

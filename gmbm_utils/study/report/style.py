@@ -3,11 +3,13 @@
 import io
 import re
 import textwrap
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import matplotlib
 import numpy as np
+import pandas as pd
 from matplotlib.figure import Figure
 
 from gmbm_utils.engine.core.files import atomic
@@ -23,6 +25,9 @@ METHOD_STYLES = {
     "bc-bb": {"color": PURPLE, "marker": "D"},
     "badd": {"color": ORANGE, "marker": "s"},
     "abil": {"color": SKY, "marker": "v"},
+    "abil-mean": {"color": ORANGE, "marker": "s"},
+    "abil-sharpened": {"color": RED, "marker": "^"},
+    "logit-adjustment": {"color": "#332288", "marker": "P"},
     "abil-per-value": {"color": "#44AA99", "marker": "<"},
     "gmbm": {"color": BLUE, "marker": "o"},
     "gmbm-plus": {"color": GREEN, "marker": "^"},
@@ -122,3 +127,15 @@ def label(axis: Any, title: str = "", x: str = "", y: str = "", legend: bool = F
         axis.text(0.5, 0.5, "not run", ha="center", color=GREY, transform=axis.transAxes)
     elif legend:
         axis.legend(fontsize=8, frameon=False)
+
+
+def dodges(count: int) -> np.ndarray:
+    """Give each of some series a small shift, so that none hides another."""
+    return 0.07 * (np.arange(count) - (count - 1) / 2)
+
+
+def means_and_seeds(axis: Any, places: Any, seeds: Sequence[pd.Series], **style: Any) -> None:
+    """Draw a line through the means at some places, and a small dot for each seed."""
+    axis.plot(places, [values.mean() for values in seeds], **{"ms": 4, "lw": 1.2} | style)
+    for x, values in zip(places, seeds, strict=True):
+        axis.scatter([x] * len(values), values, s=4, color=style["color"], alpha=0.5)

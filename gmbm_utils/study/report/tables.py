@@ -9,10 +9,10 @@ from gmbm_utils.engine.core.table import Table
 from gmbm_utils.errors import check_choice
 from gmbm_utils.models import WIDTH
 from gmbm_utils.study import theory, variants
-from gmbm_utils.study.plan import HARDEST_Q, PAPERS_BASELINES
-from gmbm_utils.study.report import published, staleness
+from gmbm_utils.study.plan import COCO_BASELINES, HARDEST_Q, MAIN, PAPERS_BASELINES, celeba_of
+from gmbm_utils.study.report import published, staleness, trial
 from gmbm_utils.study.report.benchmark_tables import BENCHMARK_TABLES
-from gmbm_utils.study.report.grid import DATASET_TITLES, NOT_RUN, Line, grid
+from gmbm_utils.study.report.grid import NOT_RUN, Line, grid
 from gmbm_utils.study.report.lines import (
     Pair,
     attribute_columns,
@@ -21,14 +21,13 @@ from gmbm_utils.study.report.lines import (
     q_lines,
     users_rows,
 )
-from gmbm_utils.study.report.our_tables import LONGER, OURS
+from gmbm_utils.study.report.our_tables import OURS
 from gmbm_utils.study.report.published import QS
 from gmbm_utils.study.results import DATA_ONLY, Key, Results
 
-_MAIN = ("erm", "badd", "gmbm")
-_ALL = ("erm", *PAPERS_BASELINES, "badd", "gmbm", "gmbm-plus")
-_ON_PHOTOS = ("erm", "erm-sampler", *_ALL[1:-1], "group-dro", "logit-adjustment", "gmbm-plus")
+_ALL = ("erm", *PAPERS_BASELINES, "badd", "gmbm")
 _WEIGHTINGS = ("erm", "gmbm", *variants.WEIGHTINGS)
+_TITLES = {"fb-cmnist": "FB-CMNIST", "celeba": "CelebA", "coco": "COCO"}
 _MABA = {
     "base": "Base, mean",
     "base_variance": "Base, variance",
@@ -36,7 +35,7 @@ _MABA = {
     "min_support_variance": "Min-support, variance",
     "weighted": "Weighted, mean",
 }
-_ADDED = "GroupDRO, logit adjustment and GMBM+ are our additions."
+_SAMPLER = "On digits every method has the sampler, and on photographs none has."
 _AT_HARDEST = "At q = 0.99:"
 
 
@@ -51,16 +50,31 @@ def _paper(
 ) -> Callable[[Results], Table]:
     def draw(results: Results) -> Table:
         lead_in, pairs, digits = _CONCLUSIONS.get(name, ("", [], 1))
+        pairs = [replace(pair, dataset=_stored_name(pair.dataset, results)) for pair in pairs]
         whole = (
             f"Table {name.upper()}. {caption}{conclusion(results, lead_in, *pairs, digits=digits)}"
         )
-        every = list(rows)
+        every, across = ([_as_stored(x, results) for x in lines] for lines in (rows, columns))
         if extended:  # a user's rows stand beside GMBM's
             after = [row.key for row in rows].index("gmbm") + 1
-            every[after:after] = users_rows(results, columns)
-        return grid(results, whole, corner, every, columns, published.TABLES[name], notes)
+            every[after:after] = users_rows(results, across)
+        datasets = {x.address.get("dataset") for x in (*every, *across)}
+        cautions = [text for dataset, text in trial.CAUTIONS.items() if dataset in datasets]
+        all_notes = notes if results.profile == "paper" else (*notes, *cautions)
+        return grid(results, whole, corner, every, across, published.TABLES[name], all_notes)
 
     return draw
+
+
+def _stored_name(dataset: str, results: Results) -> str:
+    return celeba_of(results.profile) if dataset == "celeba" else dataset
+
+
+def _as_stored(line: Line, results: Results) -> Line:
+    """Point a row or a column of CelebA's scores at the profile's split."""
+    if line.address.get("dataset") != "celeba" or line.address.get("method") == DATA_ONLY:
+        return line
+    return replace(line, address={**line.address, "dataset": celeba_of(results.profile)})
 
 
 def _against_erm(metric: str, *datasets: str) -> list[Pair]:
@@ -71,12 +85,12 @@ def _against_erm(metric: str, *datasets: str) -> list[Pair]:
 _CONCLUSIONS = {
     "2": (_AT_HARDEST, _against_erm("sba_variance"), 2),
     "3": (_AT_HARDEST, [Pair("gmbm", rival) for rival in ("erm", "badd", "bc-bb")], 1),
-    "4": ("In unbiased accuracy:", _against_erm("unbiased", "celeba"), 1),
-    "5": ("In unbiased accuracy:", _against_erm("unbiased", "coco"), 1),
+    "4": ("In unbiased accuracy:", [Pair("gmbm", x, "celeba") for x in ("erm", "badd")], 1),
+    "5": ("In unbiased accuracy:", [Pair("gmbm", x, "coco") for x in ("erm", "badd")], 1),
     "6": ("In base MABA at q = 0.99:", _against_erm("maba_release_base"), 1),
     "7": ("In base MABA:", _against_erm("maba_release_base", "celeba"), 2),
     "8": ("In base MABA:", _against_erm("maba_release_base", "coco"), 2),
-    "9": (_AT_HARDEST, _against_erm("sba"), 2),
+    "9": ("", _against_erm("sba", "fb-cmnist", "celeba", "coco"), 2),
     "s1": (_AT_HARDEST, [Pair("abil", "erm"), Pair("gmbm", "abil")], 1),
     "s3": (_AT_HARDEST, [Pair("gmbm", rival) for rival in variants.WEIGHTINGS], 1),
     "s4": ("", [Pair("gmbm", rival, "celeba") for rival in variants.WEIGHTINGS], 1),
@@ -96,9 +110,9 @@ def _maba(name: str, dataset: str, qs: Sequence[float | None]) -> Callable[[Resu
         for q in qs
         for variant, title in _MABA.items()
     ]
-    caption = f"MABA on {DATASET_TITLES[dataset]}, in the release's convention."
+    caption = f"MABA on {_TITLES[dataset]}, in the release's convention."
     note = "results.csv also holds the convention printed in the paper."
-    return _paper(name, caption, "Variant", rows, method_rows(_MAIN), note)
+    return _paper(name, caption, "Variant", rows, method_rows(MAIN), note)
 
 
 def _sweep(name: str, penalty: str, caption: str) -> Callable[[Results], Table]:
@@ -222,11 +236,11 @@ _SHIFT_ROWS = [
 ]
 _SHIFT_COLUMNS = [
     Line(title, {"dataset": "celeba", "method": "erm", "test": test, "style": ".2f"})
-    for test, title in (("original", "Random split"), ("custom", "Custom test set"))
+    for test, title in (("original", "Whole test set"), ("custom", "Custom test set"))
 ]
 _SBA_ROWS = [
     replace(row, title=f"FB-CMNIST, {row.title}", key=("fb-cmnist", row.key)) for row in q_lines()
-] + [Line(DATASET_TITLES[name], {"dataset": name}, (name, None)) for name in ("celeba", "coco")]
+] + [Line(_TITLES[name], {"dataset": name}, (name, None)) for name in ("celeba", "coco")]
 _ABLATION_COLUMNS = [
     *q_lines(metric="unbiased"),
     *(column for name in ("celeba", "coco") for column in attribute_columns(name)[:2]),
@@ -240,7 +254,7 @@ TABLES: dict[str, Callable[[Results], Table]] = {
         "2",
         "Variance of SBA's signed terms on FB-CMNIST.",
         "Method",
-        method_rows(_MAIN),
+        method_rows(MAIN),
         q_lines(metric="sba_variance", style=".3f"),
     ),
     "3": _paper(
@@ -249,25 +263,23 @@ TABLES: dict[str, Callable[[Results], Table]] = {
         "Method",
         method_rows(_ALL),
         q_lines(metric="unbiased"),
-        f"GMBM+ is our addition. {LONGER}",
+        "Every method has the sampler.",
         extended=True,
     ),
     "4": _paper(
         "4",
         f"{_ACCURACY} on CelebA.",
         "Method",
-        method_rows(_ON_PHOTOS),
+        method_rows(_ALL),
         attribute_columns("celeba"),
-        _ADDED,
         extended=True,
     ),
     "5": _paper(
         "5",
         f"{_ACCURACY} on COCO.",
         "Method",
-        method_rows(_ON_PHOTOS),
+        method_rows(["erm", *COCO_BASELINES, "badd", "gmbm"]),
         attribute_columns("coco"),
-        _ADDED,
         extended=True,
     ),
     "6": _maba("6", "fb-cmnist", QS),
@@ -278,8 +290,9 @@ TABLES: dict[str, Callable[[Results], Table]] = {
         "SBA, in points. Lower is better.",
         "Dataset",
         _SBA_ROWS,
-        method_rows(_MAIN, metric="sba", style=".2f"),
+        method_rows(MAIN, metric="sba", style=".2f"),
         "SBA shrinks as the test set grows, so compare it only between equal test sets.",
+        _SAMPLER,
     ),
     "s1": _paper(
         "s1",
@@ -287,6 +300,7 @@ TABLES: dict[str, Callable[[Results], Table]] = {
         "Method",
         method_rows(["erm", "abil", *variants.WEIGHTINGS, "gmbm"]),
         _ABLATION_COLUMNS,
+        _SAMPLER,
     ),
     "s2": _metric_properties,
     "s3": _paper(
@@ -332,7 +346,7 @@ TABLES: dict[str, Callable[[Results], Table]] = {
         "Male, lipstick, makeup",
         _SHIFT_ROWS,
         _SHIFT_COLUMNS,
-        "Our custom set is drawn from the test split alone.",
+        "Our custom set is drawn from the test images alone.",
     ),
     **OURS,
     **BENCHMARK_TABLES,

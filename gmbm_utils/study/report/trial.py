@@ -1,28 +1,25 @@
-"""The fine-tuned trial on faces: its control, its verdicts and its tables."""
+"""The photographs on which every layer learns: their control, and our tables beside the paper's."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 import pandas as pd
 
 from gmbm_utils.engine.core.table import Table
-from gmbm_utils.engine.datasets.celeba import FOLDS
-from gmbm_utils.study import plan, pooled, variants
-from gmbm_utils.study.plan import CONTROL, TUNED_CELEBA
-from gmbm_utils.study.report import published
-from gmbm_utils.study.report.grid import grid
-from gmbm_utils.study.report.lines import ATTRIBUTES, Pair, attribute_columns, method_rows
+from gmbm_utils.engine.datasets import benchmark
+from gmbm_utils.study import plan, variants
+from gmbm_utils.study.plan import CONTROL
+from gmbm_utils.study.report.grid import Line, grid, provenance
+from gmbm_utils.study.report.lines import ATTRIBUTES, Pair, method_rows
 from gmbm_utils.study.report.stored import Place, stored_comparison
-from gmbm_utils.study.report.verdicts import (
-    HOLDS,
-    INCONCLUSIVE,
-    UNJUDGED,
-    Difference,
-    Finding,
-    fact,
-)
+from gmbm_utils.study.report.verdicts import HOLDS, NOT_RUN, UNJUDGED, Finding, fact
 from gmbm_utils.study.results import Results
 
+CAUTIONS = {
+    "celeba-tuned": "CelebA is at 64 pixels, and each seed tests on another third of it, so only "
+    "its leads compare with the paper's.",
+    "coco": "COCO is at 64 pixels, and our copy has centre crops with derived training labels, so "
+    "only its leads compare with the paper's.",
+}
 _LEAST_SCORE, _LEAST_LEAD = 90, 2
 _PAIRS = [
     ("gmbm", "erm"), ("gmbm", "badd"), ("gmbm", "abil"), ("gmbm", "logit-adjustment"),
@@ -38,90 +35,86 @@ _ENCODERS = (
 
 def control(results: Results) -> Finding:
     """Whether BAdd works here as its authors report. If not, the recipe can judge nothing."""
-    pair = Pair("badd", "erm", CONTROL)
-    if (lead := pair.difference(results)) is None:
-        return Finding(UNJUDGED, f"BAdd on Biased UTKFace: {pair.lack(results)}.")
+    pair, published = Pair("badd", "erm", CONTROL), benchmark(CONTROL).published
+    if (lead := pair.difference(results)) is None or published is None:
+        return Finding(UNJUDGED, f"BAdd's lead on Biased UTKFace: {pair.lack(results)}.")
     score = pair.scores(results)[0].mean()
     return fact(
         score >= _LEAST_SCORE and lead.gain >= _LEAST_LEAD,
         f"On Biased UTKFace, BAdd must reach {_LEAST_SCORE} and lead ERM by {_LEAST_LEAD}. It has "
-        f"{score:.1f}, and leads by {lead.show()} over {lead.seeds} seeds.",
+        f"{score:.1f}, where {published.at(None)['BAdd']} is published, and leads by {lead.show()} "
+        f"over {lead.seeds} seeds.",
     )
 
 
-def pooled_lead(
-    results: Results, method: str, rival: str, attributes: Sequence[int] = (0, 1)
-) -> Difference | None:
-    """Compute a lead over the images of CelebA's three folds, if both methods have them all."""
-    if Pair(method, rival, TUNED_CELEBA).difference(results) is None:
-        return None
-    ours, theirs = (
-        [record["correct"] for record in results.records_of(TUNED_CELEBA, None, name)[:FOLDS]]
-        for name in (method, rival)
-    )
-    return Difference(*pooled.lead(ours, theirs, attributes), FOLDS)
+def controlled(results: Results, finding: Finding) -> Finding:
+    """Withhold a verdict on photographs, unless the control has passed."""
+    if finding.verdict == NOT_RUN or (found := control(results)).verdict == HOLDS:
+        return finding
+    return Finding(UNJUDGED, found.evidence)
 
 
-def shown_lead(
-    results: Results, method: str, rival: str, attributes: Sequence[int] = (0, 1)
-) -> str:
-    """The pooled lead, or why there is none."""
-    lead = pooled_lead(results, method, rival, attributes)
-    return lead.show() if lead else Pair(method, rival, TUNED_CELEBA).lack(results)
-
-
-def celeba_verdict(results: Results, rival: str, method: str = "gmbm") -> Finding:
-    """Whether GMBM beats `rival` on our sample of the paper's own task."""
-    if (found := control(results)).verdict != HOLDS:
-        return Finding(UNJUDGED, found.evidence)
-    pair = Pair(method, rival, TUNED_CELEBA)
-    if (lead := pooled_lead(results, method, rival)) is None:
-        return Finding(UNJUDGED, pair.lack(results))
-    ours, theirs = pair.scores(results)
-    gaps = (ours - theirs).dropna()
-    do_agree = (gaps * lead.gain > 0).all()
-    return Finding(
-        lead.verdict() if do_agree else INCONCLUSIVE,
-        f"pooled: {lead.show()}; by fold: {', '.join(f'{gap:+.1f}' for gap in gaps)}",
-    )
-
-
-def overview(results: Results) -> Table:
-    places = [Place(name, None) for name in plan.TUNED_PHOTOS]
+def other_faces(results: Results) -> Table:
+    places = [Place(name, None) for name in plan.TUNED_UTKFACE]
     table = stored_comparison(results, plan.ON_TUNED_PHOTOS, places)
     return replace(
         table,
-        caption=f"Faces, with every layer of a ResNet-18 fine-tuned. {table.caption}",
+        caption=f"Other faces, with every layer of a ResNet-18 fine-tuned. {table.caption}",
         notes=(f"The control: {control(results).evidence} {_ENCODERS}", *table.notes[1:]),
     )
 
 
 def beside_table_4(results: Results) -> Table:
-    return grid(
-        results,
-        "The task of Table 4 with every layer fine-tuned, on our sample of CelebA (%).",
-        "Method",
-        method_rows([*plan.ON_TUNED_PHOTOS, *plan.ON_TUNED_CELEBA]),
-        attribute_columns(TUNED_CELEBA),
-        published.TABLES["4"],
-        [f"Each seed tests on another third of the images. {_ENCODERS}"],
-    )
+    scores = {"unbiased": "Unbiased", "accuracy": "Accuracy"}
+    amplification = {"sba": "SBA", "maba_release_base": "MABA"}
+    address = {"dataset": plan.celeba_of(results.profile)}
+    columns = [
+        Line(title, address | {"metric": metric, "style": style})
+        for metrics, style in ((scores, ".1f"), (amplification, ".2f"))
+        for metric, title in metrics.items()
+    ]
+    paper_only = (*plan.PAPERS_BASELINES, *variants.WEIGHTINGS)
+    rows = method_rows(name for name in plan.ON_CELEBA if name not in paper_only)
+    caption = "Our controls on the task of Table 4, and what each cure costs in plain accuracy."
+    return grid(results, caption, "Method", rows, columns, notes=[_ENCODERS])
 
 
-def pooled_leads(results: Results) -> Table:
-    titles = ATTRIBUTES[TUNED_CELEBA].values()
-    columns = {title: [j] for j, title in enumerate(titles)} | {"Their mean": [0, 1]}
-
+def celeba_leads(results: Results) -> Table:
+    faces = plan.celeba_of(results.profile)
+    metrics = {title: f"unbiased:{name}" for name, title in ATTRIBUTES[faces].items()}
+    metrics["Their mean"] = "unbiased"
     rows = [
         [
             " − ".join(map(variants.title, pair)),
-            *(shown_lead(results, *pair, x) for x in columns.values()),
+            *(Pair(*pair, faces, metric).shown(results) for metric in metrics.values()),
         ]
         for pair in _PAIRS
     ]
     note = (
-        f"From the {results.profile} profile. Three folds score each image of our sample once. The "
-        "95% intervals allow for which images were drawn, and not for the luck of training."
+        f"From the {results.profile} profile. {provenance(results, faces)} The 95% intervals allow "
+        "for the luck of training, and for which images were drawn."
     )
-    caption = "Paired leads in unbiased accuracy on fine-tuned CelebA, over the pooled images."
-    return Table(caption, pd.DataFrame(rows, columns=["Lead", *columns]), (note,))
+    caption = "Leads in unbiased accuracy on CelebA."
+    return Table(caption, pd.DataFrame(rows, columns=["Lead", *metrics]), (note,))
+
+
+def beside_table_5(results: Results) -> Table:
+    moved = {"method": "erm", "rule": "moved_threshold:"}
+    rows = method_rows(["erm", "logit-adjustment", "badd", "abil", "gmbm"], rule="")
+    rows.insert(1, Line("ERM, threshold moved", moved))
+    metrics = {
+        "Unbiased": "unbiased",
+        "Unbiased, the release's images": "strict:unbiased",
+        "Accuracy": "accuracy",
+    }
+    columns = [
+        Line(title, {"dataset": "coco", "metric": "{rule}" + x}) for title, x in metrics.items()
+    ]
+    count = results.values("coco", None, "erm", "strict:images")
+    images = f"{count.max():,.0f} " if count.count() else ""
+    note = (
+        f"The release's {images}test images are those whose every caption is gendered. The moved "
+        "threshold allows for the classes' sizes, and reads no attribute."
+    )
+    caption = "Our controls on the task of Table 5 (%)."
+    return grid(results, caption, "Method", rows, columns, notes=[note, CAUTIONS["coco"]])

@@ -193,6 +193,10 @@ class Audit:
         changes = {} if brief else {name: self.changes()[name] for name in self._changes_told}
         return tables.summary(self._models, changes, brief)
 
+    def papers_scores(self) -> Table | None:
+        """Tabulate the four scores that the GMBM paper reports. They need attributes."""
+        return tables.papers_scores(self._models) if self.schema.attributes else None
+
     def groups(
         self, model: str, attributes: Sequence[int] | None = None, most: int = MOST_ROWS
     ) -> Table:

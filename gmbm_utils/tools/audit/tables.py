@@ -1,5 +1,6 @@
 """An audit's tables."""
 
+import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -71,6 +72,25 @@ def _summary_column(scores: dict[str, Any], brief: bool) -> dict[str, str]:
             for n, x in variants.items()
         }
     return column
+
+
+def papers_scores(models: dict[str, ModelScores]) -> Table:
+    def column(scores: dict[str, Any]) -> dict[str, str]:
+        accuracies = {
+            f"{kind.capitalize()} accuracy: {attribute}": metric(values, kind)
+            for attribute, values in scores["attributes"].items()
+            for kind in ("unbiased", "conflicting")
+        }
+        maba = scores["maba"]["release"]["base"] if "maba" in scores else math.nan
+        return accuracies | {"MABA": shown(maba, ".2f"), "SBA": shown(scores["sba"], ".2f")}
+
+    frame = pd.DataFrame({name: column(model.summary) for name, model in models.items()})
+    note = (
+        "Unbiased is the mean over groups, and conflicting over those that go against the "
+        "shortcut. MABA and SBA measure how far predictions exaggerate it: lower is better."
+    )
+    frame = frame.rename_axis("Metric").reset_index(allow_duplicates=True)
+    return Table("The paper's four scores", frame, (note,))
 
 
 def _accuracy_cells(cell: dict[Any, Any]) -> list[str]:

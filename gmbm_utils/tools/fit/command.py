@@ -49,7 +49,7 @@ from gmbm_utils.tools.data.request import (
 from gmbm_utils.tools.fit.calibration import Goal
 from gmbm_utils.tools.fit.card import card, predict_command
 from gmbm_utils.tools.fit.hold_out import HoldOut
-from gmbm_utils.tools.fit.plan import Plan, chosen_method
+from gmbm_utils.tools.fit.plan import Plan, chosen_method, stages_to_tune
 from gmbm_utils.tools.fit.report import FitReport
 from gmbm_utils.tools.fit.trained import (
     Trained,
@@ -112,6 +112,7 @@ class Fitted:
             "\n".join(self.audit.findings() + warnings),
             *self.audit.beside,
             self.audit.summary(brief=True),
+            self.audit.papers_scores(),
             "\n".join(
                 x for x in self.decision if self.audit.target or level_of(x) is Level.WARNING
             ),
@@ -138,7 +139,7 @@ def fit(
     text_model: str | Path | None = None,
     backbone: str | nn.Module | None = None,
     weights: str | Path = "",
-    tuned_stages: int = 0,
+    tuned_stages: int | None = None,
     size: int | None = None,
     precision: Precision | None = None,
     embeddings: Any = None,
@@ -201,11 +202,12 @@ def fit(
     weights : str or path
         The backbone's: a hub name, a model's folder, or a .safetensors or .pth file, which may
         be a training checkpoint.
-    tuned_stages : int
-        How many of a ResNet's stages train, from 0 to 5.
+    tuned_stages : int, optional
+        How many of a ResNet's stages train, from 0 to 5. The default is all 5 for "gmbm", and
+        else 0.
     size : int, optional
         Each whole image is resized to this square. The default is 168 for DINOv2, a timm
-        model's own, 128 for a ResNet, and else 32.
+        model's own, 64 for a ResNet that trains whole, 128 for another, and else 32.
     precision : {"auto", "float32", "fast"}, optional
         The frozen backbone's arithmetic. By default, rows that are scored get float32, and the
         rest may get bfloat16 or int8.
@@ -217,8 +219,8 @@ def fit(
     learning_rate : float, optional
         The first stage's peak.
     augment : str, optional
-        "none" (the default if pretrained), "mirror", "crop", or "warp" (the default from
-        scratch).
+        "none" (the default on a frozen trunk), "mirror", "crop" (the default if a whole ResNet
+        trains; it mirrors too), or "warp" (the default from scratch).
     seed : int
         Of the split and the training.
     seeds : int
@@ -327,11 +329,12 @@ def _choose_backbone(
     method: str,
     backbone: str | nn.Module | None,
     weights: str | Path,
-    tuned_stages: int,
+    tuned_stages: int | None,
     size: int | None,
     precision: str | None,
 ) -> tuple[Network, int]:
     """Fill in the default network and image size, and check that its weights fit."""
+    tuned_stages = stages_to_tune(tuned_stages, [method], backbone)
     usual = RESNETS[0] if tuned_stages else METHODS[method].default_backbone or RESNETS[0]
     network = named_network(
         usual if backbone is None else backbone, weights, tuned_stages, precision

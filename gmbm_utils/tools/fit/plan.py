@@ -2,11 +2,19 @@
 
 import json
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from gmbm_utils.engine.core.notes import unused_option
-from gmbm_utils.engine.core.settings import ALL_STAGES, DataSpec, Network, Option, Recipe
+from gmbm_utils.engine.core.settings import (
+    ALL_STAGES,
+    FINE_TUNING,
+    RESNETS,
+    DataSpec,
+    Network,
+    Option,
+    Recipe,
+)
 from gmbm_utils.engine.core.workspace import Workspace
 from gmbm_utils.engine.framework import registry
 from gmbm_utils.engine.framework.base import Solved
@@ -14,6 +22,7 @@ from gmbm_utils.engine.framework.pipelines import Setup
 from gmbm_utils.engine.framework.spec import RunSpec
 from gmbm_utils.engine.methods import METHODS
 from gmbm_utils.engine.methods.gating import Gating
+from gmbm_utils.engine.methods.gmbm import GMBM
 from gmbm_utils.engine.methods.words import AdjustedWords, Words
 from gmbm_utils.engine.networks.image_text import ImageText
 from gmbm_utils.errors import InputError, check_choice, option
@@ -49,6 +58,14 @@ def chosen_method(method: str | None, biases: Sequence[str], has_words: bool = F
     return method
 
 
+def stages_to_tune(given: int | None, methods: Iterable[str], backbone: object) -> int:
+    """Fill in the default: as in the paper, GMBM tunes a whole ResNet. Others leave it frozen."""
+    if given is not None:
+        return given
+    has_gmbm = any(name in METHODS and issubclass(METHODS[name], GMBM) for name in methods)
+    return ALL_STAGES if has_gmbm and backbone in (None, *RESNETS) else 0
+
+
 @dataclass(frozen=True)
 class Plan:
     """The method, network and settings that `fit` trains.
@@ -77,6 +94,7 @@ class Plan:
         data = DataSpec("own") if self.size is None else DataSpec("own", size=self.size)
         kind = METHODS[self.method]
         samples = self.method != BASELINE and kind.reads_biases and not issubclass(kind, Solved)
+        samples = samples and not self.network.is_fine_tuned
         recipe = replace(own_recipe(self.network, images, self.augment), sampler=samples)
         recipe = replace(
             recipe,
@@ -116,17 +134,16 @@ class Plan:
 def own_recipe(network: Network, images: int, augment: str | None = None) -> Recipe:
     """The benchmarks' recipe, with more epochs for a small table, to give it enough steps."""
     batch_size = 128 if images >= 4000 else 64
-    steps, rate, usual = 2000, Recipe().learning_rate, "warp"
-    if network.pretrained:
-        steps, rate, usual = 300, 1e-4 if network.tuned_stages == ALL_STAGES else 1e-3, "none"
+    steps = 300 if network.pretrained else 2000
+    usual = FINE_TUNING if network.is_fine_tuned else Recipe(sampler=False)
     if network.has_frozen_trunk:
+        usual = replace(usual, learning_rate=1e-3, augment="none")
         choices = ("none",) if network.embeds else ("mirror", "none")
-        check_choice(f"With a frozen trunk, {option('augment')}", augment or usual, choices)
-    return Recipe(
-        min(max(6, math.ceil(steps * batch_size / images)), 100),
-        rate,
+        check_choice(f"With a frozen trunk, {option('augment')}", augment or "none", choices)
+    return replace(
+        usual,
+        epochs=min(max(usual.epochs, math.ceil(steps * batch_size / images)), 100),
         batch_size=batch_size,
-        sampler=False,
-        augment=augment or usual,
+        augment=augment or usual.augment,
         threads=0 if network.tuned_stages else 1,  # small networks gain little from more
     )

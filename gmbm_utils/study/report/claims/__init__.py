@@ -5,7 +5,7 @@ from itertools import chain
 import pandas as pd
 
 from gmbm_utils.engine.core.table import Table
-from gmbm_utils.study.plan import HEADLINE, PHOTOS, TUNED_CELEBA
+from gmbm_utils.study.plan import HEADLINE, celeba_of
 from gmbm_utils.study.report import verdicts
 from gmbm_utils.study.report.claims import digits, photos, reasoning
 from gmbm_utils.study.report.claims.evidence import Claim, Claims, Evidence
@@ -90,7 +90,8 @@ def claims_page(results: Results, committed: Results | None = None) -> str:
             f"rest.\n\n{beside_committed(results, committed, HEADLINE).to_markdown()}\n"
             + claims_page(committed)
         )
-    data = " ".join(provenance(results, name) for name in ("fb-cmnist", TUNED_CELEBA, *PHOTOS))
+    datasets = "fb-cmnist", celeba_of(results.profile), "coco"
+    data = " ".join(provenance(results, name) for name in datasets)
     judged = _judge_all(results)
     parts = [
         "# The paper's claims, judged",

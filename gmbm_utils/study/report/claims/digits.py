@@ -6,6 +6,7 @@ from gmbm_utils.study import variants
 from gmbm_utils.study.plan import HARDEST_Q, PAPERS_BASELINES, SEARCHED
 from gmbm_utils.study.report import published
 from gmbm_utils.study.report.claims.evidence import Claim, Claims, Evidence
+from gmbm_utils.study.report.lines import Pair
 from gmbm_utils.study.report.published import QS
 from gmbm_utils.study.report.verdicts import (
     FAILS,
@@ -33,16 +34,13 @@ def _reaches(e: Evidence, method: str, q: float) -> Finding:
     return at_least(f"q = {q}", e.digits(method, q), printed - 1)
 
 
-def _at_both_scales(e: Evidence, rival: str, by: float, metric: str = "unbiased") -> Finding:
+def _at_both_scales(e: Evidence, rival: str, by: float) -> Finding:
     """Judge a claim about the second stage.
 
     Either scale of the penalty may make the claim hold, so it fails only if both do.
     """
     return _best_case(
-        [
-            exceeds(name, e.digits(m, metric=metric), e.digits(rival, metric=metric), by, 2)
-            for name, m in _SCALES.items()
-        ]
+        [Pair(m, rival).judged(e.results, name, by, 2) for name, m in _SCALES.items()]
     )
 
 
@@ -106,7 +104,8 @@ def stages(e: Evidence) -> Claims:
         Claim(
             "Adding ABIL only already lifts unbiased accuracy by +12-44 % over ERM",
             _ABLATION,
-            "We leave out q = 0.9, where our stronger ERM is within 12 points of 100.",
+            "At q = 0.95 and 0.99 only. At 0.9 it cannot hold here: our ERM is within 12 points "
+            "of 100.",
             main="abil",
         ),
         e.beats("abil", "erm", 12, QS[1:]),
@@ -123,7 +122,7 @@ def stages(e: Evidence) -> Claims:
     yield (
         Claim("adds the final +2%", _ABLATION, "Over ABIL, by any other reading of GSFT."),
         _best_case(
-            [exceeds(variants.title(m), e.digits(m), e.digits("abil"), 2) for m in _OTHER_READINGS]
+            [Pair(m, "abil").judged(e.results, variants.title(m), 2) for m in _OTHER_READINGS]
         ),
     )
     yield (
@@ -171,12 +170,11 @@ def _lead_over_sweep(e: Evidence, penalty: str, q: float) -> Finding:
 
 
 def amplification(e: Evidence) -> Claims:
-    for name, metric in (("SBA", "sba"), ("MABA", "maba_release_base")):
-        test = f"By {name}. The gain is half of ERM's, less GMBM's."
-        yield (
-            Claim("halve multi-attribute bias amplification", "abstract", test, main=name),
-            e.halves("gmbm", "erm", metric),
-        )
+    test = "By SBA, on digits. The gain is half of ERM's, less GMBM's."
+    yield (
+        Claim("halve multi-attribute bias amplification", "abstract", test, main="SBA"),
+        e.halves("gmbm", "erm", "sba"),
+    )
     yield (
         Claim("Under ERM, SBA increases sharply with bias ratio", "section 5.3"),
         e.rises_with_q("erm", "sba"),

@@ -9,6 +9,7 @@ import pandas as pd
 
 from gmbm_utils.study import variants
 from gmbm_utils.study.plan import HARDEST_Q
+from gmbm_utils.study.report.lines import Pair
 from gmbm_utils.study.report.published import QS
 from gmbm_utils.study.report.verdicts import (
     INCONCLUSIVE,
@@ -55,11 +56,14 @@ class Evidence:
         """Whether `winner` has the larger value at every q. `by` may hold one size per q."""
         sizes = by if isinstance(by, Sequence) else [by] * len(qs)
         places = 3 if metric.startswith(("sba", "inter_group")) else 2
-        leads = []
-        for q, size in zip(qs, sizes, strict=True):
-            larger, smaller = self.digits(winner, q, metric), self.digits(loser, q, metric)
-            leads.append(exceeds(f"q = {q}", larger, smaller, size, places))
-        return together(leads)
+        return together(
+            [
+                Pair(winner, loser, metric=metric, q=q).judged(
+                    self.results, f"q = {q}", size, places
+                )
+                for q, size in zip(qs, sizes, strict=True)
+            ]
+        )
 
     def beats_best(self, rivals: Iterable[str], q: float) -> Finding:
         """GMBM's lead over each of `rivals`. The evidence shows the closest."""
@@ -67,8 +71,10 @@ class Evidence:
         if any(values.empty for values in scores.values()):
             return MISSING
         leads = {
-            name: exceeds(f"q = {q}, over {variants.title(name)}", self.digits("gmbm", q), values)
-            for name, values in scores.items()
+            name: Pair("gmbm", name, q=q).judged(
+                self.results, f"q = {q}, over {variants.title(name)}"
+            )
+            for name in scores
         }
         verdict = together(list(leads.values())).verdict
         deciding = [name for name, lead in leads.items() if lead.verdict == verdict]
@@ -94,20 +100,8 @@ class Evidence:
         steps = pairwise(QS)
         return together([exceeds(f"{a} to {b}", values[b], values[a], digits=3) for a, b in steps])
 
-    def on_photos(self, dataset: str, metric: str, rivals: Iterable[str], sign: int = 1) -> Finding:
-        """GMBM's lead over each rival; `sign` is -1 where lower is better."""
-
-        def score(method: str) -> pd.Series:
-            return sign * self.results.values(dataset, None, method, metric)
-
-        leads = [exceeds(variants.title(r), score("gmbm"), score(r), digits=2) for r in rivals]
-        return self.capped(dataset, together(leads))
-
     def capped(self, dataset: str, finding: Finding) -> Finding:
-        """Withhold a verdict that rests on part of a dataset.
-
-        A sample or a stand-in cannot settle a claim about the whole dataset.
-        """
+        """Withhold a verdict that rests on stand-in digits."""
         record = self.results.data_used(dataset)
         if record and record["note"] and finding.verdict != NOT_RUN:
             return Finding(INCONCLUSIVE, f"Not the paper's data. {finding.evidence}")

@@ -1,56 +1,68 @@
-"""The claims about CelebA and COCO, and their test on faces under a backbone that learns."""
+"""The claims about CelebA and COCO."""
 
-from gmbm_utils.study import variants
-from gmbm_utils.study.plan import PAPERS_BASELINES
+from gmbm_utils.study import plan, variants
 from gmbm_utils.study.report import published, trial
 from gmbm_utils.study.report.claims.evidence import Claim, Claims, Evidence
-from gmbm_utils.study.report.grid import DATASET_TITLES
-from gmbm_utils.study.report.verdicts import MISSING, exceeds, fact, together
+from gmbm_utils.study.report.lines import Pair
+from gmbm_utils.study.report.verdicts import MISSING, Finding, exceeds, fact, together
 from gmbm_utils.study.results import DATA_ONLY
 
+_MIN_SUPPORT = "maba_release_min_support"
+# For each dataset: the paper's words on its accuracy and its MABA, and its other baselines.
 _ON_EACH = {
-    "celeba": {
-        "unbiased": ("GMBM attains the best unbiased accuracies", "section 5.1"),
-        "maba_release_min_support": (
-            "GMBM achieves the lowest Min-Support MABA mean",
-            "section 5.2",
-        ),
-    },
-    "coco": {
-        "unbiased": ("surpassing all baselines", "section 5.1"),
-        "maba_release_min_support": ("consistent bias suppression", "section 5.2, of MABA"),
-    },
+    "CelebA": (
+        "GMBM attains the best unbiased accuracies",
+        "GMBM achieves the lowest Min-Support MABA mean",
+        plan.PAPERS_BASELINES,
+    ),
+    "COCO": ("surpassing all baselines", "consistent bias suppression", plan.COCO_BASELINES),
 }
 
 
-def photographs(e: Evidence) -> Claims:
-    for rival in ("erm", "badd"):
-        test = f"Over {variants.title(rival)}, on our sample of CelebA with every layer fine-tuned."
-        claim = Claim(*_ON_EACH["celeba"]["unbiased"], test, main=f"faces, {rival}")
-        yield claim, trial.celeba_verdict(e.results, rival)
-    for dataset, claims in _ON_EACH.items():
-        on = f"On {DATASET_TITLES[dataset]}, with a frozen trunk."
-        for metric, (words, place) in claims.items():
-            if metric == "unbiased":
-                finding = e.on_photos(dataset, metric, ("erm", "badd", *PAPERS_BASELINES))
-            else:
-                finding = e.on_photos(dataset, metric, ("erm", "badd"), -1)
-            yield Claim(words, place, on), finding
+def _on_photographs(e: Evidence, title: str, dataset: str) -> Claims:
+    def judged(pairs: dict[str, Pair]) -> Finding:
+        each = [pair.judged(e.results, variants.title(x), digits=2) for x, pair in pairs.items()]
+        return trial.controlled(e.results, together(each))
+
+    on_accuracy, on_maba, others = _ON_EACH[title]
+    for rivals in (["erm"], ["badd"], others):
+        test = f"On our {title}, over {', '.join(map(variants.title, rivals))}."
+        main = f"{title}, {rivals[0]}" if len(rivals) == 1 else ""
         yield (
-            Claim("GMBM consistently yields the lowest", "section 5.3, of SBA", on),
-            e.on_photos(dataset, "sba", ("erm", "badd"), -1),
+            Claim(on_accuracy, "section 5.1", test, main),
+            judged({x: Pair("gmbm", x, dataset) for x in rivals}),
         )
+    for words, place, metric in (
+        (on_maba, "section 5.2, of MABA", _MIN_SUPPORT),
+        ("GMBM consistently yields the lowest", "section 5.3, of SBA", "sba"),
+    ):
+        yield (
+            Claim(words, place, f"On our {title}: each rival's less GMBM's."),
+            judged({x: Pair(x, "gmbm", dataset, metric) for x in ("erm", "badd")}),
+        )
+
+
+def photographs(e: Evidence) -> Claims:
+    faces = plan.celeba_of(e.results.profile)
+    yield from _on_photographs(e, "CelebA", faces)
+    yield from _on_photographs(e, "COCO", "coco")
+    of_erm, of_gmbm = Pair("erm", "gmbm", "coco", _MIN_SUPPORT).scores(e.results)
+    test = "By min-support MABA on our COCO. The gain is half of ERM's, less GMBM's."
+    yield (
+        Claim("halve multi-attribute bias amplification", "abstract", test),
+        trial.controlled(e.results, exceeds("gain", of_erm / 2, of_gmbm, digits=2)),
+    )
     custom, original = (
-        e.results.values("celeba", None, "erm", f"shift_maba:{test}")
+        e.results.values(faces, None, "erm", f"shift_maba:{test}")
         for test in ("custom", "original")
     )
     yield (
         Claim(
             "the MABA metric's sensitivity to distributional shifts",
             "supplement, section 8",
-            "On CelebA, rebalancing the test set raises it.",
+            "On our CelebA, rebalancing the test set raises it.",
         ),
-        e.capped("celeba", exceeds("rise", custom, original)),
+        exceeds("rise", custom, original),
     )
     chi2 = e.results.family("celeba", None, DATA_ONLY, "chi2")
     tests = zip(("original", "custom"), published.TABLES["s9"]["chi2"], strict=True)
