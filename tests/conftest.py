@@ -3,6 +3,7 @@ import os
 import runpy
 import shutil
 from dataclasses import replace
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -63,7 +64,8 @@ def briefly(monkeypatch):
     from gmbm_utils.tools.fit import plan
 
     usual = plan.own_recipe
-    monkeypatch.setattr(plan, "own_recipe", lambda *given: replace(usual(*given), epochs=2))
+    for module in (plan, import_module("gmbm_utils.study.compare")):
+        monkeypatch.setattr(module, "own_recipe", lambda *given: replace(usual(*given), epochs=2))
 
 
 @pytest.fixture

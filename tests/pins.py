@@ -57,9 +57,7 @@ AGAIN = {
     "similarity-0.01-1",
     "alternative-0.01-0.1",
 }
-NAMES += sorted(
-    plan.planned_methods() - {*ON_VECTORS[:4], *AGAIN, "words", "erm-siglip"}
-)
+NAMES += sorted(plan.planned_methods() - {*ON_VECTORS[:4], *AGAIN, "words", "erm-siglip"})
 
 
 def _dropout(x, p, training, inplace):

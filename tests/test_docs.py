@@ -58,9 +58,10 @@ def users_files(pictures, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("page", [*filter(commands, PAGES)], ids=lambda page: page.stem)
 def test_every_command_runs(
-    page, users_files, dinov2, siglip, briefly, own_registries, monkeypatch
+    page, users_files, dinov2, siglip, briefly, own_registries, resnet_weights, monkeypatch
 ):
     monkeypatch.setenv("GMBM_TEXT_MODEL", siglip)
+    monkeypatch.setenv("GMBM_WEIGHTS", resnet_weights)
     monkeypatch.setattr(Plot, "save", lambda *_: None)
     if page.stem == "own-model":
         main("fit photos --method erm --backbone mlp --size 28 --epochs 1 --out model".split())
@@ -68,6 +69,7 @@ def test_every_command_runs(
         if words[0] in ("compare", "reproduce"):  # at the least size
             text = re.sub(r" --(profile|trials) \S+", "", shlex.join(words))
             less = "--trials 1 --seeds 1" if words[0] == "compare" else "--only abil"
+            less += " --size 28" * ("--table" in words)
             words = shlex.split(f"{text} --profile tiny {less}")
         assert main([*words, *["--overwrite"] * (words[0] == "audit")]) == 0, words
 

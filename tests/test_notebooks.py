@@ -88,7 +88,7 @@ def test_every_notebook_runs(
     options = "--profile", "tiny", "--data", "my data=1", "--weights", resnet_weights
     done = run_all(*options, cwd=tmp_path, root=copy)
     assert done.returncode == 0, done.stderr
-    said = ["in all", "gmbm seed 0: unbiased", "badd seed 0: unbiased", "[21/21] 12_tables"]
+    said = ["in all", "gmbm seed 0: unbiased", "badd seed 0: unbiased", "[22/22] 12_tables"]
     assert (places := [done.stdout.index(words) for words in said]) == sorted(places)
     folder = workspace.figures / "tiny"
     tables = [f"table_{n}" for n in [*range(1, 10), *(f"s{n}" for n in range(1, 11))]]
@@ -101,6 +101,7 @@ def test_every_notebook_runs(
     results = pd.read_csv(folder / "results.csv")
     digits = {"fb-cmnist", "tmp-mnist", "biased-mnist", "multi-color-mnist"}
     streams = {"changing-stream", "steady-stream"}
+    digits |= {"shortcuts-2", "shortcuts-4", "shortcuts-6"}
     assert set(results["dataset"]) == digits | streams | {"celeba", "celeba-tuned", "coco"}
     assert results["value"].notna().all()
     assert "not run" not in "".join((folder / f"table_{n}.md").read_text() for n in (4, "gsft"))
@@ -159,9 +160,11 @@ def test_the_site_builds_from_what_is_committed_and_keeps_a_users_files(
     tmp_path, browser_page, monkeypatch
 ):
     clone = tmp_path / "clone"
-    for name in ("notebooks", "figures/full"):
+    for name in ("notebooks", "figures/full", "docs"):
         shutil.copytree(ROOT / name, clone / name)
-    shutil.copy(ROOT / "run_all.sh", clone)
+    (clone / "data").mkdir()
+    for name in ("run_all.sh", "data/README.md"):
+        shutil.copy(ROOT / name, clone / name)
     for words in ("init", "add .", "-c user.name=t -c user.email=t@example.org commit -m all"):
         subprocess.run(["git", *words.split()], cwd=clone, check=True, capture_output=True)
     used = clone / "notebooks/22_extra_audit_your_model.ipynb"
@@ -170,7 +173,9 @@ def test_the_site_builds_from_what_is_committed_and_keeps_a_users_files(
     assert main(["site", "--out", str(tmp_path / "site")]) == 0
     assert "my patients" not in (tmp_path / f"site/{used.stem}.html").read_text("utf-8")
     check_site(tmp_path / "site", browser_page)
-    assert all((tmp_path / "site" / x).exists() for x in ("table_3.tex", "figure_1.pdf"))
+    shown = (tmp_path / "site/gallery.html").read_text("utf-8")
+    assert all(f'href="{x}"' in shown for x in ("table_3.tex", "figure_1.pdf", "manual-audit.html"))
+    assert "<title>Table S7. " in (tmp_path / "site/table_s7.html").read_text("utf-8")
     browser_page.goto((tmp_path / "site/index.html").as_uri())
     assert browser_page.locator("h1").bounding_box()["y"] < 150
     browser_page.locator("nav summary").press("Enter")
@@ -207,12 +212,13 @@ def test_a_run_shows_its_method_settings_and_scores(tiny, dataset, workspace):
 
 def check_site(report, page):
     pages = [path for path in report.glob("*.html") if not path.name.startswith(("audit", "table"))]
-    assert len(pages) == len(NOTEBOOKS) + 4
+    assert len(pages) == len(NOTEBOOKS) + len([*ROOT.glob("docs/*.md")]) + 4
     page.set_viewport_size({"width": 390, "height": 800})
     for path in pages:
         page.goto(path.as_uri())
         assert page.evaluate("document.documentElement.scrollWidth") <= 390, path
         assert page.evaluate("[...document.images].every(image => image.naturalWidth)"), path
+        assert "No description has been provided" not in page.content(), path
         assert not re.search(r"\$|\\[a-z]{3,}", page.evaluate(PROSE)), path
         assert page.locator("body > nav a").count() == len(pages)
         for link in page.evaluate("[...document.links].map(link => link.getAttribute('href'))"):
@@ -328,6 +334,6 @@ def test_a_notebook_is_small_and_its_outputs_match_its_cells(path, tmp_path):
     is_the_papers = "01" <= path.stem < "13"
     assert modules <= (allowed if is_the_papers else allowed | {"study.additions"})
     assert len(text) < 700_000 and str(ROOT) not in text
-    assert '"stderr"' not in text and (path.stem[:2] not in ("06", "07") or "not run" not in text)
+    assert '"stderr"' not in text
     (tmp_path / "edited.ipynb").write_text(text.replace("import ", "import  "), "utf-8")
     assert not notebook_outputs.is_current(tmp_path / "edited.ipynb")

@@ -97,7 +97,7 @@ def _reproduce(
     **settings: Any,
 ) -> None:
     from gmbm_utils.engine.networks import devices
-    from gmbm_utils.study.plan import PARTS, PHOTOS
+    from gmbm_utils.study.plan import PARTS
     from gmbm_utils.study.report.render import closing_words, render
 
     for part in only or ():
@@ -110,7 +110,7 @@ def _reproduce(
         if no_train:
             study.record(*parts)
         else:
-            study.require(only or (PHOTOS if shard else ()))
+            study.require(only or (("celeba", "coco") if shard else ()))
             if not yes:
                 study.confirm(parts)
             if search_weights:

@@ -1,11 +1,11 @@
 """What notebook 00 draws and moves: one digit in any colours, and the shipped models' answers."""
 
 from collections.abc import Callable, Mapping
+from functools import cache
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import seaborn as sns
 import torch
 from safetensors.torch import load_file
 from torch import Tensor
@@ -13,8 +13,8 @@ from torch import Tensor
 from gmbm_utils import losses
 from gmbm_utils.engine.core.settings import Network
 from gmbm_utils.engine.networks.classifier import bias_encoders
-from gmbm_utils.study.report.run_plots import heat_map
-from gmbm_utils.study.report.style import BLUE, ORANGE, Plot, label, panels, style_of
+from gmbm_utils.study.report.run_plots import attention_histogram, heat_map
+from gmbm_utils.study.report.style import ORANGE, Plot, label, panels, style_of
 from gmbm_utils.study.shipping import ENCODERS
 from gmbm_utils.tools.examples import COLOUR_NAMES
 from gmbm_utils.tools.model.folder import SHIPPED
@@ -23,13 +23,18 @@ from gmbm_utils.tools.model.model import Model
 _WRITERS = 20
 
 
+@cache
+def _shipped_encoders() -> torch.nn.Module:
+    encoders = bias_encoders(Network(), 2).eval()
+    encoders.load_state_dict(load_file(SHIPPED / "fb-cmnist-gmbm" / ENCODERS))
+    return encoders
+
+
 @torch.no_grad()
 def attention(gmbm: Model, inputs: Tensor) -> Tensor:
     """Compute the weights [n, 2] that GMBM's features give to the background and the stroke."""
-    encoders = bias_encoders(Network(), 2).eval()
-    encoders.load_state_dict(load_file(SHIPPED / "fb-cmnist-gmbm" / ENCODERS))
     normalised = (inputs - gmbm.mean) / gmbm.std
-    return losses.attention(gmbm.backbone(normalised), encoders(normalised))
+    return losses.attention(gmbm.backbone(normalised), _shipped_encoders()(normalised))
 
 
 def answers(picture: np.ndarray, beliefs: Mapping[str, Tensor]) -> Plot:
@@ -65,9 +70,7 @@ def in_every_colour(digit: int, guesses: Mapping[str, Tensor]) -> Plot:
 def attention_spread(weights: Tensor) -> Plot:
     """Draw the distribution of the weight on the background."""
     figure, (axis,) = panels(size=(7.5, 2))
-    sns.histplot(x=weights[:, 0], bins=200, binrange=(0, 1), element="step", color=BLUE, ax=axis)
-    axis.axvline(0.5, color="black", lw=0.7)
-    axis.set_xlim(0, 1)
+    attention_histogram(axis, weights[:, 0].numpy())
     label(axis, x="weight on the background; the stroke gets the rest", y="test digits")
     return figure
 
@@ -76,7 +79,9 @@ def controls(
     paint: Callable[[int, int, int, int], np.ndarray],
     ask: Callable[[np.ndarray], Mapping[str, Tensor]],
     weigh: Callable[[np.ndarray], Tensor],
-    *start: int,
+    digit: int,
+    background: int,
+    stroke: int,
 ) -> Any:
     """Make widgets for a digit, its two colours and its writer, above the models' answers."""
     import ipywidgets as widgets
@@ -85,7 +90,6 @@ def controls(
         options = [(f"{name}, the colour of {i}", i) for i, name in enumerate(names)]
         return widgets.Dropdown(options=options, value=value, description=title)
 
-    digit, background, stroke = start
     knobs = [
         widgets.Dropdown(options=range(10), value=digit, description="Digit"),
         menu("Background", COLOUR_NAMES["background"], background),
@@ -94,11 +98,11 @@ def controls(
     ]
     chart, words = widgets.Image(layout={"max_width": "825px"}), widgets.HTML()
 
-    def redraw(_: object = None) -> None:
+    def redraw(change: object = None) -> None:
         pictures = paint(*(knob.value for knob in knobs))[None]
         beliefs = {name: belief[0] for name, belief in ask(pictures).items()}
         on_background, on_stroke = weigh(pictures)[0]
-        chart.value = answers(pictures[0], beliefs)._repr_png_()
+        chart.value, _ = answers(pictures[0], beliefs)._repr_png_()
         words.value = (
             " ".join(f"{_verdict(name, belief)}." for name, belief in beliefs.items())
             + f" Attention: {on_background:.2f} on the background, {on_stroke:.2f} on the stroke."

@@ -19,13 +19,12 @@ Table~\ref{tab:gmbm-3}. \input{narrow}\input{whole}
 
 def test_chosen_rows_keep_their_cells_and_their_published_figures():
     whole, part = table(3, RESULTS), table(3, RESULTS, rows=["erm", "BAdd"])
-    titles = ["ERM with the sampler", "BAdd", "Published: ERM", "Published: BAdd"]
+    titles = ["ERM with the sampler", "Published: ERM", "BAdd", "Published: BAdd"]
     assert part.frame.set_index("Method").equals(whole.frame.set_index("Method").loc[titles])
-    assert part.rule_before == 2
 
 
 def test_bold_marks_the_best_of_the_chosen_rows():
-    assert table(3, RESULTS, rows=["erm", "end"]).bold == {(1, 1), (1, 2), (1, 3)}
+    assert table(3, RESULTS, rows=["erm", "end"]).bold == {(2, 1), (2, 2), (2, 3)}
     assert not table(3, RESULTS, rows=["erm"]).bold
 
 

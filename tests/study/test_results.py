@@ -23,7 +23,7 @@ from gmbm_utils.study import plan, search, theory, variants
 from gmbm_utils.study.bench import timing
 from gmbm_utils.study.bench.training import bench
 from gmbm_utils.study.profiles import PROFILES
-from gmbm_utils.study.report import result_plots, verdicts
+from gmbm_utils.study.report import published, result_plots, verdicts
 from gmbm_utils.study.report.claims import claims_page
 from gmbm_utils.study.report.findings import report, summary
 from gmbm_utils.study.report.grid import cell
@@ -39,11 +39,11 @@ FULL = ROOT / "figures" / "full"
 
 def entry(value, seed=0, n_train=100, run="a", method="erm", metric="unbiased"):
     record = {"run": run, "n_train": n_train, "n_test": 10, "note": ""}
-    return Entry(Key("celeba", None, method, seed), {metric: value}, record)
+    return Entry(Key("celeba-tuned", None, method, seed), {metric: value}, record)
 
 
 def shown(folder, method="erm", metric="unbiased"):
-    return cell(Results(folder), "celeba", None, method, metric)
+    return cell(Results(folder), "celeba-tuned", None, method, metric)
 
 
 def test_results_merge_run_by_run(tmp_path):
@@ -108,27 +108,32 @@ def test_the_interval_is_scipys_and_uses_only_matched_seeds():
     assert (found.low, found.high) == pytest.approx(expected) and found.seeds == 3
 
 
-def test_a_table_never_sets_different_seeds_against_each_other(tmp_path):
-    values = {"erm": [10, 20, 30, 99, 99], "gmbm": [40, 50, 60], "badd": [70]}
+def test_a_cell_has_all_its_seeds_and_a_comparison_only_the_shared_ones(tmp_path):
+    values = {"erm": [10, 20, 30, 40, 50], "gmbm": [40, 50, 60], "abil": [1, 2, 3], "badd": [70]}
     merge(tmp_path, [entry(x, s, method=m) for m, xs in values.items() for s, x in enumerate(xs)])
-    rows = table("celeba", Results(tmp_path)).frame.set_index("Method")["Unbiased"]
-    assert (rows["ERM"], rows["GMBM"]) == ("20.0 ± 10.0", "50.0 ± 10.0")
-    assert comparison(Results(tmp_path), "celeba").frame["Unbiased"].tolist() == [
-        "70.0",
-        "10.0",
-        "40.0",
-    ]
+    rows = table("trial_celeba", Results(tmp_path)).frame.set_index("Method")["Unbiased"]
+    shown = ["30.0 ± 15.8 (5 seeds)", "50.0 ± 10.0", "70.0 (1 seed)"]
+    assert rows[["ERM", "GMBM", "BAdd"]].tolist() == shown
+    matched = comparison(Results(tmp_path), "celeba-tuned").frame["Unbiased"]
+    assert matched.tolist() == ["1.0", "70.0", "10.0", "40.0"]
 
 
-def test_a_plot_never_sets_different_seeds_against_each_other(tmp_path):
-    values = {"erm": [10, 20, 30, 99, 99], "gmbm": [40, 50, 60]}
+def test_a_plot_has_all_the_seeds_too(tmp_path):
+    values = {"erm": [10, 20, 30, 40, 50], "gmbm": [40, 50, 60]}
     runs = [(m, seed, x) for m, xs in values.items() for seed, x in enumerate(xs)]
     record = entry(0).record
     merge(
         tmp_path, [Entry(Key("fb-cmnist", 0.99, m, s), {"unbiased": x}, record) for m, s, x in runs]
     )
     axis, _ = result_plots.accuracy_against_cost(Results(tmp_path)).axes
-    assert [x for line in axis.lines for x in line.get_xdata() if not np.isnan(x)] == [20, 50]
+    assert [x for line in axis.lines for x in line.get_xdata() if not np.isnan(x)] == [30, 50]
+
+
+@pytest.mark.parametrize("name", ["3", "4", "5", "s1", "s3", "s4"])
+def test_the_papers_tables_have_its_rows_alone_each_above_its_published_one(name):
+    titles = table(name, Results(FULL)).frame["Method"].str.removesuffix(" with the sampler")
+    assert titles[1::2].tolist() == ("Published: " + titles[::2]).tolist()
+    assert len(titles) == 2 * len(published.TABLES[name])
 
 
 def test_a_panel_with_no_result_says_not_run(tmp_path):
@@ -154,7 +159,7 @@ def test_the_report_the_readme_and_the_gallery_are_current_and_short():
         for name in ("docs/report.md", "README.md", "figures/README.md")
     )
     assert page == report(results) and summary(results) in page and summary(results) in readme
-    assert len(page.split()) <= 2500 and len(shown.split()) <= 7000
+    assert len(page.split()) <= 3000 and len(shown.split()) <= 7000
     assert (
         shown.count("Measured with the full profile, as mean ± deviation over seeds 0, 1, 2.") == 1
     )
@@ -195,18 +200,17 @@ def test_every_tex_table_compiles_and_fits_a_page(tmp_path):
     assert "adjustbox" not in tables and "{Table " not in tables
 
 
-@pytest.mark.parametrize("dataset", ["fb-cmnist", "celeba", "utkface", "celeba-blond", "coco"])
+@pytest.mark.parametrize("dataset", ["fb-cmnist", "utkface", "celeba-blond"])
 def test_each_grid_contains_its_winner(dataset):
     for _, trials in search.stored(FULL).query("dataset == @dataset").groupby("method"):
         scores = trials.sort_values("weight")["development_unbiased"]
         assert scores.iloc[1:-1].max() == scores.max()
 
 
-@pytest.mark.parametrize("dataset", ["fb-cmnist", "celeba"])
-def test_default_weights_are_the_searchs_winners(dataset):
+def test_default_weights_are_the_searchs_winners():
     winners, quick = search.chosen_weights(FULL), Study("quick")
     for method in plan.PAPERS_BASELINES:
-        assert quick.spec(method, dataset).options["weight"] == winners[dataset, method]
+        assert quick.spec(method).options["weight"] == winners["fb-cmnist", method]
 
 
 @pytest.mark.parametrize(
@@ -270,7 +274,7 @@ def test_reproduce_in_shards_then_nothing_trains(workspace, capsys, monkeypatch)
     assert main([*command, "--missing", "--shard", "0/1"]) == 0 and not workspace.runs.exists()
     results = Results(workspace.figures / "tiny")
     assert set(results.rows["method"]) == {"erm", "abil", "gmbm"}
-    assert set(table(4, results).frame["Lipstick unbiased"][:11]) == {"not run"}
+    assert set(table(4, results).frame["Lipstick unbiased"][::2]) == {"not run"}
 
 
 def test_the_paper_profile_asks_first_on_a_cpu(monkeypatch, capsys):

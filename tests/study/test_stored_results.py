@@ -22,18 +22,21 @@ from gmbm_utils.study.workbench import Workbench
 FULL = Path(__file__).parents[2] / "figures/full"
 
 
-def entry(method="erm", sizes=(70, 30), fingerprint="a", code=None):
-    spec = Study("tiny").spec(method, "celeba")
+def entry(method="erm", sizes=(70, 30), fingerprint="a", code=None, stages=5):
+    spec = Study("tiny").spec(method, "celeba-tuned")
+    spec = replace(spec, network=replace(spec.network, tuned_stages=stages))
     record = {"run": fingerprint, "n_train": sizes[0], "n_test": sizes[1], "note": ""}
     record |= {"spec": spec.to_dict(), "code": code or keys.code_name(spec.method)}
     values = {"unbiased:Wearing_Lipstick": 80.0}
-    return Entry(Key("celeba", None, method, 0), values, record | {"data_fingerprint": fingerprint})
+    return Entry(
+        Key("celeba-tuned", None, method, 0), values, record | {"data_fingerprint": fingerprint}
+    )
 
 
 def test_another_sample_of_the_same_size_replaces_the_stored_run(tmp_path):
     merge(tmp_path, [entry()])
     merge(tmp_path, [entry(sizes=(66, 34), fingerprint="b")])
-    assert Results(tmp_path).stored_runs == {Key("celeba", None, "erm", 0): "b"}
+    assert Results(tmp_path).stored_runs == {Key("celeba-tuned", None, "erm", 0): "b"}
 
 
 @pytest.mark.parametrize(
@@ -42,6 +45,7 @@ def test_another_sample_of_the_same_size_replaces_the_stored_run(tmp_path):
         ({}, None),
         ({"fingerprint": "b"}, "older data"),
         ({"code": "version 0"}, "(older code): BAdd"),
+        ({"stages": 0}, "(older network): BAdd"),
     ],
 )
 def test_a_table_says_when_its_rows_come_from_other_data_or_code(change, said, tmp_path):

@@ -125,6 +125,7 @@ def test_gmbm_settings_on_a_frozen_trunk(given, expected, table, tmp_path, resne
         BIASES,
         tmp_path / "m",
         weights=resnet_weights,
+        tuned_stages=0,
         size=32,
         epochs=1,
         method="gmbm",

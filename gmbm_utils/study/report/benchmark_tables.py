@@ -52,11 +52,16 @@ def _equal_searches(results: Results) -> Table:
 
 
 def _beside_published(results: Results) -> Table:
-    places = [Place(name, None) for name in (*plan.PUBLISHED_PHOTOS, "bar", "waterbirds")]
+    places = [Place(name, None) for name in (*plan.PUBLISHED_PHOTOS, "bar")]
     table = stored_comparison(results, plan.ON_PUBLISHED_PHOTOS, places)
     title = "Photographs, beside published figures. Our backbone is stronger, so none is a record"
     note = "BAR has no attributes, so the methods that need them cannot run on it."
     return _with_title(title, replace(table, notes=(*table.notes, note)))
+
+
+def _waterbirds(results: Results) -> Table:
+    table = stored_comparison(results, plan.ON_FIELD_PHOTOS, [Place("waterbirds", None)])
+    return _with_title("Waterbirds, on which nothing was tuned", table)
 
 
 def _blocks(results: Results) -> Table:
@@ -105,6 +110,7 @@ BENCHMARK_TABLES: dict[str, Callable[[Results], Table]] = {
     "penalty_controls": explanations.penalty_controls,
     "searched": _equal_searches,
     "published_photos": _beside_published,
+    "waterbirds": _waterbirds,
     "blocks": _blocks,
     "gating": _gating,
 }

@@ -67,53 +67,58 @@ def networks(named: Mapping[str, nn.Module]) -> Plot:
     return figure
 
 
+_Box = tuple[float, float, str, str]  # its column, row, text and colour
+
+
+def _flow(axis: Any, title: str, boxes: Mapping[str, _Box], links: str) -> None:
+    """Draw boxes, and an arrow for each link such as "image-backbone". Grey ones are dashed."""
+    for x, y, text, colour in boxes.values():
+        frame = FancyBboxPatch((x - 0.39, -y - 0.34), 0.78, 0.68, "round,pad=0.02")
+        frame.set(edgecolor=colour, facecolor=(colour, 0.1), ls="--" if colour == GREY else "-")
+        axis.add_patch(frame)
+        axis.text(x, -y, text, ha="center", va="center", size=8)
+    for link in links.split():
+        (x0, y0, *_), (x1, y1, *_) = (boxes[name] for name in link.split("-"))
+        _arrow(axis, (x0 + 0.41, -y0), (x1 - 0.41, -y1 + 0.15 * np.sign(y1 - y0)), lw=1.1)
+    axis.set(xlim=(-0.45, 4.45), ylim=(-max(box[1] for box in boxes.values()) - 0.45, 0.45))
+    axis.set_title(title, loc="left", size=9.5)
+    axis.axis("off")
+
+
 def pipeline() -> Plot:
-    """Draw Figure 2: the two stages, and inference."""
-    figure, axes = panels(3, 1, (7.5, 5.6), height_ratios=[2, 2, 0.9])
-
-    def draw(
-        axis: Any, title: str, boxes: dict[tuple[int, int], tuple[str, str]], links: str
-    ) -> None:
-        """`boxes` sit at (column, row). A link such as "00-10" joins two of them."""
-        for (x, y), (text, colour) in boxes.items():
-            frame = FancyBboxPatch((x - 0.37, -y - 0.28), 0.74, 0.56, "round,pad=0.02")
-            frame.set(
-                edgecolor=colour, facecolor=(colour, 0.12), ls="--" if "frozen" in text else "-"
-            )
-            axis.add_patch(frame)
-            axis.text(x, -y, text, ha="center", va="center", size=8.5)
-        for link in links.split():
-            x0, y0, x1, y1 = (int(digit) for digit in link.replace("-", ""))
-            if x0 == x1:
-                _arrow(axis, (x0, -y0 + 0.3), (x1, -y1 - 0.3))
-            else:
-                _arrow(axis, (x0 + 0.39, -y0), (x1 - 0.39, -y1))
-        axis.set(xlim=(-0.45, 4.45), ylim=(-max(y for _, y in boxes) - 0.4, 0.4))
-        axis.set_title(title, loc="left", size=10)
-        axis.axis("off")
-
-    shared = {
-        (0, 0): ("image $x$", GREY),
-        (1, 0): ("backbone\n$h$", BLUE),
-        (3, 0): ("linear head\n$g$", BLUE),
-    }
+    """Draw Figure 2: the two stages, and what is thrown away before the model is used."""
+    figure, axes = panels(3, 1, (7.5, 5.8), height_ratios=[2.9, 1.9, 1.9])
+    shared = {"x": (0, 0, "image", "black"), "h": (1, 0, "backbone\n$h$", BLUE)}
     first = {
-        (1, 1): ("bias encoders\n$b_1 \\ldots b_k$", ORANGE),
-        (2, 0): ("fusion\n$h + \\Sigma_j\\, \\alpha_j b_j$", GREEN),
-        (4, 0): ("$L_{main}$", RED),
-        (2, 1): ("bias heads", ORANGE),
-        (3, 1): ("$\\beta\\, L_{bias}$", RED),
+        "x": (0, 1, "image", "black"),
+        "b1": (1, 1, "encoder of\nshortcut 1: $b_1$", ORANGE),
+        "bk": (1, 2, "encoder of\nshortcut $k$: $b_k$", ORANGE),
+        "alpha": (2, 1.5, "attention $\\alpha$:\nsoftmax of $\\cos(h, b_j)$", GREEN),
+        "sum": (3, 0.75, "their sum\n$h + \\Sigma_j\\, \\alpha_j b_j$", GREEN),
+        "head": (4, 0.75, "head:\nthe class", BLUE),
     }
     second = {
-        (1, 1): ("frozen encoders\n$b_1 \\ldots b_k$", ORANGE),
-        (2, 1): ("residuals\n$l_j \\perp h$", GREEN),
-        (4, 0): ("$L_{ce}$", RED),
-        (4, 1): ("$\\lambda\\, \\Sigma_j (\\nabla_h L_{ce} \\cdot l_j)^2$", RED),
+        "b": (1, 1, "frozen encoders\n$b_1 \\ldots b_k$", ORANGE),
+        "l": (2, 1, "$l_j$: what $b_j$ has\nand $h$ lacks", GREEN),
+        "head": (3, 0, "head:\nthe class", BLUE),
+        "penalty": (4, 1, "penalty on the loss's\ngradient along $l_j$", RED),
     }
-    title = r"Stage 1, ABIL, with $\alpha = \mathrm{softmax}_j \cos(h, b_j)$"
-    draw(axes[0], title, shared | first, "00-10 00-11 10-20 11-20 20-30 30-40 11-21 21-31")
-    draw(
-        axes[1], "Stage 2, GSFT", shared | second, "00-10 00-11 10-30 30-40 10-21 11-21 21-41 30-41"
+    used = {
+        "head": (2, 0, "head:\nthe class", BLUE),
+        "b": (1, 1, "encoders:\nthrown away", GREY),
+        "alpha": (2, 1, "attention:\nthrown away", GREY),
+    }
+    _flow(
+        axes[0],
+        "Stage 1, ABIL: the head is handed the shortcuts, so the backbone need not learn them",
+        shared | first,
+        "x-h x-b1 x-bk h-alpha b1-alpha bk-alpha h-sum alpha-sum sum-head",
     )
-    draw(axes[2], "Inference", shared | {(4, 0): ("prediction", GREY)}, "00-10 10-30 30-40")
+    _flow(
+        axes[1],
+        "Stage 2, GSFT: the head learns to do without them",
+        shared | second,
+        "x-h x-b h-head h-l b-l l-penalty head-penalty",
+    )
+    _flow(axes[2], "In use: only the backbone and the head are kept", shared | used, "x-h h-head")
     return figure

@@ -98,7 +98,7 @@ FIGURES = {
     "figure_s2": Drawing(lambda results, _: result_plots.attribute_shift(results)),
     "accuracy_by_q": _of_methods(result_plots.accuracy_by_q),
     "leads": _of_methods(result_plots.leads),
-    "many_shortcuts": Drawing(lambda results, _: explanations.shortcuts_plot(results)),
+    "shortcuts_and_weights": Drawing(lambda results, _: explanations.shortcuts_plot(results)),
     "penalty_by_epoch": Drawing(lambda results, _: explanations.penalty_plot(results)),
     "paired_differences": _of_methods(result_plots.verdict_differences),
     "controls_bars": _of_methods(result_plots.control_differences),

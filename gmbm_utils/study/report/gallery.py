@@ -7,6 +7,7 @@ from pathlib import Path
 from gmbm_utils.engine.core.table import markdown
 from gmbm_utils.study.report.grid import DATASET_TITLES, SHARED_NOTES, provenance, seeds_note
 from gmbm_utils.study.report.tables import TABLES, table
+from gmbm_utils.study.report.trial import CAUTIONS
 from gmbm_utils.study.report.verdicts import FEWEST_SEEDS
 from gmbm_utils.study.results import Results
 
@@ -20,9 +21,8 @@ _OF_THE_PAPER = {
         [],
     ),
     "Accuracy": (
-        "Tables 4 and 5 keep the backbone frozen, and their samples are too small to separate "
-        "methods. [The fine-tuned trial](#the-fine-tuned-trial) is the fairer test.",
-        ["3", "accuracy_by_q", "4", "5"],
+        "On photographs, every layer of a ResNet-18 learns.",
+        ["leads", "3", "accuracy_by_q", "4", "5"],
         [],
     ),
     "Bias amplification": (
@@ -43,10 +43,15 @@ _OURS = {
         ["release", "release_curves"],
         ["release_encoders"],
     ),
-    "The fine-tuned trial": (
-        "Every layer of the backbone learns, as in the paper.",
-        ["trial_celeba", "trial_differences"],
-        ["fair_trial", "trial_pooled"],
+    "What makes it work": (
+        "The attention among many shortcuts, and why the penalty does nothing.",
+        ["many_shortcuts", "shortcuts_and_weights", "penalty_by_epoch"],
+        ["wedge_samples", "partly_labelled", "penalty_controls"],
+    ),
+    "Controls on photographs": (
+        "Logit adjustment, other encoders, other test images and other faces.",
+        ["trial_celeba", "trial_coco"],
+        ["trial_leads", "fair_trial", "trial_differences"],
     ),
     "Controls on digits": (
         "The readings and controls that the paper lacks.",
@@ -59,18 +64,15 @@ _OURS = {
     "A frozen backbone, with bias labels and without": (
         "`fit` uses Auto if it has bias labels, and Unlabelled if it has none.",
         ["photographs", "unlabelled_photos", "published_photos"],
-        [
-            "utkface", "celeba_blond", "celeba", "diagnosis", "tuned_trunk", "words",
-            "unlabelled_digits",
-        ],
+        ["utkface", "celeba_blond", "diagnosis", "words", "unlabelled_digits"],
     ),
     "Beyond the paper": (
         "GMBM+ is ours, and shares no part with GMBM. Online gating is our reading of one sentence "
-        "of the paper. Waterbirds and UrbanCars have loaders, but were not run.",
+        "of the paper. UrbanCars has a loader, but was not run.",
         [],
         [
             "plus", "tmp_mnist", "tmp_mnist_samples", "field_digits", "blocks", "gating", "cost",
-            "accuracy_against_cost",
+            "accuracy_against_cost", "waterbirds",
         ],
     ),
 }  # fmt: skip
@@ -83,8 +85,11 @@ CAPTIONS = {
     "paired_differences": "The differences behind the verdicts. GMBM's lead over ERM is large, "
     "and its second stage changes little.",
     "accuracy_by_cell": "ERM is right mainly on the diagonal: a digit's training colour.",
-    "trial_differences": "The fine-tuned trial, as leads on matched seeds. On CelebA the verdicts "
-    "rest on the pooled images, where GMBM's lead over BAdd is unresolved.",
+    "trial_differences": "On other faces too, GMBM beats ERM, and cannot be told from BAdd.",
+    "leads": "GMBM's leads on the paper's three datasets, beside the published ones.",
+    "shortcuts_and_weights": "Accuracy with more shortcuts, and the weights that they get.",
+    "penalty_by_epoch": "The paper's penalty falls as far with no weight as with a large one.",
+    "wedge_samples": "Six wedges of colour give the digit away, each to its own degree.",
     "photographs": "On a frozen trunk, Auto lifts the worst group far more than GMBM does.",
     "controls_bars": "One change at a time. The recipe matters far more than the penalty's weight.",
     "metrics_under_shift": "Shift alone raises a perfect classifier's MABA, and moves an imperfect "
@@ -104,12 +109,23 @@ def _anchor(heading: str) -> str:
     return re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-")
 
 
+def first_sentence(caption: str) -> str:
+    """Cut a caption to its title, which may follow the paper's number for the table."""
+    title = re.match(r"(Table \w+\. )?.+?\.(?=[ *]|$)", caption, re.M)
+    assert title
+    return title[0]
+
+
+def downloads(name: str) -> str:
+    """Link to the other files of a table or a figure."""
+    stem, kinds = (f"table_{name}", ("csv", "tex")) if name in TABLES else (name, ("pdf",))
+    return ", ".join(f"[{kind.upper()}](full/{stem}.{kind})" for kind in kinds)
+
+
 def _link(name: str, results: Results) -> str:
     if name not in TABLES:
-        return f"- [{CAPTIONS[name]}](full/{name}.png)"
-    title = re.match(r"(Table \w+\. )?.+?\.(?= |$)", table(name, results).caption)
-    assert title
-    return f"- [{title[0]}](full/table_{name}.md)"
+        return f"- [{CAPTIONS[name]}](full/{name}.png) {downloads(name)}"
+    return f"- [{first_sentence(table(name, results).caption)}](full/table_{name}.md)"
 
 
 def is_ours(page: Path) -> bool:
@@ -118,20 +134,21 @@ def is_ours(page: Path) -> bool:
 
 def gallery(results: Results) -> str:
     sections = {"The paper's tables and figures": _OF_THE_PAPER, "Our additions": _OURS}
-    shared = [seeds_note(results, list(range(FEWEST_SEEDS))), *SHARED_NOTES]
+    shared = [seeds_note(results, list(range(FEWEST_SEEDS))), *SHARED_NOTES, *CAUTIONS.values()]
     sizes = [provenance(results, dataset) for dataset in DATASET_TITLES]
     said = set()
 
     def shown(name: str) -> str:
         if name not in TABLES:
-            return f"**{CAPTIONS[name]}**\n\n![{name.replace('_', ' ')}](full/{name}.png)"
+            return f"**{CAPTIONS[name]}** {downloads(name)}\n\n![{CAPTIONS[name]}](full/{name}.png)"
         whole = table(name, results)
         notes = " ".join(whole.notes)
         for note in (*shared, *sizes):
             if note in notes:
                 said.add(note)
                 notes = notes.replace(note, "")
-        return replace(whole, notes=(" ".join(notes.split()),)).to_markdown().strip()
+        page = replace(whole, notes=(" ".join(notes.split()),)).to_markdown().strip()
+        return page + ("\n\n" if page.endswith("|") else " ") + downloads(name)
 
     body, contents = [], []
     for part, each in sections.items():
@@ -150,7 +167,6 @@ def gallery(results: Results) -> str:
         "These hold unless a table says otherwise. " + " ".join(x for x in shared if x in said),
         "\n".join(f"- {markdown(x)}" for x in sizes if x in said),
         *body,
-        f"{_SIGNATURE} from [results.csv](full/results.csv). Beside that file, each table is "
-        "also a `.csv` and a `.tex` file, and each figure a `.pdf`.",
+        f"{_SIGNATURE} from [results.csv](full/results.csv).",
     ]
     return "\n\n".join(parts) + "\n"

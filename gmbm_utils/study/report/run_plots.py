@@ -44,6 +44,14 @@ def abil_dynamics(history: pd.DataFrame, attributes: tuple[str, ...], note: str 
     return figure
 
 
+def attention_histogram(axis: Any, weights: np.ndarray) -> None:
+    """Draw the weights that the first of two attributes gets, with a line at one half."""
+    colour = style_of("abil")["color"]
+    sns.histplot(x=weights, bins=200, binrange=(0, 1), element="step", color=colour, ax=axis)
+    axis.axvline(0.5, color="black", lw=0.7)
+    axis.set_xlim(0, 1)
+
+
 def attention_by_image(run: Run, dataset: Dataset, note: str = "") -> Plot:
     """ABIL's weight on the first attribute for every test image, and some images along it."""
     features, bias_features = (
@@ -51,10 +59,7 @@ def attention_by_image(run: Run, dataset: Dataset, note: str = "") -> Plot:
     )
     weights = attention(features, bias_features)[:, 0].numpy()
     figure, (top, bottom) = panels(2, 1, (7.5, 3.5), note, height_ratios=[2.2, 1])
-    colour = style_of("abil")["color"]
-    sns.histplot(x=weights, bins=200, binrange=(0, 1), element="step", color=colour, ax=top)
-    top.axvline(0.5, color="black", lw=0.7)
-    top.set_xlim(0, 1)
+    attention_histogram(top, weights)
     label(top, x=f"attention α on the {run.schema.attributes[0]}", y="test images")
     chosen = np.argsort(weights)[np.linspace(0, len(weights) - 1, 12).astype(int)]
     images = dataset.images.array[run["rows"][chosen]]

@@ -10,7 +10,9 @@ from numpy.typing import ArrayLike
 from gmbm_utils.engine.core.dataset import Dataset, Split
 from gmbm_utils.metrics import conditional_entropy, group_ids
 from gmbm_utils.study.plan import HARDEST_Q
-from gmbm_utils.study.report.style import Plot, label, panels, style_of
+from gmbm_utils.study.report import published
+from gmbm_utils.study.report.style import ORANGE, Plot, label, panels, style_of
+from gmbm_utils.study.report.verdicts import difference
 from gmbm_utils.study.results import Results
 
 
@@ -92,9 +94,13 @@ def all_datasets(digits: Dataset, photos: Mapping[str, Dataset | None]) -> Plot:
 
 def shortcut_story(dataset: Dataset, results: Results) -> Plot:
     """The README's picture, from each method's score on the test digits."""
-    figure, (left, middle, right) = panels(1, 3, (9, 2.1), width_ratios=[3, 3, 2])
-    _by_class(left, dataset, dataset.train, "In training, colour gives the digit away")
-    _by_class(middle, dataset, dataset.test, "In testing, it does not")
+    note = (
+        "Our compact network at q = 0.99, with 95% intervals over 3 to 10 seeds. Diamonds are the "
+        "paper's figures, from another network and recipe."
+    )
+    figure, (left, middle, right) = panels(1, 3, (9, 2.2), note, width_ratios=[3, 3, 2])
+    _by_class(left, dataset, dataset.train, "Training: colour gives it away")
+    _by_class(middle, dataset, dataset.test, "Testing: it does not")
     titles = {
         "gmbm": "GMBM, with the sampler",
         "erm": "ERM, with the sampler",
@@ -103,15 +109,17 @@ def shortcut_story(dataset: Dataset, results: Results) -> Plot:
     }
     scores = {name: results.values("fb-cmnist", HARDEST_Q, name, "unbiased") for name in titles}
     names = [name for name in titles if scores[name].count()]
-    bars = right.barh(
-        [titles[name] for name in names],
-        [scores[name].mean() for name in names],
-        color=[style_of(name.partition("-")[0])["color"] for name in names],
-    )
-    right.bar_label(bars, fmt="%.0f%%", padding=3)
-    right.set(xlim=(0, 100), xticks=[])
+    for y, name in enumerate(names):
+        mean, found = scores[name].mean(), difference(scores[name], 0)
+        half = found.high - mean if found else 0
+        right.barh(y, mean, xerr=half, color=style_of(name.partition("-")[0])["color"], alpha=0.7)
+        right.text(103, y, f"{mean:.1f}", va="center", size=9)
+        if name in published.TABLES["3"]:
+            right.plot(published.TABLES["3"][name][2], y, "D", ms=5, color=ORANGE, mfc="white")
+    right.set_yticks(range(len(names)), [titles[name] for name in names])
+    right.set(xlim=(0, 120), xticks=[])
     right.spines["bottom"].set_visible(False)
-    label(right, "Test digits right")
+    label(right, "Test digits right (%)")
     return figure
 
 

@@ -13,18 +13,18 @@ A verdict describes our set-up, and is not a finding that the authors' numbers a
 the `paper` profile and the runs of the released recipe, ours differs
 from the paper and [its code]({RELEASE}) in these ways:
 
-- **Network.** Digits use a compact CNN with smaller bias encoders. Photographs use a frozen trunk
-  under a small trained network or, in the fine-tuned trial, a whole ResNet-18 at 64 pixels.
+- **Network.** Digits use a compact CNN with smaller bias encoders. Photographs use a whole
+  ResNet-18, as in the paper, but at 64 pixels.
 - **Learning rate.** On digits it is one cycle that peaks at 0.01, ten times the paper's 0.001.
-- **Epochs.** Table 1's 6 + 3 on digits and in the trial, and 12 + 3 on a frozen trunk. The
-  text has 80 + 10 and 20 + 10.
+- **Epochs.** Table 1's 6 + 3 on digits and CelebA, and 2 + 1 on COCO. The text has 80 + 10 and
+  20 + 10.
 - **Sampler and augmentation.** The paper mentions neither. As in the release, every method gets
-  both on FB-CMNIST, and a plain shuffle with mirroring on photographs. Our baselines are therefore
-  stronger than the published ones.
-- **Encoders and fusion.** Ours follow Algorithm 1. On digits, the release freezes its encoders,
-  shuffles their features within each value and takes a plain mean.
+  both on FB-CMNIST, and a plain shuffle on photographs. Our baselines are therefore stronger than
+  the published ones.
+- **Encoders and fusion.** On digits ours follow Algorithm 1, where the release freezes its encoders
+  and takes a plain mean. On photographs ours are frozen too, but trained on balanced groups.
 - **What GSFT tunes.** The head and the last batch norm, as the release does on digits. On
-  photographs it tunes a block or a stage, and Algorithm 1 tunes every layer.
+  photographs it tunes a block or the head, and Algorithm 1 tunes every layer.
 - **Penalty.** Ours is per sample and has a gradient. On digits the release's is detached, averaged
   before squaring and subtracted, so it is at most 1/128² of ours. We judge GSFT at both scales.
 - **Selection.** We keep the last epoch. On photographs the release keeps the best test epoch."""
@@ -44,18 +44,12 @@ _SETTINGS = [
     ("EnD, FairKL", "Tanh features", "Their authors' code", "no"),
     ("GroupDRO, LfF, JTT, XRM, DFR", "Usual values", "Their descriptions; not searched", "no"),
     (
-        "Photograph recipe",
+        "Frozen backbone: recipe",
         "12 epochs to 0.001",
         "Cross-validated ERM on CelebA, after one test score",
         "yes",
     ),
-    (
-        "COCO recipe",
-        "Batch 32, 0.01",
-        "Cross-validation, after FairKL scored chance on test",
-        "yes",
-    ),
-    ("Tuned last stage", "2 epochs, 96 pixels", "The second of two recipes scored on test", "yes"),
+    ("COCO recipe", "2 epochs to 0.0003", "Held-out training rows, after a prototype", "yes"),
     (
         "Backbone, sizes",
         "DINOv2-small; 168, or 112 for UTKFace",
@@ -78,9 +72,9 @@ _SETTINGS = [
     ("Unlabelled: price", "2 points, less half an error", "A prototype, then made-up tasks", "yes"),
     ("Surroundings", "L2 0.05; prior × 0.8", "Prototypes, then made-up tasks", "yes"),
     ("Words", "Cosine × 110; L2 0.3", "Prototypes on these benchmarks", "yes"),
-    ("Trial: recipe", "BAdd's; balanced encoders", "A prototype on Biased UTKFace", "yes"),
+    ("Faces: recipe", "BAdd's; balanced encoders", "A prototype on Biased UTKFace", "yes"),
     ("Release: encoders", "One epoch, skewed rows", "One seed's validation rows", "no"),
-    ("Trial: stage 2", "Head, last batch norm", "One seed's validation rows", "no"),
+    ("Faces: stage 2", "Head, last batch norm", "One seed's validation rows", "no"),
 ]
 
 
@@ -100,7 +94,7 @@ def settings_table(results: Results) -> Table:
     )
     note = (
         "The development split is a tenth of the training data, with digits recoloured at q = 0.1. "
-        "On photographs it is small (31 images for COCO), so those searches are rough. 'Test seen' "
+        "On photographs it is small, so those searches are rough. 'Test seen' "
         "says whether the benchmark's test data had been scored before the choice was made."
     )
     caption = "Where each setting came from. Several follow a look at test data."

@@ -2,12 +2,13 @@
 
 import io
 import logging
+import posixpath
 import re
 import subprocess
 from collections.abc import Iterator
 from functools import cache
 from importlib.util import find_spec
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from tempfile import TemporaryDirectory
 from typing import Any
 from zipfile import ZipFile
@@ -18,7 +19,7 @@ from gmbm_utils.errors import InputError
 from gmbm_utils.study.plan import FIRST_LOOK
 from gmbm_utils.study.report.claims import claims_page
 from gmbm_utils.study.report.findings import report
-from gmbm_utils.study.report.gallery import gallery
+from gmbm_utils.study.report.gallery import downloads, first_sentence, gallery
 from gmbm_utils.study.report.notebook_outputs import is_widget, names_own_files
 from gmbm_utils.study.report.our_tables import beside_committed
 from gmbm_utils.study.report.reference import reference
@@ -27,8 +28,19 @@ from gmbm_utils.study.study import Study
 from gmbm_utils.tools.output import folder as output_folder
 
 _log = logging.getLogger(__name__)
-_PAGES = {"report.md": "index.html", "README.md": "gallery.html", "claims.md": "verdicts.html"}
-_SECTIONS = {"00": "Explore", "01": "The paper", "21": "Our additions"}  # by first notebook
+_MANUAL = (
+    "own-data", "audit", "own-model", "extending", "reproducing", "clusters", "options", "inputs",
+    "api", "formats", "methods", "metrics", "architecture", "performance",
+)  # fmt: skip
+_MANUAL_PAGES = {f"docs/{name}.md": f"manual-{name}" for name in _MANUAL}
+_MANUAL_PAGES["data/README.md"] = "manual-data"
+# From a file of the checkout to its page.
+_PAGES = {
+    "docs/report.md": "index",
+    "figures/README.md": "gallery",
+    "figures/full/claims.md": "verdicts",
+} | _MANUAL_PAGES
+_SECTIONS = {"00": "Explore", "01": "The paper", "21": "Our additions", "manual-own-data": "Manual"}
 
 
 @cache
@@ -83,11 +95,20 @@ def _front_page(committed: Results, own: Results | None) -> str:
     return f"{report(committed)}\n## This run\n\n{about}\n\n{ours}"
 
 
-def _site_link(link: re.Match[str]) -> str:
-    """From a path in the checkout to a name in the site, which is one folder."""
-    path = Path(link[1])
-    page = _PAGES.get(path.name, f"{path.stem}.html")
-    return f"]({page if path.suffix in ('.md', '.ipynb') else path.name}"
+def _rendered(text: str, source: str) -> str:
+    """Render a file of the checkout, with its links pointing into the site, which is one folder."""
+
+    def relinked(link: re.Match[str]) -> str:
+        words, target, anchor = link.groups()
+        path = PurePosixPath(posixpath.normpath(PurePosixPath(source).parent / target))
+        if str(path) in _PAGES:
+            return f"[{words}]({_PAGES[str(path)]}.html{anchor})"
+        if str(path.parent) not in ("notebooks", "figures/full"):
+            return words  # the site does not hold it
+        name = f"{path.stem}.html" if path.suffix in (".md", ".ipynb") else path.name
+        return f"[{words}]({name}{anchor})"
+
+    return _markdown().render(re.sub(r"\[([^][]*)\]\((?!https:)([^)#]+)([^)]*)\)", relinked, text))
 
 
 def _files(
@@ -97,19 +118,18 @@ def _files(
     from pygments.formatters import HtmlFormatter
 
     texts = {
-        "index": ("Report", _front_page(committed, own)),
-        "gallery": ("Gallery", gallery(committed)),
-        "verdicts": ("Verdicts", claims_page(committed)),
-        "reference": ("Python reference", reference()),
+        "docs/report.md": ("Report", _front_page(committed, own)),
+        "figures/README.md": ("Gallery", gallery(committed)),
+        "figures/full/claims.md": ("Verdicts", claims_page(committed)),
     }
-    pages = {
-        name: (title, _markdown().render(re.sub(r"\]\((?!https:)([^)#]+)", _site_link, text)))
-        for name, (title, text) in texts.items()
-    }
+    pages = {_PAGES[path]: (title, _rendered(text, path)) for path, (title, text) in texts.items()}
+    pages["reference"] = "Python reference", _markdown().render(reference())
     tables = {}  # the gallery links to them, and the list of pages leaves them out
     for file in sorted(committed.folder.glob("*")):
         if file.match("table_*.md"):
-            tables[file.stem] = "A table", _markdown().render(file.read_text("utf-8"))
+            text = file.read_text("utf-8")
+            whole = f"{text}\n{downloads(file.stem.removeprefix('table_'))}"
+            tables[file.stem] = first_sentence(text[2:]), _rendered(whole, "figures/README.md")
         elif file.suffix in (".csv", ".tex", ".pdf", ".png") and file.stem != "figure_s1":
             yield file.name, file.read_bytes()
     for path in sorted(notebooks.glob("[0-9][0-9]_*.ipynb")):
@@ -117,6 +137,10 @@ def _files(
             _log.warning("%s names files of your own, so the site leaves it out.", path.name)
         else:
             pages[path.stem] = _notebook_body(path)
+    for source, name in _MANUAL_PAGES.items():
+        if (path := committed.folder.parents[1] / source).exists():
+            text = path.read_text("utf-8")
+            pages[name] = text.splitlines()[0].lstrip("# "), _rendered(text, source)
 
     environment = Environment(loader=PackageLoader("gmbm_utils.study.report"), autoescape=True)
     template = environment.get_template("site.html.jinja")
@@ -162,11 +186,12 @@ def build_committed(out: str | Path | None = None) -> Path:
 
 
 def _unpack_commit(checkout: Path, folder: Path) -> None:
-    """Extract the notebooks and results from git's last commit.
+    """Extract the notebooks, results and manual from git's last commit.
 
     The files on disk may hold what a user ran on their own data, which must not be published.
     """
-    command = ["git", "archive", "--format=zip", "HEAD", "notebooks", "figures/full"]
+    parts = "notebooks", "figures/full", "docs", "data/README.md"
+    command = ["git", "archive", "--format=zip", "HEAD", *parts]
     try:
         archive = subprocess.check_output(command, cwd=checkout, stderr=subprocess.DEVNULL)
     except (OSError, subprocess.CalledProcessError):

@@ -1,4 +1,4 @@
-"""Which stored results come from other code or other data than the rest."""
+"""Which stored results come from other code, data or networks than the rest."""
 
 import json
 from collections.abc import Sequence
@@ -45,9 +45,17 @@ def stale_mark(results: Results, dataset: str, q: float | None, name: str) -> st
         return " (code not checked)"
     if len(dict(used)) < len(used) or any(keys.is_older(*stage) for stage in used):
         return " (older code)"
-    return (
-        " (older data)" if any(map(_has_other_data, results.records_of(dataset, q, name))) else ""
-    )
+    records = results.records_of(dataset, q, name)
+    if any(map(_has_other_network, records)):
+        return " (older network)"
+    return " (older data)" if any(map(_has_other_data, records)) else ""
+
+
+def _has_other_network(record: dict[str, Any]) -> bool:
+    """Whether that run tuned other stages of a ResNet than its dataset now asks for."""
+    source = BENCHMARKS.get(record["spec"]["data"]["name"])
+    wanted = source.tuned_stages if source else None
+    return wanted not in (None, record["spec"]["network"]["tuned_stages"])
 
 
 def _has_other_data(record: dict[str, Any]) -> bool:

@@ -84,10 +84,19 @@ class Plot(Figure):
             axis.set_title(textwrap.fill(title, round(1.5 * characters)), loc="right", size=9)
             axis.set_xlabel(textwrap.fill(axis.get_xlabel(), round(1.5 * characters)), loc="right")
 
-    def _repr_png_(self) -> bytes:
+    def _repr_png_(self) -> tuple[bytes, dict[str, str]]:
         buffer = io.BytesIO()
         self.savefig(buffer, format="png", dpi=110)
-        return buffer.getvalue()
+        return buffer.getvalue(), {"alt": self._description()}
+
+    def _description(self) -> str:
+        """Gather its titles and its axes' labels, for a reader who cannot see it."""
+        words = (
+            text
+            for x in self.axes
+            for text in (x.get_title(), x.get_title("left"), x.get_ylabel(), x.get_xlabel())
+        )
+        return "A plot. " + "; ".join(dict.fromkeys(filter(None, words)))
 
     def save(self, stem: str | Path) -> None:
         """Write it as STEM.png and STEM.pdf."""
