@@ -46,6 +46,7 @@ AGAIN = {
     *variants.RELEASE,
     *variants.ENCODER_TRIALS,
     *variants.PARTLY_LABELLED,
+    *variants.PENALTY_CONTROLS,
     "erm-long",
     "unlabelled-long",
     "unlabelled-uncapped",
@@ -53,6 +54,8 @@ AGAIN = {
     "abil-as-printed-long",
     "erm-as-printed-long",
 } - {
+    "unit-error-last-norm-0.1",
+    "head-all-0.1",
     "similarity-0-0",
     "similarity-0.01-1",
     "alternative-0.01-0.1",

@@ -23,7 +23,6 @@ from gmbm_utils.study.plan import Experiment
 from gmbm_utils.study.results import FAILED, Entry
 
 _GEOMETRY = ("norm", "cosine", "attention")
-_ANSWERED = (*plan.MAIN_ON_DIGITS, *variants.PENALTY_CONTROLS)
 _MOST_GROUPS_LISTED = 200
 _KEPT_FROM_RECORD = (
     "n_train", "n_test", "note", "spec", "data_fingerprint",
@@ -63,7 +62,8 @@ def entry(experiment: Experiment, run: Run, workspace: Workspace, with_latent: b
         values |= coco_controls(run, workspace)
     elif key.dataset in plan.PHOTOS and key.method == "erm":
         values |= shift.measure(run)
-    if key.dataset in plan.PHOTOS or (key.dataset == "fb-cmnist" and key.method in _ANSWERED):
+    is_main = key.dataset == "fb-cmnist" and key.method in plan.MAIN_ON_DIGITS
+    if is_main or key.dataset in plan.PHOTOS:
         # The digits stay the same from seed to seed, but their colours do not.
         biases = run["biases"] if key.q is None else run["biases"][:, :0]
         record["correct"] = answers.packed(run["labels"], biases, run["predictions"])

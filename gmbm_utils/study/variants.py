@@ -264,14 +264,13 @@ def _lasting(penalty: str, scope: str, weight: float) -> Variant:
     return Variant(title, lambda s: s.gmbm(penalty=penalty, scope=scope, weight=weight))
 
 
-# Each weight did best, among four decades, on one seed's development digits.
+# Of four decades, the smaller weight did best on one seed's development digits.
 PENALTY_CONTROLS = {
-    "gmbm-unit-error": _lasting("unit-error", "last-norm", 0.01),
-    "gmbm-head": _lasting("head", "last-norm", 0.01),
-    "gmbm-all-layers-head-0": _lasting("head", "all", 0.0),
-    "gmbm-all-layers-unit-error": _lasting("unit-error", "all", 0.01),
-    "gmbm-all-layers-head": _lasting("head", "all", 0.01),
-}
+    f"{penalty}-{scope}-{weight:g}": _lasting(penalty, scope, weight)
+    for scope in ("last-norm", "all")
+    for penalty in ("unit-error", "head")
+    for weight in (0.001, 0.1)
+} | {"head-all-0": _lasting("head", "all", 0.0)}
 # Wedges 1 and 3 are the strongest.
 PARTLY_LABELLED = {
     "abil-one-labelled": Variant(

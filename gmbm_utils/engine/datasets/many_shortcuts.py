@@ -14,7 +14,7 @@ from gmbm_utils.engine.datasets.registry import register_dataset
 from gmbm_utils.errors import InputError
 
 # Strong and weak ones alternate, so that any first few differ.
-STRENGTHS = (0.9, 0.5, 0.8, 0.4, 0.7, 0.6)
+STRENGTHS = (0.95, 0.6, 0.9, 0.5, 0.8, 0.7)
 DATASETS = {f"shortcuts-{k}": STRENGTHS[:k] for k in range(1, len(STRENGTHS) + 1)}
 WEDGES = tuple(f"wedge_{j}" for j in range(1, len(STRENGTHS) + 1))
 _TRAINING_DIGITS = 20_000

@@ -33,12 +33,12 @@ _STRENGTHS = f"The k shortcuts have the first k of the strengths {str(STRENGTHS)
 # Each control, and the same second stage with no penalty.
 UNPENALISED = {
     "gmbm": "gmbm-lambda-0",
-    "gmbm-unit-error": "gmbm-lambda-0",
-    "gmbm-head": "gmbm-lambda-0",
-    "gmbm-all-layers": "gmbm-all-layers-0",
+    "gmbm-lambda-100": "gmbm-lambda-0",
     "gmbm-all-layers-100": "gmbm-all-layers-0",
-    "gmbm-all-layers-unit-error": "gmbm-all-layers-head-0",
-    "gmbm-all-layers-head": "gmbm-all-layers-head-0",
+} | {
+    name: "head-all-0" if "-all-" in name else "gmbm-lambda-0"
+    for name in variants.PENALTY_CONTROLS
+    if name != "head-all-0"
 }
 
 
@@ -88,7 +88,7 @@ def penalty_controls(results: Results) -> Table:
     header = ["Second stage", "Unbiased", "Lead over no penalty", "Lead over the first stage"]
     note = (
         "The paper's penalty is ((p − y) · W l)². The unit-error penalty scales p − y to length 1, "
-        "and the head penalty drops it. Their weights were chosen on development digits."
+        "and the head penalty drops it. Of four decades, λ = 0.001 did best on development digits."
     )
     caption = "Penalties that a good fit does not remove."
     return Table(
@@ -141,7 +141,7 @@ def penalty_plot(results: Results) -> Plot:
     figure, axes = panels(1, 2, (7.5, 2.9), note)
     runs = {
         "The paper's penalty": {"gmbm-all-layers-0": GREY, "gmbm-all-layers-100": BLUE},
-        "The head penalty": {"gmbm-all-layers-head-0": GREY, "gmbm-all-layers-head": RED},
+        "The head penalty": {"head-all-0": GREY, "head-all-0.1": RED},
     }
     for axis, (title, colours) in zip(axes, runs.items(), strict=True):
         for (method, colour), shift in zip(colours.items(), dodges(2), strict=True):
