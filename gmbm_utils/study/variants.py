@@ -271,14 +271,19 @@ PENALTY_CONTROLS = {
     for penalty in ("unit-error", "head")
     for weight in (0.001, 0.1)
 } | {"head-all-0": _lasting("head", "all", 0.0)}
-# Wedges 1 and 3 are the strongest.
+
+
+def _labelling(title: str, count: int, **options: Option) -> Variant:
+    strongest = WEDGES[::2][:count]
+    return Variant(f"ABIL, {title}", lambda s: s.with_data(attributes=strongest).abil(**options))
+
+
+# The last two ask why one encoder is enough: is it the label, or the class's own gradient?
 PARTLY_LABELLED = {
-    "abil-one-labelled": Variant(
-        "ABIL, the strongest labelled", lambda s: s.with_data(attributes=WEDGES[:1]).abil()
-    ),
-    "abil-two-labelled": Variant(
-        "ABIL, the two strongest labelled", lambda s: s.with_data(attributes=WEDGES[:3:2]).abil()
-    ),
+    "abil-two-labelled": _labelling("the two strongest labelled", 2),
+    "abil-one-labelled": _labelling("the strongest labelled", 1),
+    "abil-one-detached": _labelling("the same, its encoder detached", 1, detach=True),
+    "abil-none-labelled": _labelling("one encoder and no label", 1, beta=0.0),
 }
 ON_A_STREAM = {
     "stream-untouched": Variant("Doing nothing", lambda s: s.build("gating").stages()[0]),

@@ -67,10 +67,11 @@ def partly_labelled(results: Results) -> Table:
         for strength, name in sorted(zip(STRENGTHS[:4], WEDGES, strict=False), reverse=True)
     ]
     rows = method_rows(["erm", *variants.PARTLY_LABELLED])
-    rows.append(Line("ABIL, all four labelled", {"method": "abil"}))
+    rows.insert(1, Line("ABIL, all four labelled", {"method": "abil"}))
     note = (
         "Shortcuts are named by their strengths. A shortcut's pull is how often the answer is the "
-        "class that its colour points to, among the test digits of other classes."
+        "class that its colour points to, among the test digits of other classes. A detached "
+        "encoder learns from its shortcut's label alone, and not from the class."
     )
     caption = "Labelling only some of four shortcuts (%)."
     return grid(results, caption, "Method", rows, columns, notes=[note])
