@@ -5,120 +5,157 @@ from pathlib import Path
 import pytest
 
 from gmbm_utils.study import plan, theory, variants
-from gmbm_utils.study.report import trial, verdicts
-from gmbm_utils.study.report.claims import main_verdicts
+from gmbm_utils.study.report import explanations, published
+from gmbm_utils.study.report.claims import claim_tables, main_verdicts
 from gmbm_utils.study.report.lines import Pair
+from gmbm_utils.study.report.verdicts import FAILS, HOLDS, INCONCLUSIVE
 from gmbm_utils.study.results import Results
 
 RESULTS = Results(Path(__file__).parents[2] / "figures/full")
+FACES, UTKFACE = "celeba-tuned", "utkface-tuned"
+TWO, FOUR, SIX = plan.WEDGES.values()
 
 
-def lead(*pair):
-    return Pair(*pair).difference(RESULTS)
+def lead(*pair, **where):
+    return Pair(*pair, **where).difference(RESULTS)
 
 
-def mean(method, metric="unbiased"):
-    return RESULTS.values("fb-cmnist", 0.99, method, metric).mean()
+def mean(method, metric="unbiased", dataset="fb-cmnist"):
+    return RESULTS.values(dataset, plan.stored_q(dataset), method, metric).mean()
 
 
-@pytest.fixture(scope="module")
-def found():
-    return main_verdicts(RESULTS)
+def test_the_verdicts_that_its_words_rest_on():
+    found = main_verdicts(RESULTS)
+    assert {found[name] for name in ("erm", "abil", "SBA", "CelebA, erm")} == {HOLDS}
+    assert (found["badd"], found["gsft"], found["CelebA, badd"]) == (FAILS, FAILS, INCONCLUSIVE)
 
 
-def test_the_claims_that_it_calls_true_hold(found):
-    assert {found[name] for name in ("erm", "table", "abil", "SBA")} == {verdicts.HOLDS}
+def test_what_it_calls_not_run_has_no_verdict():
+    assert RESULTS.values("fb-cmnist", 0.99, "gmbm-release", "unbiased").empty
+    assert lead("gmbm", "erm", "coco") is None
+    assert not RESULTS.titles(FACES, None).keys() & {*plan.PAPERS_BASELINES, *variants.WEIGHTINGS}
 
 
-def test_the_claims_that_it_calls_false_fail(found):
-    assert {found[name] for name in ("badd", "gsft", "MABA")} == {verdicts.FAILS}
+@pytest.mark.parametrize(
+    "pair",
+    [
+        *(("gmbm", rival) for rival in ("erm", "end", "flac", "fairkl")),
+        ("bc-bb", "gmbm"),
+        ("erm-jitter", "gmbm"),
+        ("gmbm-lambda-0", "gmbm"),
+        ("abil", "gmbm-all-layers"),
+        ("gmbm-bridge-attention", "gmbm-bridge"),
+        *(("gmbm", "erm", dataset) for dataset in (FACES, *plan.TUNED_UTKFACE)),
+        *(("gmbm", "erm", UTKFACE, metric) for metric in ("worst_group", "group_mean")),
+        ("erm", "logit-adjustment", FACES, "accuracy"),
+        ("gmbm", "logit-adjustment", FACES, "accuracy"),
+        ("abil", "erm", SIX),
+        ("gmbm", "logit-adjustment", SIX),
+        *(("abil-mean", "abil-sharpened", dataset) for dataset in (FOUR, SIX)),
+        ("abil-none-labelled", "abil-one-detached", FOUR),
+        ("abil-per-value", "abil", "utkface", "worst_group"),
+    ],
+    ids=" ".join,
+)
+def test_what_it_calls_ahead_is_resolved(pair):
+    assert lead(*pair).low > 0
 
 
-def test_on_digits_gmbm_cannot_be_told_from_badd_and_bc_bb_leads_both():
-    assert not lead("gmbm", "badd").is_resolved and lead("gmbm", "bc-bb").high < 0
-    assert lead("badd", "bc-bb").gain < 0
+@pytest.mark.parametrize(
+    "pair",
+    [
+        *(("gmbm", x) for x in ("badd", "logit-adjustment", "gmbm-mean", "abil")),
+        *(("gmbm", x, FACES) for x in ("badd", "logit-adjustment", "abil", "gmbm-lambda-0")),
+        *(("gmbm", "badd", UTKFACE, metric) for metric in ("worst_group", "group_mean")),
+        *(("gmbm", "erm", FACES, metric) for metric in ("sba", "maba_release_base")),
+        *(("abil", "abil-mean", dataset) for dataset in plan.WEDGES.values()),
+        *((plan.SEARCHED["gmbm"], plan.SEARCHED[x]) for x in ("badd", "bc-bb")),
+        ("gmbm-no-sampler", "erm-plain"),
+        ("gmbm-bridge", "abil-bridge"),
+        ("abil-one-labelled", "abil", FOUR),
+    ],
+    ids=" ".join,
+)
+def test_what_it_cannot_tell_apart_is_unresolved(pair):
+    assert not lead(*pair).is_resolved
 
 
-def test_attention_has_no_clear_lead_over_the_mean():
-    assert lead("gmbm", "gmbm-mean").low < 0
+def test_the_main_comparisons_have_ten_seeds():
+    assert {lead(name, "erm").seeds for name in plan.MAIN_ON_DIGITS} == {10}
 
 
-def test_on_faces_the_lead_over_badd_shows_by_seed_but_not_over_the_pooled_images(found):
-    assert found["faces, badd"] == verdicts.INCONCLUSIVE
-    assert lead("gmbm", "badd", plan.TUNED_CELEBA).low > 0
+def test_both_recipes_give_a_smaller_lead_than_the_papers_since_erm_is_stronger():
+    assert max(lead("gmbm", "erm").high, lead("gmbm-bridge", "erm-bridge").high) < 74.6 - 25.5
+    assert mean("erm-bridge") > 25.5 + 10 and abs(mean("erm-plain") - 25.5) < 3
+    assert lead("abil", "erm", q=0.9).gain < 12
 
 
-def test_the_releases_encoders_give_the_same_verdicts_on_faces(found):
-    assert trial.celeba_verdict(RESULTS, "erm", "gmbm-skewed").verdict == found["faces, erm"]
-    with_releases_encoders = trial.celeba_verdict(RESULTS, "badd-skewed", "gmbm-skewed")
-    assert with_releases_encoders.verdict == found["faces, badd"]
+def test_the_released_second_stage_gets_worse_as_it_trains():
+    assert mean("gmbm-bridge", "last_epoch:unbiased") < mean("abil-bridge") - 1
 
 
-def test_the_penalty_adds_nothing_on_faces():
-    assert abs(trial.pooled_lead(RESULTS, "gmbm", "gmbm-lambda-0").gain) < 0.2
+def test_the_papers_own_sweeps_stay_below_its_headline():
+    cells = [x for n in ("s7", "s8") for key, x in published.TABLES[n].items() if key[0] == 0.99]
+    assert max(map(max, cells)) == 71.8 and published.TABLES["s7"][0.99, 0][0] == 70.67
 
 
-def test_per_value_abil_helps_on_a_frozen_backbone_alone():
-    assert lead("abil-per-value", "abil", "utkface", "worst_group").low > 0
-    assert all(lead("abil-per-value", "abil", dataset).gain < 0 for dataset in plan.TUNED_PHOTOS)
+def test_the_search_gave_gmbm_and_badd_one_weight_decay():
+    records = [RESULTS.records_of("fb-cmnist", 0.99, plan.SEARCHED[x])[0] for x in ("gmbm", "badd")]
+    ours, theirs = (record["spec"]["recipe"]["weight_decay"] for record in records)
+    assert ours == theirs > 0
 
 
-@pytest.mark.parametrize("dataset", plan.TUNED_PHOTOS)
-def test_gmbm_beats_erm_when_every_layer_learns(dataset):
-    assert lead("gmbm", "erm", dataset).low > 0
-
-
-@pytest.mark.parametrize("metric", ["worst_group", "unbiased"])
-def test_on_utkface_gmbm_beats_erm_and_cannot_be_told_from_badd(metric):
-    assert lead("gmbm", "erm", "utkface-tuned", metric).low > 0
-    assert not lead("gmbm", "badd", "utkface-tuned", metric).is_resolved
-
-
-def test_logit_adjustment_lifts_the_worst_group_as_far_at_a_cost_to_the_others():
-    assert abs(lead("gmbm", "logit-adjustment", "utkface-tuned", "worst_group").gain) < 2
-    assert lead("erm", "logit-adjustment", "utkface-tuned").low > 0
-
-
-def test_algorithm_1_as_printed_falls_well_short_of_the_published_figure():
-    assert max(mean(name) for name in variants.RECIPE_STUDY if "as-printed" in name) < 65
-
-
-def test_equal_searches_lift_gmbm_most_and_to_the_highest_mean():
-    ours, *rivals = plan.SEARCHED.values()
-    assert all(lead(ours, rival).gain > 0 for rival in rivals) and lead(ours, rivals[0]).high < 3
-    lifts = [lead(name, usual).gain for usual, name in plan.SEARCHED.items()]
-    assert lifts[0] == max(lifts)
-
-
-def test_gmbm_clearly_beats_the_papers_other_baselines():
-    assert all(lead("gmbm", rival).low > 0 for rival in ("end", "flac", "fairkl"))
-
-
-def test_no_reading_of_the_second_stage_adds_two_points():
-    assert all(lead(name, "abil").high < 2 for name in ("gmbm", *variants.GSFT_READINGS))
-    assert lead("gmbm-as-printed-long", "abil-as-printed-long").high < 2
-
-
-def test_the_main_comparisons_have_five_seeds():
-    assert {lead("gmbm", rival).seeds for rival in ("erm", "bc-bb", "badd", "abil")} == {5}
-
-
-def test_the_method_and_the_sampler_gain_far_more_together_than_apart():
-    alone = [mean(name) - mean("erm-plain") for name in ("erm", "gmbm-no-sampler")]
-    assert mean("gmbm") - mean("erm-plain") > 1.5 * sum(alone)
-
-
-def test_sba_rates_guessing_above_erm():
+def test_amplification_falls_on_digits_by_sba_alone_and_rises_on_faces():
+    assert lead("gmbm", "erm", metric="maba_release_base").low > 0
+    assert all(lead("gmbm", "erm", FACES, x).gain > 0 for x in ("sba", "maba_release_base"))
+    rows = RESULTS.rows.query("dataset == 'fb-cmnist' and q == 0.99")
+    runs = rows.pivot_table("value", ["method", "seed"], "metric")
+    assert round(runs["sba"].corr(runs["unbiased"]), 2) == -0.99
     assert theory.sba_of_guessing() < RESULTS.values("fb-cmnist", 0.99, "erm", "sba").min()
 
 
-def test_the_released_recipe_on_our_network_passes_the_papers_figure_with_a_smaller_lead():
-    assert 74.6 < mean("gmbm-bridge") < 74.6 + 7 and mean("erm-bridge") > 25.5 + 10
-    assert mean("gmbm-bridge") - mean("erm-bridge") < 74.6 - 25.5
+def test_logit_adjustment_keeps_up_with_two_shortcuts_and_the_first_stage_gains_more_with_more():
+    assert lead("gmbm", "logit-adjustment", TWO).high < 1
+    gains = [lead("abil", "erm", dataset).gain for dataset in plan.WEDGES.values()]
+    assert gains == sorted(gains)
 
 
-@pytest.mark.parametrize("fusion", ["bridge", "bridge-attention"])
-def test_the_released_second_stage_adds_under_two_points_on_our_network(fusion):
-    both, first = Pair(f"gmbm-{fusion}", f"abil-{fusion}").scores(RESULTS)
-    assert (both - first).mean() < 2
-    assert mean(f"gmbm-{fusion}", "last_epoch:unbiased") < first.mean()
+@pytest.mark.parametrize("method", variants.PARTLY_LABELLED)
+def test_no_shortcuts_pull_grows_when_another_is_cured(method):
+    assert all(lead(method, "erm", FOUR, f"pull:wedge_{j}").high < 0 for j in range(1, 5))
+
+
+def test_the_attention_is_nearly_flat_and_a_sharp_one_favours_the_strong():
+    usual, sharp = (
+        [x.mean() for x in explanations.attention_weights(RESULTS, name, 6)]
+        for name in ("abil", "abil-sharpened")
+    )
+    assert max(usual) < 1.2 * min(usual) and min(sharp[::2]) > 2 * max(sharp[1::2])
+
+
+def test_the_penalty_falls_by_itself_and_the_head_penalty_does_not():
+    def left(method):
+        means = explanations.by_epoch(RESULTS, method).mean(axis=1)
+        return means.iloc[-1] / means.iloc[0]
+
+    assert max(map(left, ("gmbm-all-layers-0", "gmbm-all-layers-100", "head-all-0.1"))) < 0.3
+    assert left("head-all-0") > 0.8
+
+
+def test_no_penalty_helps_and_a_larger_weight_does_more_harm():
+    assert -1 < lead("gmbm", "gmbm-lambda-0").low < lead("gmbm", "gmbm-lambda-0").high < -0.25
+    assert all(lead(*pair).gain < 0 for pair in explanations.UNPENALISED.items())
+    small = [name for name in variants.PENALTY_CONTROLS if name.endswith("-0.001")]
+    assert all(mean(name) > mean(name.replace("0.001", "0.1")) for name in small)
+    assert all(lead(name, "abil").high < 2 for name in variants.GSFT_READINGS)
+
+
+def test_its_corrections_to_the_mathematics_are_computed_verdicts():
+    tables = claim_tables(RESULTS)
+    rows = [row for x in ("Mathematics", "Latent space") for row in tables[x].frame.to_numpy()]
+    for words in ("Proposition 1", "equalising statistical noise", "near-zero cosines"):
+        assert [verdict for claim, verdict, _ in rows if words in claim] == [FAILS]
+
+
+def test_per_value_abil_does_not_help_when_every_layer_learns():
+    assert all(lead("abil-per-value", "abil", x).gain < 0 for x in (FACES, *plan.TUNED_UTKFACE))

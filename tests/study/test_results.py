@@ -171,9 +171,24 @@ def test_the_report_the_readme_and_the_gallery_are_current_and_short():
     assert shown.index("Table S6.") < shown.index("## Our additions")
 
 
+@pytest.mark.parametrize(
+    ("dataset", "q", "number", "notebook"),
+    [("fb-cmnist", 0.99, 3, "05_baselines"), ("celeba-tuned", None, 4, "06_celeba")],
+)
+def test_a_headline_figure_is_the_same_on_every_page(dataset, q, number, notebook):
+    results = Results(FULL)
+    figures = [f"{results.values(dataset, q, x, 'unbiased').mean():.1f}" for x in ("erm", "gmbm")]
+    figures.append(Pair("gmbm", "erm", dataset).shown(results))
+    pages = "README.md", "docs/report.md", "figures/README.md", f"notebooks/{notebook}.ipynb"
+    for page in pages:
+        text = (ROOT / page).read_text("utf-8")
+        assert [x for x in figures if x not in text] == [], page
+    assert figures[-1] in table(number, results).caption
+
+
 def test_the_report_says_not_run_where_there_is_no_result(tmp_path):
     page = report(Results(tmp_path))
-    assert "unjudged" in page and "**Holds.**" not in page and "nan" not in page.split()
+    assert "**not run**" in page and "**holds**" not in page and "nan" not in page.split()
 
 
 def test_the_gallerys_captions_say_no_more_than_the_intervals_allow():
@@ -222,15 +237,21 @@ def test_an_unreadable_search_is_named(tmp_path, content, fault):
         search.chosen_weights(tmp_path)
 
 
+def is_listed_as_not_run(key):
+    """In docs/reproducing.md, but for UrbanCars, of which we have no copy."""
+    if key.dataset == "celeba-tuned":
+        return key.method in (*plan.PAPERS_BASELINES, *variants.WEIGHTINGS)
+    if key.dataset == "coco":
+        return key.seed > 0 or key.method not in plan.MAIN
+    return key.dataset == "urbancars" or key.method in variants.RELEASE
+
+
 def test_the_committed_profile_is_complete():
     results = Results(FULL)
     parts = plan.plan(PROFILES["full"], search.chosen_weights(FULL))
     for run in (run for part in parts.values() for run in part):
         record = results.records.get(str(run.key))
-        is_last_bridge = run.key.method in variants.BRIDGE and run.key.seed == 2
-        is_long = run.key.method in variants.RELEASE or is_last_bridge
-        is_not_run = run.key.dataset in plan.FIELD_PHOTOS or is_long
-        if record or not is_not_run:
+        if record or not is_listed_as_not_run(run.key):
             # docs/reproducing.md says that precisions differ.
             spec = json.dumps(record["spec"]).replace('"precision": "fast"', '"precision": "auto"')
             assert RunSpec.from_dict(json.loads(spec)) == run.spec

@@ -1,15 +1,18 @@
 """The report and its summary, with every number from the results."""
 
+from collections import Counter
 from functools import partial
+
+import pandas as pd
 
 from gmbm_utils.engine.core.notes import plural
 from gmbm_utils.study.plan import HARDEST_Q, SEARCHED, celeba_of, stored_q
-from gmbm_utils.study.report import published, trial
+from gmbm_utils.study.report import explanations, published, trial
 from gmbm_utils.study.report.claims import main_verdicts
 from gmbm_utils.study.report.grid import NOT_RUN
 from gmbm_utils.study.report.lines import Pair
 from gmbm_utils.study.report.setup import RELEASE
-from gmbm_utils.study.report.verdicts import FEWEST_SEEDS, difference
+from gmbm_utils.study.report.verdicts import FEWEST_SEEDS
 from gmbm_utils.study.results import FAILED, Results
 
 
@@ -20,16 +23,41 @@ def _mean(
     metric: str = "unbiased",
     q: float = HARDEST_Q,
     digits: int = 1,
-    with_interval: bool = False,
 ) -> str:
     values = results.values(dataset, stored_q(dataset, q), method, metric)
     if values.empty or values.hasnans:
         return FAILED if values.hasnans else NOT_RUN
     if len(values) < FEWEST_SEEDS:
-        return f"{values.mean():.{digits}f} on {plural(len(values), 'seed')}"
-    if with_interval and (found := difference(values, 0)):
-        return found.show(digits).replace("+", "")
+        return f"{values.mean():.{digits}f} ({plural(len(values), 'seed')})"
     return f"{values.mean():.{digits}f}"
+
+
+def _weights(results: Results, method: str) -> str:
+    """Word the range of the six shortcuts' mean weights."""
+    means = pd.Series(x.mean() for x in explanations.attention_weights(results, method, 6))
+    return NOT_RUN if means.hasnans else f"{means.min():.2f} to {means.max():.2f}"
+
+
+def _falls(results: Results, method: str) -> str:
+    """Word the penalty's means in the first epoch and the last."""
+    means = explanations.by_epoch(results, method).mean(axis=1)
+    return NOT_RUN if means.empty else f"{means.iloc[0]:.1f} to {means.iloc[-1]:.1f}"
+
+
+def _traded(results: Results) -> tuple[int, int]:
+    """Count the faces that GMBM gains on ERM among the rare men, and loses among the rest."""
+    changes: Counter[bool] = Counter()
+    for method, sign in (("gmbm", 1), ("erm", -1)):
+        for record in results.records_of(celeba_of(results.profile), None, method):
+            for group, answers in record["correct"].items():
+                is_rare = group.startswith("1") and group != "1-0-0"
+                changes[is_rare] += sign * answers.count("1")
+    return changes[True], -changes[False]
+
+
+def _core_hours(results: Results) -> int:
+    histories = (record.get("history", {}) for record in results.records.values())
+    return round(sum(sum(x.get("core_seconds", ())) for x in histories) / 3600)
 
 
 def _fill_template(name: str, results: Results) -> str:
@@ -43,14 +71,16 @@ def _fill_template(name: str, results: Results) -> str:
     )
     return environment.get_template(f"{name}.md.jinja").render(
         mean=partial(_mean, results),
-        interval=partial(_mean, results, with_interval=True),
+        weights=partial(_weights, results),
+        falls=partial(_falls, results),
+        traded=_traded(results),
+        hours=_core_hours(results),
         lead=lambda *pair, **where: Pair(*pair, **where).shown(results),
         printed_lead=lambda *where: f"{published.lead(*where):+.1f}",
         size=lambda dataset, part: f"{(results.data_used(dataset) or {}).get(part, 0):,}",
         verdict=main_verdicts(results),
         control=trial.control(results),
         paper=published.TABLES,
-        qs=published.QS,
         searched=SEARCHED,
         faces=celeba_of(results.profile),
         release=RELEASE,

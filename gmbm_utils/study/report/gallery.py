@@ -63,8 +63,11 @@ _OURS = {
     ),
     "A frozen backbone, with bias labels and without": (
         "`fit` uses Auto if it has bias labels, and Unlabelled if it has none.",
-        ["photographs", "unlabelled_photos", "published_photos"],
-        ["utkface", "celeba_blond", "diagnosis", "words", "unlabelled_digits"],
+        ["photographs", "waterbirds"],
+        [
+            "utkface", "celeba_blond", "diagnosis", "unlabelled_photos", "unlabelled_digits",
+            "words", "published_photos",
+        ],
     ),
     "Beyond the paper": (
         "GMBM+ is ours, and shares no part with GMBM. Online gating is our reading of one sentence "
@@ -72,7 +75,7 @@ _OURS = {
         [],
         [
             "plus", "tmp_mnist", "tmp_mnist_samples", "field_digits", "blocks", "gating", "cost",
-            "accuracy_against_cost", "waterbirds",
+            "accuracy_against_cost",
         ],
     ),
 }  # fmt: skip
@@ -87,8 +90,8 @@ CAPTIONS = {
     "accuracy_by_cell": "ERM is right mainly on the diagonal: a digit's training colour.",
     "trial_differences": "On other faces too, GMBM beats ERM, and cannot be told from BAdd.",
     "leads": "GMBM's leads on the paper's three datasets, beside the published ones.",
-    "shortcuts_and_weights": "Accuracy with more shortcuts, and the weights that they get.",
-    "penalty_by_epoch": "The paper's penalty falls as far with no weight as with a large one.",
+    "shortcuts_and_weights": "The attention stays nearly flat, and gains nothing on a mean.",
+    "penalty_by_epoch": "The paper's penalty falls even when it has no weight.",
     "wedge_samples": "Six wedges of colour give the digit away, each to its own degree.",
     "photographs": "On a frozen trunk, Auto lifts the worst group far more than GMBM does.",
     "controls_bars": "One change at a time. The recipe matters far more than the penalty's weight.",

@@ -18,7 +18,7 @@ def render(study: Study) -> None:
     results = study.results
     for name in TABLES:
         table(name, results).save(study.folder / f"table_{name}")
-    for name in sorted(set(results.rows["dataset"]) - planned_datasets()):
+    for name in filter(results.data_used, sorted({*results.rows["dataset"]} - planned_datasets())):
         comparison(results, name).save(study.folder / f"table_on_{name}")
     write_text(study.folder / "claims.md", claims_page(results, study.committed))
     # Without this machine's runs, nothing is downloaded, and the stored files stay as they are.

@@ -69,8 +69,8 @@ def accuracy_by_q(results: Results, methods: Sequence[str] = FIRST_LOOK) -> Plot
             title = title_on(results, "fb-cmnist", HARDEST_Q, method)
             means_and_seeds(ours, places, seeds, label=title, **style)
         if method in published.TABLES["3"]:
-            style |= {"label": variants.title(method), "ls": "--", "mfc": "white", "ms": 4}
-            theirs.plot(places, published.TABLES["3"][method], **style)
+            dashed = {"label": variants.title(method), "ls": "--", "mfc": "white", "ms": 4}
+            theirs.plot(places, published.TABLES["3"][method], **style, **dashed)
     ours.set_xticks(range(3), [f"{q:.2f}" for q in published.QS])
     ours.set_ylim(15, 101)
     for axis in (ours, theirs):
@@ -156,7 +156,7 @@ def paired_differences(
             seeds = f" ({found.seeds} seeds)" if found else f": {pair.lack(results)}"
             names.append(" − ".join(pair.titles(results)) + seeds)
             if printed and pair in printed:
-                axis.plot(printed[pair], y, "D", ms=4.5, color=ORANGE, mfc="white")
+                axis.plot(printed[pair], y - 0.3, "D", ms=4, color=ORANGE)
             if found:
                 colour = BLUE if found.is_resolved else GREY
                 axis.plot([found.low, found.high], [y, y], color=colour)
