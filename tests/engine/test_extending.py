@@ -369,7 +369,9 @@ def test_training_the_run_the_export_and_predict_give_the_same_logits(
     model = load_model(fitted.folder)
     runs = [Run(path.parent) for path in workspace.runs.glob("*/run.json")]
     stored = load_file(fitted.folder / "model.safetensors")["head.weight"]
-    run = next(r for r in runs if torch.equal(r.classifier().head.weight, stored))
+    # After one step, the twin that calibrates can have the same head.
+    whole = (r for r in runs if r.record["n_train"] == 48 - len(fitted.held_out))
+    run = next(r for r in whole if torch.equal(r.classifier().head.weight, stored))
     paths = sorted(fitted.held_out, key=file_digest)  # the order of a run's rows
     inputs = torch.stack([model.preprocess(Image.open(path)) for path in paths])
     calibration = model.config["calibration"]

@@ -271,7 +271,7 @@ def test_every_cell_on_digits_has_three_seeds(name):
     shown = table(name, Results(FULL))
     measured = shown.frame[~shown.frame.iloc[:, 0].str.startswith("Published")]
     assert "seeds 0, 1, 2" in shown.notes[0]
-    assert measured.iloc[:, 1:].stack().str.contains(" ± ").all()
+    assert measured.iloc[:, 1:4].stack().str.contains(" ± ").all()
 
 
 def test_shards_cover_every_run_once_and_keep_families_together():

@@ -38,7 +38,7 @@ def shortcut_digits(spec: DataSpec, workspace: Workspace, strengths: Sequence[fl
 
     Parameters
     ----------
-    spec, workspace
+    spec, workspace : DataSpec, Workspace
         What your loader was given.
     strengths : list of float
         For each wedge, the share of the training digits that have their class's colour there.

@@ -108,7 +108,7 @@ def shortcuts_plot(results: Results) -> Plot:
     most = max(plan.WEDGES)
     note = (
         f"{results.profile.capitalize()} profile. {provenance(results, plan.WEDGES[most])} Each "
-        "small dot is one seed."
+        "small dot is one seed. The dashed line is an equal share."
     )
     figure, (left, right) = panels(1, 2, note=note)
     methods = plan.ON_WEDGES[:-1]
@@ -124,7 +124,7 @@ def shortcuts_plot(results: Results) -> Plot:
         if any(map(len, weights := attention_weights(results, method, most))):
             style = style_of(method) | {"label": variants.title(method)}
             means_and_seeds(right, np.take(STRENGTHS, order), [weights[j] for j in order], **style)
-    label(right, f"Attention among {most}; dashed is equal", "strength", "mean weight", legend=True)
+    label(right, f"Attention among {most}", "strength", "mean weight", legend=True)
     right.axhline(1 / most, color=GREY, ls="--", lw=0.8)
     right.set_ylim(bottom=0)
     return figure
