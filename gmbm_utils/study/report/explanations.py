@@ -91,7 +91,7 @@ def penalty_controls(results: Results) -> Table:
         "The paper's penalty is ((p − y) · W l)². The unit-error penalty scales p − y to length 1, "
         "and the head penalty drops it. Of four decades, λ = 0.001 did best on development digits."
     )
-    caption = "Penalties that a good fit does not remove."
+    caption = "The paper's penalty, and two that a good fit does not remove."
     return Table(
         caption, pd.DataFrame(rows, columns=header), (source_note(results, "q = 0.99."), note)
     )

@@ -154,6 +154,7 @@ def _files(
             place=place,
             code_style=code_style,
             sections=_SECTIONS,
+            has_notes=name != "index" and name not in _MANUAL_PAGES.values(),  # under its tables
         )
         yield f"{name}.html", page.encode()
 
