@@ -59,7 +59,6 @@ CONTROL = "utkface-race-tuned"
 TUNED_UTKFACE = (CONTROL, "utkface-tuned")
 MAIN = ("erm", "badd", "gmbm")
 ON_TUNED_PHOTOS = ("erm", "logit-adjustment", "badd", "abil", "gmbm", "abil-per-value")
-# The cheap and the telling come first, so that a run that is cut short has them.
 ON_CELEBA = (
     *ON_TUNED_PHOTOS, *variants.RELEASE_ENCODERS, "gmbm-lambda-0",
     *PAPERS_BASELINES, *variants.WEIGHTINGS,
@@ -142,7 +141,8 @@ def setup(
     if profile.as_released and dataset in release.SETUPS and not network.embeds:
         return release.SETUPS[dataset](shared)
     if source.tuned_stages == ALL_STAGES:
-        return replace(shared.for_fine_tuning(), has_one_attribute=len(source.columns) == 1)
+        is_one = source.is_built_in and len(source.columns) == 1  # a user may title only some
+        return replace(shared.for_fine_tuning(), has_one_attribute=is_one)
     return shared
 
 

@@ -54,6 +54,7 @@ def test_what_it_calls_not_run_has_no_verdict():
         *(("abil-mean", "abil-sharpened", dataset) for dataset in (FOUR, SIX)),
         ("abil-none-labelled", "abil-one-detached", FOUR),
         ("abil-per-value", "abil", "utkface", "worst_group"),
+        ("auto", "gmbm", "waterbirds", "worst_group"),
     ],
     ids=" ".join,
 )
@@ -78,6 +79,14 @@ def test_what_it_calls_ahead_is_resolved(pair):
 )
 def test_what_it_cannot_tell_apart_is_unresolved(pair):
     assert not lead(*pair).is_resolved
+
+
+def test_on_coco_a_moved_threshold_passes_gmbm_whose_lead_is_larger_on_the_releases_images():
+    assert mean("erm", "moved_threshold:unbiased", "coco") > mean("gmbm", dataset="coco")
+    whole, part = (
+        mean("gmbm", x, "coco") - mean("erm", x, "coco") for x in ("unbiased", "strict:unbiased")
+    )
+    assert 0 < whole < part and round(1667 / mean("erm", "strict:images", "coco")) == 4
 
 
 def test_the_main_comparisons_have_ten_seeds():

@@ -111,10 +111,10 @@ def beside_table_5(results: Results) -> Table:
         Line(title, {"dataset": "coco", "metric": "{rule}" + x}) for title, x in metrics.items()
     ]
     count = results.values("coco", None, "erm", "strict:images")
-    images = f"{count.max():,.0f} " if count.count() else ""
+    images = f"{count.max():,.0f}" if count.count() else "some"
     note = (
-        f"The release's {images}test images are those whose every caption is gendered. The moved "
-        "threshold allows for the classes' sizes, and reads no attribute."
+        f"The release keeps an image only if every caption is gendered, which leaves {images} of "
+        "these. The moved threshold allows for the classes' sizes, and reads no attribute."
     )
     caption = "Our controls on the task of Table 5 (%)."
     return grid(results, caption, "Method", rows, columns, notes=[note, CAUTIONS["coco"]])
