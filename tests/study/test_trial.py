@@ -121,7 +121,7 @@ def test_fit_fine_tunes_gmbm_and_prints_the_papers_scores(
     assert json.loads((tmp_path / "m/config.json").read_text())["tuned_stages"] == 5
     rows = pd.read_csv(tmp_path / "m/predictions.csv")
     shown = fitted.audit.papers_scores().frame.set_index("Metric")["gmbm"]
-    assert shown["SBA"] == f"{sba(rows['y'], rows['prediction'], rows['mark'])['sba']:.2f}"
+    assert shown["SBA"] == f"{sba(rows['y'], rows['prediction'], rows['mark']):.2f}"
     assert all(x in str(fitted) for x in ("Unbiased accuracy: mark", "Conflicting", "MABA", "SBA"))
 
 
