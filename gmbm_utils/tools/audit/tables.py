@@ -87,7 +87,8 @@ def papers_scores(models: dict[str, ModelScores]) -> Table:
     frame = pd.DataFrame({name: column(model.summary) for name, model in models.items()})
     note = (
         "Unbiased is the mean over groups, and conflicting over those that go against the "
-        "shortcut. MABA and SBA measure how far predictions exaggerate it: lower is better."
+        "shortcut. MABA and SBA measure how far predictions exaggerate it. Lower is better, but "
+        "MABA also rises for a good model if the test rows are less skewed than the training rows."
     )
     frame = frame.rename_axis("Metric").reset_index(allow_duplicates=True)
     return Table("The paper's four scores", frame, (note,))
