@@ -162,7 +162,8 @@ def coco_controls(run: Run, workspace: Workspace) -> dict[str, float]:
         for subset, rows in (("", np.ones_like(is_strict)), ("strict:", is_strict)):
             if rows.any():
                 scored = Outcomes(run["labels"][rows], predictions[rows], run["biases"][rows], 2)
-                values |= {rule + subset + x: scored.summary()[x] for x in ("accuracy", "unbiased")}
+                scores = scored.summary()
+                values |= {rule + subset + x: scores[x] for x in ("accuracy", "unbiased")}
     return values
 
 

@@ -8,7 +8,7 @@ from gmbm_utils.engine.core.table import Table
 from gmbm_utils.engine.training.loop import VALIDATION
 from gmbm_utils.study import variants
 from gmbm_utils.study.plan import DIGITS_AT_HARDEST
-from gmbm_utils.study.report import published
+from gmbm_utils.study.report import lines, published
 from gmbm_utils.study.report.grid import NOT_RUN, cell, provenance
 from gmbm_utils.study.report.style import GREY, Plot, label, panels, style_of
 from gmbm_utils.study.results import Results
@@ -69,22 +69,21 @@ def verdict(results: Results) -> str:
     found = {x: results.values(*DIGITS_AT_HARDEST, f"{x}-release", "unbiased") for x in PUBLISHED}
     if not all(values.count() for values in found.values()):
         return f"Whether the release gives the paper's figures is not known: it is {NOT_RUN}."
-    lines = []
+    sentences = []
     for name, values in found.items():
         gap = values.mean() - PUBLISHED[name]
         side = f"{abs(gap):.1f} points {'above' if gap > 0 else 'below'}"
         agrees = "which luck can explain" if abs(gap) <= _SEED_SPREAD else "which is another figure"
         seeds = "one seed" if values.count() == 1 else f"{values.count()} seeds"
-        lines.append(
+        sentences.append(
             f"{_TITLES[name]}: {values.mean():.1f} on {seeds}, {side} the published "
             f"{PUBLISHED[name]}, {agrees}."
         )
-    return "\n".join(lines)
+    return "\n".join(sentences)
 
 
 def _curves(results: Results, method: str) -> list[pd.Series]:
-    histories = (x["history"] for x in results.records_of(*DIGITS_AT_HARDEST, method))
-    return [pd.Series(history[VALIDATION], history["epoch"]) for history in histories]
+    return lines.curves(results, method, VALIDATION)
 
 
 def curves(results: Results) -> Plot:

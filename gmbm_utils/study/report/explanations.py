@@ -10,7 +10,7 @@ from gmbm_utils.engine.core.table import Table
 from gmbm_utils.engine.datasets.many_shortcuts import STRENGTHS, WEDGES
 from gmbm_utils.study import plan, variants
 from gmbm_utils.study.report.grid import Line, cell, grid, provenance
-from gmbm_utils.study.report.lines import Pair, method_rows
+from gmbm_utils.study.report.lines import Pair, curves, method_rows
 from gmbm_utils.study.report.result_plots import source_note
 from gmbm_utils.study.report.style import (
     BLUE,
@@ -130,10 +130,9 @@ def shortcuts_plot(results: Results) -> Plot:
     return figure
 
 
-def by_epoch(results: Results, method: str, name: str = "penalty") -> pd.DataFrame:
-    """A quantity of a method's last stage, with a row for each epoch and a column for each seed."""
-    histories = [x["history"] for x in results.records_of(*plan.DIGITS_AT_HARDEST, method)]
-    return pd.DataFrame({i: pd.Series(x[name], x["epoch"]) for i, x in enumerate(histories)})
+def by_epoch(results: Results, method: str) -> pd.DataFrame:
+    """A second stage's penalty, with a row for each epoch and a column for each seed."""
+    return pd.DataFrame(curves(results, method, "penalty")).T
 
 
 def penalty_plot(results: Results) -> Plot:

@@ -22,6 +22,12 @@ from gmbm_utils.study.results import Results
 ATTRIBUTES = View(lambda: {name: dict(b.columns) for name, b in BENCHMARKS.items() if b.columns})
 
 
+def curves(results: Results, method: str, name: str) -> list[pd.Series]:
+    """One quantity of a method's last stage by epoch, for each seed on the digits at q = 0.99."""
+    histories = (x["history"] for x in results.records_of(*plan.DIGITS_AT_HARDEST, method))
+    return [pd.Series(history[name], history["epoch"]) for history in histories]
+
+
 def method_rows(names: Iterable[str], **address: object) -> list[Line]:
     return [Line(variants.title(name), {"method": name, **address}, name) for name in names]
 
@@ -96,6 +102,8 @@ class Pair:
         """Estimate it from the seeds whose answers are stored. Without two, it counts as none."""
         q = stored_q(self.dataset, self.q)
         kind, _, attribute = self.metric.partition(":")
+        if kind != "unbiased" or (attribute and q):  # digits' answers are stored by class alone
+            return ImageNoise()
         ours, theirs = (
             {x["spec"]["seed"]: x for x in results.records_of(self.dataset, q, m) if "correct" in x}
             for m in (self.method, self.rival)
@@ -105,7 +113,7 @@ class Pair:
             for seed in ours.keys() & theirs.keys()
             if ours[seed]["data_fingerprint"] == theirs[seed]["data_fingerprint"]
         ]
-        if kind != "unbiased" or len(seeds) < 2 or (attribute and q):
+        if len(seeds) < 2:
             return ImageNoise()
         source = BENCHMARKS[self.dataset]
         return image_noise(

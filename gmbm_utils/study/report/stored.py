@@ -16,7 +16,15 @@ from gmbm_utils.engine.methods import METHODS
 from gmbm_utils.engine.training.keys import one_request
 from gmbm_utils.errors import InputError
 from gmbm_utils.study import plan, tuning, variants
-from gmbm_utils.study.report.grid import NOT_RUN, ON_LEADS, Line, grid, shared_seeds, title_on
+from gmbm_utils.study.report.grid import (
+    NOT_RUN,
+    ON_LEADS,
+    PUBLISHED,
+    Line,
+    grid,
+    shared_seeds,
+    title_on,
+)
 from gmbm_utils.study.report.lines import Pair
 from gmbm_utils.study.report.staleness import stale_mark
 from gmbm_utils.study.report.verdicts import FEWEST_SEEDS, difference, has_failed
@@ -112,7 +120,7 @@ def stored_comparison(
     figures = [place.published() for place in places]
     published = [
         [
-            f"Published: {title}",
+            PUBLISHED + title,
             *(f"{each[title]:.1f}" if title in each else "–" for each in figures),
         ]
         for title in dict.fromkeys(title for each in figures for title in each)

@@ -29,7 +29,7 @@ def _judge_all(results: Results) -> dict[str, list[tuple[Claim, Finding]]]:
     e = Evidence(results)
 
     def on_digits(claims: Claims) -> list[tuple[Claim, Finding]]:
-        return [(claim, e.capped("fb-cmnist", finding)) for claim, finding in claims]
+        return [(claim, e.capped(finding)) for claim, finding in claims]
 
     return {
         "Accuracy on FB-CMNIST": on_digits(digits.accuracy(e)),

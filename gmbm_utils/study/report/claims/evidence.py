@@ -100,9 +100,9 @@ class Evidence:
         steps = pairwise(QS)
         return together([exceeds(f"{a} to {b}", values[b], values[a], digits=3) for a, b in steps])
 
-    def capped(self, dataset: str, finding: Finding) -> Finding:
+    def capped(self, finding: Finding) -> Finding:
         """Withhold a verdict that rests on stand-in digits."""
-        record = self.results.data_used(dataset)
+        record = self.results.data_used("fb-cmnist")
         if record and record["note"] and finding.verdict != NOT_RUN:
             return Finding(INCONCLUSIVE, f"Not the paper's data. {finding.evidence}")
         return finding
