@@ -1,4 +1,4 @@
-"""The Fourier route of the authors' network, against `nn.Conv2d`."""
+"""The Fourier route of the authors' network and of a ResNet, against `nn.Conv2d`."""
 
 import copy
 
@@ -9,12 +9,16 @@ from hypothesis import strategies as st
 from torch import nn
 
 from gmbm_utils import models
-from gmbm_utils.engine.networks import fourier
+from gmbm_utils.engine.core.settings import ALL_STAGES, Network
+from gmbm_utils.engine.networks import fourier, resnet
+
+CPU = torch.device("cpu")
+FINE_TUNED = Network("resnet18", "", ALL_STAGES)
 
 
 def both_routes(network):
     fast = copy.deepcopy(network)
-    fourier.speed_up(fast)
+    fourier.speed_up(fast, Network("release"), CPU)
     assert type(fast) is not nn.Sequential
     return network, fast
 
@@ -59,3 +63,37 @@ def test_a_slice_of_the_layers_gives_the_same_maps():
     images = torch.randn(2, 3, 12, 12, dtype=torch.float64)
     torch.testing.assert_close(fast[:4](images), plain[:4](images))
     torch.testing.assert_close(fast[4:](plain[:4](images)), plain(images))
+
+
+@pytest.fixture
+def transformed(monkeypatch):
+    """The side of each map that took the Fourier route."""
+    sides, apply = [], fourier._Convolution.apply
+    monkeypatch.setattr(
+        fourier._Convolution, "apply", lambda maps, w: sides.append(len(maps)) or apply(maps, w)
+    )
+    return sides
+
+
+def resnet_routes():
+    torch.manual_seed(0)
+    plain = nn.Sequential(*resnet.tuned_stages(FINE_TUNED, pretrained=False)[:3], models.Pool())
+    fast = copy.deepcopy(plain)
+    fourier.speed_up(fast, FINE_TUNED, CPU)
+    return plain, fast
+
+
+def test_a_fine_tuned_resnet_has_the_same_features_gradients_and_weights(transformed):
+    plain, fast = (route.double() for route in resnet_routes())
+    images = torch.randn(32, 3, 32, 32, dtype=torch.float64)
+    expected, found = (features_and_gradients(route, images) for route in (plain, fast))
+    assert transformed == [8] * 4 + [4] * 3
+    torch.testing.assert_close(found, expected, rtol=1e-8, atol=1e-9)
+    torch.testing.assert_close(fast.state_dict(), plain.state_dict(), rtol=1e-9, atol=1e-10)
+
+
+def test_a_resnet_is_scored_by_the_route_that_users_get(transformed):
+    plain, fast = (route.eval() for route in resnet_routes())
+    images = torch.randn(32, 3, 32, 32)
+    assert torch.equal(fast(images), plain(images))
+    assert not transformed

@@ -1,4 +1,4 @@
-"""The authors' digit network on a CPU: the same numbers as `nn.Conv2d`, from a tenth of the work.
+"""Convolutions on a CPU: the same numbers as `nn.Conv2d`, from as little as a tenth of the work.
 
 A padded convolution is a product at each frequency. With maps laid out as [row, column, image,
 channel], each Fourier transform is a plain matrix product, and nothing is transposed.
@@ -13,15 +13,22 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from gmbm_utils.engine.core.settings import Network
 from gmbm_utils.models import Pool
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from glibc's malloc.h
+_FEWEST_IMAGES = 32  # with fewer, transforming a ResNet's kernels costs more than it saves
 
 
-def speed_up(module: nn.Module) -> None:
-    """Send each of the authors' networks in `module` by the Fourier route. No weight changes."""
+def speed_up(module: nn.Module, network: Network, device: torch.device) -> None:
+    """Send each such `network` in `module` by the Fourier route, if it gains. No weight changes."""
+    if device.type != "cpu" or not (network.name == "release" or network.is_fine_tuned):
+        return
     for part in module.modules():
-        if type(part) is nn.Sequential and len(part) and isinstance(part[-1], Pool):
+        if network.is_fine_tuned:
+            if type(part) is nn.Conv2d and (part.kernel_size, part.stride) == ((3, 3), (1, 1)):
+                part.__class__ = _FourierConv2d
+        elif type(part) is nn.Sequential and len(part) and isinstance(part[-1], Pool):
             part.__class__ = _FourierSequential
     if platform.libc_ver()[0] == "glibc":
         # Keep freed memory in the process: faulting it in again at each step costs a third more.
@@ -45,6 +52,18 @@ class _FourierSequential(nn.Sequential):
             else:
                 maps = layer(maps)
         return maps.permute(3, 1, 0, 2)
+
+
+class _FourierConv2d(nn.Conv2d):
+    """A ResNet's 3 × 3 convolution, which gains only on small maps with many channels."""
+
+    def forward(self, maps: Tensor) -> Tensor:
+        images, channels, rows, columns = maps.shape
+        gains = 4 <= rows == columns <= channels // 4 and images >= _FEWEST_IMAGES
+        if not (gains and self.training) or torch.is_autocast_enabled("cpu"):
+            return super().forward(maps)
+        maps = _Convolution.apply(maps.permute(2, 3, 0, 1).contiguous(), self.weight)
+        return maps.permute(2, 3, 0, 1).contiguous(memory_format=torch.channels_last)
 
 
 class _Basis(NamedTuple):

@@ -18,7 +18,7 @@ from gmbm_utils.engine.networks.feed import to_inputs
 from gmbm_utils.engine.training import costs, pool
 
 _MOST_STEPS, _ENOUGH_SECONDS = 20, 0.3
-_PHOTOS_ON_A_CPU = 8  # a whole batch would take seconds
+_PIXELS_ON_A_CPU = 32 * 64**2  # a whole batch of photographs would take seconds
 _PATCH_BYTES = 56_000  # of an image
 
 
@@ -75,15 +75,14 @@ def forecast(work: Collection[RunSpec], workspace: Workspace) -> Forecast:
 def _profile(network: Network, size: int, batch_size: int, augment: str) -> _Profile:
     device = devices.pick_device()
     if network.pretrained and device.type == "cpu":
-        batch_size = _PHOTOS_ON_A_CPU
+        batch_size = min(batch_size, max(8, _PIXELS_ON_A_CPU // size**2))
     with devices.isolate(device, threads=0 if network.tuned_stages else 1):
         pixels = torch.randint(256, (batch_size, size, size, 3), dtype=torch.uint8, device=device)
         trunk = backbones.load(network, size, False) if network.embeds else None
         trunk = devices.to_device(trunk or frozen_trunk(network, pretrained=False), device)
         model = Classifier(network, 2, pretrained=False)
         devices.to_device(model, device)
-        if network.name == "release" and device.type == "cpu":
-            fourier.speed_up(model)
+        fourier.speed_up(model, network, device)
         optimiser = torch.optim.Adam(model.parameters(), fused=True)
         cached, trunk_seconds = None, 0.0
         if network.has_frozen_trunk:

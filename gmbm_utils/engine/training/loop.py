@@ -116,8 +116,8 @@ class Trainer:
         method = kind(Context(self.spec, shown, inherited, key, partial(_fit_trial, self.feed)))
         devices.to_device(method, self.device).train()
         # A user's method may hook a layer or differentiate twice, which that route cannot serve.
-        if self.spec.network.name == "release" and self.device.type == "cpu" and is_built_in(kind):
-            fourier.speed_up(method)
+        if is_built_in(kind):
+            fourier.speed_up(method, self.spec.network, self.device)
         method.findings["notes"] += notes
         method.store_bias_features(self.feed)
         method.prepare(self.feed)

@@ -173,8 +173,7 @@ def _release_steps(b: _Bench) -> dict[str, float]:
     batch = max(2, round(_BATCH * min(b.scale, 1)))
     plain = to_device(Classifier(Network("release"), 10), b.device)
     ours = copy.deepcopy(plain)
-    if b.device.type == "cpu":
-        fourier.speed_up(ours)
+    fourier.speed_up(ours, Network("release"), b.device)
     inputs = torch.randn(batch, 28, 28, 3, device=b.device).permute(0, 3, 1, 2)
     steps: dict[str, Step] = {
         "conv2d": lambda: plain(inputs).square().mean().backward(),
