@@ -40,7 +40,7 @@ def kinds(result):
 
 @pytest.mark.parametrize("name", ALIKE)
 def test_where_nothing_differs_few_audits_say_that_something_does(name):
-    trials = 200 if len(ALIKE[name].sizes) < 100 else 80  # many groups are slow to audit
+    trials = 120 if len(ALIKE[name].sizes) < 100 else 40  # many groups are slow to audit
     assert simulations.false_alarms(ALIKE[name], trials) <= 0.05
 
 

@@ -10,7 +10,7 @@ from gmbm_utils.engine.core.table import Table
 from gmbm_utils.engine.datasets.many_shortcuts import STRENGTHS, WEDGES
 from gmbm_utils.study import plan, variants
 from gmbm_utils.study.report.grid import Line, cell, grid, provenance
-from gmbm_utils.study.report.lines import Pair, curves, method_rows
+from gmbm_utils.study.report.lines import Pair, curves, lead_rows, method_rows
 from gmbm_utils.study.report.result_plots import source_note
 from gmbm_utils.study.report.style import (
     BLUE,
@@ -49,13 +49,7 @@ def many_shortcuts(results: Results) -> Table:
     caption = "Many shortcuts: unbiased accuracy (%) on digits over k coloured wedges, and leads."
     note = f"{_STRENGTHS} No method has the sampler."
     scores = grid(results, caption, "Method", method_rows(plan.ON_WEDGES), columns, notes=[note])
-    leads = [
-        [
-            " − ".join(map(variants.title, pair)),
-            *(Pair(*pair, name).shown(results) for name in plan.WEDGES.values()),
-        ]
-        for pair in _WEDGE_LEADS
-    ]
+    leads = lead_rows(results, _WEDGE_LEADS, columns)
     frame = pd.DataFrame([*scores.frame.to_numpy(), *leads], columns=scores.frame.columns)
     return replace(scores, frame=frame, rule_before=len(plan.ON_WEDGES))
 

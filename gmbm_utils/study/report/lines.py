@@ -129,7 +129,7 @@ class Pair:
         if has_failed(ours, theirs):
             return "a run failed"
         gaps = (ours - theirs).dropna()
-        return f"{gaps.mean():+.1f} ({plural(len(gaps), 'seed')})" if len(gaps) else NOT_RUN
+        return f"{gaps.mean():+z.1f} ({plural(len(gaps), 'seed')})" if len(gaps) else NOT_RUN
 
     def titles(self, results: Results) -> list[str]:
         q = stored_q(self.dataset, self.q)
@@ -149,6 +149,17 @@ class Pair:
         if found.is_resolved:
             return f"{one} is {'above' if found.gain > 0 else 'below'} {other}: {interval}."
         return f"{one} against {other} is unresolved: {interval}."
+
+
+def lead_rows(
+    results: Results, pairs: Iterable[tuple[str, str]], columns: Sequence[Line]
+) -> list[list[str]]:
+    """Make a row for each pair of methods, with its lead in each column's dataset and metric."""
+    places = [(column.address["dataset"], column.address["metric"]) for column in columns]
+    return [
+        [" − ".join(map(variants.title, pair)), *(Pair(*pair, *x).shown(results) for x in places)]
+        for pair in pairs
+    ]
 
 
 def conclusion(results: Results, lead_in: str, *pairs: Pair, digits: int = 1) -> str:

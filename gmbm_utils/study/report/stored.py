@@ -110,7 +110,7 @@ def stored_comparison(
         pair = Pair(name, names[0], place.dataset, place.metric, place.q or plan.HARDEST_Q)
         if found := difference(one, first, pair.image_noise(results)):
             return found.show()
-        return NOT_RUN if (one - first).isna().all() else f"{(one - first).mean():+.1f}"
+        return NOT_RUN if (one - first).isna().all() else f"{(one - first).mean():+z.1f}"
 
     leads = [
         [f"{titles[name]} − {rows[0].title}", *(lead(place, name) for place in places)]

@@ -9,7 +9,7 @@ from gmbm_utils.engine.datasets import benchmark
 from gmbm_utils.study import plan, variants
 from gmbm_utils.study.plan import CONTROL
 from gmbm_utils.study.report.grid import Line, grid, provenance
-from gmbm_utils.study.report.lines import ATTRIBUTES, Pair, method_rows
+from gmbm_utils.study.report.lines import ATTRIBUTES, Pair, lead_rows, method_rows
 from gmbm_utils.study.report.stored import Place, stored_comparison
 from gmbm_utils.study.report.verdicts import HOLDS, NOT_RUN, UNJUDGED, Finding, fact
 from gmbm_utils.study.results import Results
@@ -83,13 +83,8 @@ def celeba_leads(results: Results) -> Table:
     faces = plan.celeba_of(results.profile)
     metrics = {title: f"unbiased:{name}" for name, title in ATTRIBUTES[faces].items()}
     metrics["Their mean"] = "unbiased"
-    rows = [
-        [
-            " − ".join(map(variants.title, pair)),
-            *(Pair(*pair, faces, metric).shown(results) for metric in metrics.values()),
-        ]
-        for pair in _PAIRS
-    ]
+    columns = [Line(title, {"dataset": faces, "metric": x}) for title, x in metrics.items()]
+    rows = lead_rows(results, _PAIRS, columns)
     note = (
         f"From the {results.profile} profile. {provenance(results, faces)} The 95% intervals allow "
         "for the luck of training, and for which images were drawn."

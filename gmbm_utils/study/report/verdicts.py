@@ -63,7 +63,7 @@ class Difference:
         return HOLDS if self.low > 0 and self.gain >= by else INCONCLUSIVE
 
     def show(self, digits: int = 1) -> str:
-        return f"{self.gain:+.{digits}f} [{self.low:+.{digits}f}, {self.high:+.{digits}f}]"
+        return f"{self.gain:+z.{digits}f} [{self.low:+.{digits}f}, {self.high:+.{digits}f}]"
 
 
 MISSING = Finding(NOT_RUN, "not run")
