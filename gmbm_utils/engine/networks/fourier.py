@@ -107,10 +107,15 @@ def _basis(side: int, kernel: int, dtype: torch.dtype) -> _Basis:
     return _Basis(*(matrix.to(dtype).contiguous() for matrix in matrices))
 
 
+def _staggered(like: Tensor, *shape: int) -> Tensor:
+    """An empty tensor with a gap after each row: rows a power of two apart share cache lines."""
+    return like.new_empty(*shape[:-1], shape[-1] + 16)[..., : shape[-1]]
+
+
 def _to_frequencies(matrix: Tensor, maps: Tensor) -> Tensor:
     """Transform the columns of [row, column, ...], giving [f, (re/im, row), rest]."""
     maps = maps.flatten(2)
-    out = maps.new_empty(len(matrix), len(maps), maps.shape[2])
+    out = _staggered(maps, len(matrix), len(maps), maps.shape[2])
     for row, values in enumerate(maps):  # one row at a time fits the cache
         torch.mm(matrix, values, out=out[:, row])
     return out.view(len(matrix) // 2, 2 * len(maps), -1)
@@ -142,7 +147,7 @@ class _Convolution(torch.autograd.Function):
         period = len(basis.rows) // 2
         halfway = _to_frequencies(basis.columns, maps)
         kernels = _to_frequencies(basis.kernel_columns, weight.permute(2, 3, 1, 0))
-        mixed = maps.new_empty(len(halfway), 2 * side, images * outputs)
+        mixed = _staggered(maps, len(halfway), 2 * side, images * outputs)
         product = maps.new_empty(2, period, images, outputs)
         spectra = []
         for f in range(len(halfway)):
@@ -166,7 +171,7 @@ class _Convolution(torch.autograd.Function):
         _, period, _, inputs = spectra[0].shape
         halfway = _to_frequencies(basis.columns_back.T, gradient)
         by_kernels = torch.empty_like(kernels)
-        by_halfway = gradient.new_empty(len(halfway), 2 * side, images * inputs)
+        by_halfway = _staggered(gradient, len(halfway), 2 * side, images * inputs)
         by_factors = gradient.new_empty(3, period, inputs, outputs)
         by_spectrum = torch.empty_like(spectra[0])
         for f, (a, b) in enumerate(spectra):
