@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from gmbm_utils.study import plan, theory, variants
@@ -28,12 +29,13 @@ def test_the_verdicts_that_its_words_rest_on():
     found = main_verdicts(RESULTS)
     assert {found[name] for name in ("erm", "abil", "SBA", "CelebA, erm")} == {HOLDS}
     assert (found["badd"], found["gsft"], found["CelebA, badd"]) == (FAILS, FAILS, INCONCLUSIVE)
+    assert found["COCO, erm"] == found["COCO, badd"] == INCONCLUSIVE
 
 
 def test_what_it_calls_not_run_has_no_verdict():
     assert RESULTS.values("fb-cmnist", 0.99, "gmbm-release", "unbiased").empty
-    assert lead("gmbm", "erm", "coco") is None
-    assert not RESULTS.titles(FACES, None).keys() & {*plan.PAPERS_BASELINES, *variants.WEIGHTINGS}
+    photographs = {*RESULTS.titles(FACES, None), *RESULTS.titles("coco", None)}
+    assert not photographs & {*plan.PAPERS_BASELINES, *variants.WEIGHTINGS}
 
 
 @pytest.mark.parametrize(
@@ -49,6 +51,9 @@ def test_what_it_calls_not_run_has_no_verdict():
         *(("gmbm", "erm", UTKFACE, metric) for metric in ("worst_group", "group_mean")),
         ("erm", "logit-adjustment", FACES, "accuracy"),
         ("gmbm", "logit-adjustment", FACES, "accuracy"),
+        ("logit-adjustment", "erm", "coco"),
+        ("erm", "logit-adjustment", "coco", "accuracy"),
+        ("erm", "gmbm", "coco", "maba_release_base"),
         ("abil", "erm", SIX),
         ("gmbm", "logit-adjustment", SIX),
         *(("abil-mean", "abil-sharpened", dataset) for dataset in (FOUR, SIX)),
@@ -69,6 +74,9 @@ def test_what_it_calls_ahead_is_resolved(pair):
         *(("gmbm", x, FACES) for x in ("badd", "logit-adjustment", "abil", "gmbm-lambda-0")),
         *(("gmbm", "badd", UTKFACE, metric) for metric in ("worst_group", "group_mean")),
         *(("gmbm", "erm", FACES, metric) for metric in ("sba", "maba_release_base")),
+        *(("gmbm", x, "coco") for x in ("badd", "logit-adjustment", "abil")),
+        *((x, "erm", "coco") for x in ("badd", "abil")),
+        *(("gmbm", "erm", "coco", metric) for metric in ("unbiased", "strict:unbiased", "sba")),
         *(("abil", "abil-mean", dataset) for dataset in plan.WEDGES.values()),
         *((plan.SEARCHED["gmbm"], plan.SEARCHED[x]) for x in ("badd", "bc-bb")),
         ("gmbm-no-sampler", "erm-plain"),
@@ -81,12 +89,26 @@ def test_what_it_cannot_tell_apart_is_unresolved(pair):
     assert not lead(*pair).is_resolved
 
 
-def test_on_coco_a_moved_threshold_passes_gmbm_whose_lead_is_larger_on_the_releases_images():
-    assert mean("erm", "moved_threshold:unbiased", "coco") > mean("gmbm", dataset="coco")
-    whole, part = (
-        mean("gmbm", x, "coco") - mean("erm", x, "coco") for x in ("unbiased", "strict:unbiased")
-    )
-    assert 0 < whole < part and round(1667 / mean("erm", "strict:images", "coco")) == 4
+def test_on_coco_the_published_lead_is_ruled_out_and_a_moved_threshold_passes_gmbm():
+    assert 2 < lead("gmbm", "erm", "coco").high < published.lead("5", "erm") / 2
+    erm, gmbm, adjusted = (mean(x, dataset="coco") for x in ("erm", "gmbm", "logit-adjustment"))
+    assert max(gmbm, (erm + adjusted) / 2) < mean("erm", "moved_threshold:unbiased", "coco")
+    assert round(1667 / mean("erm", "strict:images", "coco")) == 4
+
+
+def test_cocos_shortcut_is_as_weak_as_the_report_says():
+    answers = RESULTS.records_of("coco", None, "erm")[0]["correct"]
+    images = np.array([group.split("-") for group, each in answers.items() for _ in each], int)
+    is_male, *objects = images.T
+    sports, kitchen = ([is_male[x == value].mean() for value in (0, 1)] for x in objects)
+    assert np.round(sports, 2).tolist() == [0.6, 0.82] and np.ptp(kitchen) < np.ptp(sports)
+    assert round(is_male.mean(), 3) == 0.689
+
+
+def test_on_coco_amplification_falls_but_maba_is_not_halved():
+    assert lead("gmbm", "erm", "coco", "sba").gain < 0
+    for metric in ("maba_release_base", "maba_release_min_support"):
+        assert lead("erm", "gmbm", "coco", metric).high < mean("erm", metric, "coco") / 2
 
 
 def test_the_main_comparisons_have_ten_seeds():

@@ -173,7 +173,11 @@ def test_the_report_the_readme_and_the_gallery_are_current_and_short():
 
 @pytest.mark.parametrize(
     ("dataset", "q", "number", "notebook"),
-    [("fb-cmnist", 0.99, 3, "05_baselines"), ("celeba-tuned", None, 4, "06_celeba")],
+    [
+        ("fb-cmnist", 0.99, 3, "05_baselines"),
+        ("celeba-tuned", None, 4, "06_celeba"),
+        ("coco", None, 5, "07_coco"),
+    ],
 )
 def test_a_headline_figure_is_the_same_on_every_page(dataset, q, number, notebook):
     results = Results(FULL)
@@ -239,10 +243,8 @@ def test_an_unreadable_search_is_named(tmp_path, content, fault):
 
 def is_listed_as_not_run(key):
     """In docs/reproducing.md, but for UrbanCars, of which we have no copy."""
-    if key.dataset == "celeba-tuned":
+    if key.dataset in plan.PHOTOS:
         return key.method in (*plan.PAPERS_BASELINES, *variants.WEIGHTINGS)
-    if key.dataset == "coco":
-        return key.seed > 0 or key.method not in plan.MAIN
     return key.dataset == "urbancars" or key.method in variants.RELEASE
 
 

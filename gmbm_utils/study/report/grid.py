@@ -190,7 +190,7 @@ def grid(
         places.append(len(lines))
         lines.append([_title(results, row, own), *(c.text(results, len(seeds)) for c in own)])
         if published and row.key in published:
-            printed = ("–" if x is None else f"{x:.8g}" for x in published[row.key])
+            printed = ("–" if x is None else str(x) for x in published[row.key])
             lines.append([PUBLISHED + row.title, *printed])
     legend = [seeds_note(results, seeds)]
     legend += [provenance(results, name) for name in dict.fromkeys(c.dataset for c in trained)]
