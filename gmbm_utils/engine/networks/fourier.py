@@ -108,7 +108,7 @@ def _basis(side: int, kernel: int, dtype: torch.dtype) -> _Basis:
 
 
 def _staggered(like: Tensor, *shape: int) -> Tensor:
-    """An empty tensor with a gap after each row: rows a power of two apart share cache lines."""
+    """An empty tensor with a gap after each row: rows a power of two apart evict each other."""
     return like.new_empty(*shape[:-1], shape[-1] + 16)[..., : shape[-1]]
 
 
