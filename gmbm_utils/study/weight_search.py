@@ -17,6 +17,7 @@ _TRIAL_EPOCHS = 2  # where every layer learns
 # Each of CelebA's images is a test image in some fold, so its weights are chosen on other faces.
 _STAND_INS = {"celeba-tuned": plan.CONTROL}
 _DECADES = (0.01, 0.1, 1.0, 10.0, 100.0)  # times the default, where no grid is stored
+_EXTENSIONS = 3
 
 
 def run_grid(
@@ -36,10 +37,9 @@ def run_grid(
 
     weights = _stored_grid(folder, dataset, method)
     usual = trial().spec
-    # Fine-tuning is slow, so each baseline gets the same three trials, and no more.
-    factors, extensions = (_DECADES[1:-1], 0) if usual.network.is_fine_tuned else (_DECADES, 3)
+    factors = _DECADES[1:-1] if usual.network.is_fine_tuned else _DECADES  # fine-tuning is slow
     weights = weights or [usual.options["weight"] * factor for factor in factors]
-    for _ in range(extensions + 1):
+    for _ in range(_EXTENSIONS + 1):
         trials = [trial(weight=weight) for weight in weights]
         pool.train_all({str(x.key): x.spec for x in trials}, workspace, may_diverge=True)
         rows = pd.DataFrame(filter(None, (_row(x, method, workspace) for x in trials)))
