@@ -219,11 +219,10 @@ def test_every_tex_table_compiles_and_fits_a_page(tmp_path):
     assert "adjustbox" not in tables and "{Table " not in tables
 
 
-@pytest.mark.parametrize("dataset", ["fb-cmnist", "utkface", "celeba-blond"])
-def test_each_grid_contains_its_winner(dataset):
-    for _, trials in search.stored(FULL).query("dataset == @dataset").groupby("method"):
+def test_each_grid_contains_its_winner():
+    for place, trials in search.stored(FULL).groupby(["dataset", "method"]):
         scores = trials.sort_values("weight")["development_unbiased"]
-        assert scores.iloc[1:-1].max() == scores.max()
+        assert scores.iloc[1:-1].max() == scores.max(), place
 
 
 def test_default_weights_are_the_searchs_winners():
