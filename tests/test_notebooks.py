@@ -120,6 +120,10 @@ def test_every_notebook_runs(
         assert words in printed(next(folder.glob(f"report/{number}_*.ipynb")))
 
 
+def test_the_faces_notebook_shows_no_empty_cell_of_its_tables():
+    assert "not run" not in printed(next(x for x in NOTEBOOKS if x.name.startswith("06_")))
+
+
 def test_the_papers_notebooks_come_first_with_no_gaps_and_end_with_the_tables():
     papers = [path.stem for path in NOTEBOOKS if "_extra_" not in path.name]
     assert [int(name[:2]) for name in papers] == list(range(len(papers)))

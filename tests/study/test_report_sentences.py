@@ -34,8 +34,7 @@ def test_the_verdicts_that_its_words_rest_on():
 
 def test_what_it_calls_not_run_has_no_verdict():
     assert RESULTS.values("fb-cmnist", 0.99, "gmbm-release", "unbiased").empty
-    photographs = {*RESULTS.titles(FACES, None), *RESULTS.titles("coco", None)}
-    assert not photographs & {*plan.PAPERS_BASELINES, *variants.WEIGHTINGS}
+    assert not set(RESULTS.titles("coco", None)) & {*plan.PAPERS_BASELINES, *variants.WEIGHTINGS}
 
 
 @pytest.mark.parametrize(
@@ -49,6 +48,7 @@ def test_what_it_calls_not_run_has_no_verdict():
         ("gmbm-bridge-attention", "gmbm-bridge"),
         *(("gmbm", "erm", dataset) for dataset in (FACES, *plan.TUNED_UTKFACE)),
         *(("gmbm", "erm", UTKFACE, metric) for metric in ("worst_group", "group_mean")),
+        *(("gmbm", rival, FACES) for rival in ("end", "flac")),
         ("erm", "logit-adjustment", FACES, "accuracy"),
         ("gmbm", "logit-adjustment", FACES, "accuracy"),
         ("logit-adjustment", "erm", "coco"),
@@ -72,6 +72,7 @@ def test_what_it_calls_ahead_is_resolved(pair):
     [
         *(("gmbm", x) for x in ("badd", "logit-adjustment", "gmbm-mean", "abil")),
         *(("gmbm", x, FACES) for x in ("badd", "logit-adjustment", "abil", "gmbm-lambda-0")),
+        *(("gmbm", x, FACES) for x in ("bc-bb", "fairkl", *variants.WEIGHTINGS)),
         *(("gmbm", "badd", UTKFACE, metric) for metric in ("worst_group", "group_mean")),
         *(("gmbm", "erm", FACES, metric) for metric in ("sba", "maba_release_base")),
         *(("gmbm", x, "coco") for x in ("badd", "logit-adjustment", "abil")),
@@ -87,6 +88,12 @@ def test_what_it_calls_ahead_is_resolved(pair):
 )
 def test_what_it_cannot_tell_apart_is_unresolved(pair):
     assert not lead(*pair).is_resolved
+
+
+def test_on_faces_gmbm_has_the_highest_mean_of_its_rivals_and_every_cure_loses_plain_accuracy():
+    rivals = ("badd", *plan.PAPERS_BASELINES, "logit-adjustment")
+    assert all(lead("gmbm", x, FACES).gain > 0 for x in rivals)
+    assert all(lead(x, "erm", FACES, "accuracy").gain < 0 for x in ("gmbm", *rivals))
 
 
 def test_on_coco_the_published_lead_is_ruled_out_and_a_moved_threshold_passes_gmbm():

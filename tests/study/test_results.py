@@ -242,7 +242,7 @@ def test_an_unreadable_search_is_named(tmp_path, content, fault):
 
 def is_listed_as_not_run(key):
     """In docs/reproducing.md, but for UrbanCars, of which we have no copy."""
-    if key.dataset in plan.PHOTOS:
+    if key.dataset == "coco":
         return key.method in (*plan.PAPERS_BASELINES, *variants.WEIGHTINGS)
     return key.dataset == "urbancars" or key.method in variants.RELEASE
 

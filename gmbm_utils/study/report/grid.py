@@ -19,8 +19,8 @@ NOT_RUN = "not run"
 DATASET_TITLES = View(lambda: {name: source.title for name, source in BENCHMARKS.items()})
 PUBLISHED = "Published: "  # starts such a row's title
 _SEARCHED = (
-    "The loss weights of BC+BB, EnD, FLAC and FairKL were chosen by the mean group on validation "
-    "rows: balanced for digits, skewed for photographs."
+    "The loss weights of BC+BB, EnD, FLAC and FairKL were chosen by the mean group on held-out "
+    "rows. The table of settings says which."
 )
 _BOLD = "Bold is the highest mean, not a verdict."
 ON_LEADS = (

@@ -94,7 +94,8 @@ def settings_table(results: Results) -> Table:
     )
     note = (
         "The development split is a tenth of the training data, with digits recoloured at q = 0.1. "
-        "On photographs it is small, so those searches are rough. 'Test seen' "
+        "On photographs it is small and skewed, so those searches are rough. For celeba-tuned, "
+        "Biased UTKFace's validation rows take its place. 'Test seen' "
         "says whether the benchmark's test data had been scored before the choice was made."
     )
     caption = "Where each setting came from. Several follow a look at test data."
