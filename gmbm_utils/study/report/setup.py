@@ -79,23 +79,19 @@ _SETTINGS = [
 
 
 def settings_table(results: Results) -> Table:
-    weights = search.chosen_weights(results.folder)
-    searched = [
-        (
-            f"{variants.title(method)}: weight",
-            ", ".join(f"{d} {w:g}" for (d, m), w in weights.items() if m == method) or "Default",
-            "A grid on the development split",
-            "no",
-        )
-        for method in PAPERS_BASELINES
-    ]
+    searched = (
+        f"{', '.join(map(variants.title, PAPERS_BASELINES))}: weights",
+        f"The best in {search.FILE}" if search.chosen_weights(results.folder) else "Defaults",
+        "A grid on the development split",
+        "no",
+    )
     frame = pd.DataFrame(
-        _SETTINGS + searched, columns=["Setting", "Value", "Chosen on", "Test seen"]
+        [*_SETTINGS, searched], columns=["Setting", "Value", "Chosen on", "Test seen"]
     )
     note = (
         "The development split is a tenth of the training data, with digits recoloured at q = 0.1. "
-        "On photographs it is small and skewed, so those searches are rough. For celeba-tuned, "
-        "Biased UTKFace's validation rows take its place. 'Test seen' "
+        "On photographs it is small and skewed, so those searches are rough. For CelebA's three "
+        "folds, Biased UTKFace's validation rows take its place. 'Test seen' "
         "says whether the benchmark's test data had been scored before the choice was made."
     )
     caption = "Where each setting came from. Several follow a look at test data."
