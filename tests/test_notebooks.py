@@ -121,7 +121,8 @@ def test_every_notebook_runs(
 
 
 def test_the_faces_notebook_shows_no_empty_cell_of_its_tables():
-    assert "not run" not in printed(next(x for x in NOTEBOOKS if x.name.startswith("06_")))
+    stored = next(x for x in NOTEBOOKS if x.name.startswith("06_")).read_text("utf-8")
+    assert "Table 4." in stored and "not run" not in stored
 
 
 def test_the_papers_notebooks_come_first_with_no_gaps_and_end_with_the_tables():
