@@ -15,7 +15,7 @@ from gmbm_utils.study.results import Results
 
 # Table S1's, at q = 0.99.
 PUBLISHED = {name: published.TABLES["s1"][name][2] for name in ("erm", "abil", "gmbm")}
-_TITLES = {"erm": "ERM", "abil": "First stage", "gmbm": "Both stages"}
+STAGES = {"erm": "ERM", "abil": "First stage", "gmbm": "Both stages"}
 _SEED_SPREAD = 5  # points, by which runs that differ only in their luck can differ
 _LAST_EPOCHS = 5
 # Each row: its title, its metric, and its method in each column.
@@ -76,7 +76,7 @@ def verdict(results: Results) -> str:
         agrees = "which luck can explain" if abs(gap) <= _SEED_SPREAD else "which is another figure"
         seeds = "one seed" if values.count() == 1 else f"{values.count()} seeds"
         sentences.append(
-            f"{_TITLES[name]}: {values.mean():.1f} on {seeds}, {side} the published "
+            f"{STAGES[name]}: {values.mean():.1f} on {seeds}, {side} the published "
             f"{PUBLISHED[name]}, {agrees}."
         )
     return "\n".join(sentences)
@@ -115,7 +115,7 @@ def curves(results: Results) -> Plot:
 
 def _draw_curves(axis: Any, results: Results, suffix: str) -> None:
     first_stage = max(map(len, _curves(results, f"abil-{suffix}")), default=0)
-    for name, title in _TITLES.items():
+    for name, title in STAGES.items():
         start = first_stage if name == "gmbm" else 0
         for seed, curve in enumerate(_curves(results, f"{name}-{suffix}")):
             style = {"color": style_of(name)["color"], "label": None if seed else title}

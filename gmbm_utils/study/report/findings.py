@@ -6,8 +6,9 @@ from functools import partial
 import pandas as pd
 
 from gmbm_utils.engine.core.notes import plural
+from gmbm_utils.study import variants
 from gmbm_utils.study.plan import HARDEST_Q, SEARCHED, celeba_of, stored_q
-from gmbm_utils.study.report import explanations, published, trial
+from gmbm_utils.study.report import as_released, explanations, published, trial
 from gmbm_utils.study.report.claims import main_verdicts
 from gmbm_utils.study.report.grid import NOT_RUN
 from gmbm_utils.study.report.lines import Pair
@@ -80,6 +81,8 @@ def _fill_template(name: str, results: Results) -> str:
         size=lambda dataset, part: f"{(results.data_used(dataset) or {}).get(part, 0):,}",
         verdict=main_verdicts(results),
         control=trial.control(results),
+        title=variants.title,
+        stages=as_released.STAGES,
         paper=published.TABLES,
         searched=SEARCHED,
         faces=celeba_of(results.profile),
