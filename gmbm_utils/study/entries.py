@@ -30,7 +30,8 @@ _KEPT_FROM_RECORD = (
 )  # fmt: skip
 # Shares of chance's loss. A run has failed above the first, or if it is stuck above the second.
 _NEAR_CHANCE, _POOR = 0.9, 2 / 3
-_STUCK = 0.8  # of the first epoch's loss
+# A loss is stuck if it ends above these shares of the first epoch's, and of the epoch before.
+_OF_FIRST, _OF_PREVIOUS = 0.8, 0.95
 _FEWEST_STEPS = 50  # a shorter run is only a smoke test, and is not judged
 
 
@@ -78,11 +79,13 @@ def failure(run: Run) -> str | None:
         return None
     labels = run["train_labels"]
     chance = math.log(2) * conditional_entropy(labels, np.zeros_like(labels))
-    first, last = run.history.get("main_loss", run.history["loss"]).iloc[[0, -1]]
-    is_stuck = last > _STUCK * first
-    # A user's loss may hold a penalty of any size, so it counts only if it does not fall.
+    *earlier, last = run.history.get("main_loss", run.history["loss"])
+    # A short run on a hard task ends high, but is still falling. One epoch shows no trend.
+    is_stuck = bool(earlier) and last > max(_OF_FIRST * earlier[0], _OF_PREVIOUS * earlier[-1])
+    # A user's loss may hold a penalty of any size, so its trend decides, where it has one.
     is_plain = "main_loss" in run.history or is_built_in(METHODS[run.spec.method])
-    if (is_plain and last > _NEAR_CHANCE * chance) or (is_stuck and last > _POOR * chance):
+    is_guessing = (is_plain or not earlier) and last > _NEAR_CHANCE * chance
+    if is_guessing or (is_stuck and last > _POOR * chance):
         return f"its training loss ended at {last:.2f}, where guessing has {chance:.2f}."
     # A prior inside the loss can keep it low though the network has learnt nothing.
     return None if np.ptp(run["predictions"]) else "it gives every image the same class."

@@ -165,3 +165,26 @@ def test_a_run_that_did_not_train_has_no_score(own_registries, monkeypatch):
     assert "where guessing has 2.30" in entries.failure(study.run("stuck"))
     assert study.results.values("fb-cmnist", 0.99, "stuck", "unbiased").isna().tolist() == [True]
     assert "failed" in str(comparison(study.results))
+
+
+@pytest.mark.parametrize(
+    ("losses", "has_failed"),
+    [
+        ([0.66, 0.57], False),  # a hard task, cut short
+        ([0.6], False),
+        ([0.69, 0.5, 0.5], False),
+        ([0.45, 0.45], False),
+        ([0.6, 0.59], True),
+        ([0.66, 0.6, 0.58, 0.57], True),
+        ([0.68], True),
+        ([0.9, 0.68], True),
+    ],
+)
+def test_a_loss_that_still_falls_is_no_failure_unless_it_is_that_of_guessing(losses, has_failed):
+    facts = {
+        "spec": RunSpec(DataSpec("fb-cmnist")),
+        "record": {"n_train": 60_000},
+        "history": pd.DataFrame({"loss": losses}),
+    }
+    run = type("Run", (dict,), facts)(train_labels=np.arange(2), predictions=np.arange(2))
+    assert bool(entries.failure(run)) == has_failed

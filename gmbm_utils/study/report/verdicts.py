@@ -24,8 +24,9 @@ RULE = """\
   **unresolved**, which does not mean that there is no difference.
 - A claim of several comparisons holds if all hold, and fails if one fails. If none fails and one is
   missing, it is **not run**. The intervals are not widened for the number of comparisons.
-- A run whose training loss ends near that of guessing has **failed**, and has no score. A
-  comparison that needs it is **unjudged**. So is one on photographs, unless their control passes.
+- A run whose training loss ends near that of guessing, or stays high and stops falling, has
+  **failed**, and has no score. A comparison that needs it is **unjudged**. So is one on
+  photographs, unless their control passes.
 - A verdict on photographs is about our copy of them, which is smaller than the paper's.
 - At q = 0.99 the main comparisons on digits have ten seeds, a number that was fixed before the last
   five ran. Other readings of GMBM have five, which they got because three were close.
