@@ -120,9 +120,10 @@ def test_every_notebook_runs(
         assert words in printed(next(folder.glob(f"report/{number}_*.ipynb")))
 
 
-def test_the_faces_notebook_shows_no_empty_cell_of_its_tables():
-    stored = next(x for x in NOTEBOOKS if x.name.startswith("06_")).read_text("utf-8")
-    assert "Table 4." in stored and "not run" not in stored
+@pytest.mark.parametrize(("number", "caption"), [("06", "Table 4."), ("07", "Table 5.")])
+def test_the_photograph_notebooks_show_no_empty_cell_of_their_tables(number, caption):
+    stored = next(x for x in NOTEBOOKS if x.name.startswith(number)).read_text("utf-8")
+    assert caption in stored and "not run" not in stored
 
 
 def test_the_papers_notebooks_come_first_with_no_gaps_and_end_with_the_tables():

@@ -34,7 +34,6 @@ def test_the_verdicts_that_its_words_rest_on():
 
 def test_what_it_calls_not_run_has_no_verdict():
     assert RESULTS.values("fb-cmnist", 0.99, "gmbm-release", "unbiased").empty
-    assert not set(RESULTS.titles("coco", None)) & {*plan.PAPERS_BASELINES, *variants.WEIGHTINGS}
 
 
 @pytest.mark.parametrize(
@@ -76,7 +75,8 @@ def test_what_it_calls_ahead_is_resolved(pair):
         *(("gmbm", "badd", UTKFACE, metric) for metric in ("worst_group", "group_mean")),
         *(("gmbm", "erm", FACES, metric) for metric in ("sba", "maba_release_base")),
         *(("gmbm", x, "coco") for x in ("badd", "logit-adjustment", "abil")),
-        *((x, "erm", "coco") for x in ("badd", "abil")),
+        *((x, "erm", "coco") for x in ("badd", "abil", "end", "flac", "fairkl")),
+        *(("gmbm", x, "coco") for x in ("end", "flac", "fairkl", *variants.WEIGHTINGS)),
         *(("gmbm", "erm", "coco", metric) for metric in ("unbiased", "strict:unbiased", "sba")),
         *(("abil", "abil-mean", dataset) for dataset in plan.WEDGES.values()),
         *((plan.SEARCHED["gmbm"], plan.SEARCHED[x]) for x in ("badd", "bc-bb")),

@@ -242,8 +242,6 @@ def test_an_unreadable_search_is_named(tmp_path, content, fault):
 
 def is_listed_as_not_run(key):
     """In docs/reproducing.md, but for UrbanCars, of which we have no copy."""
-    if key.dataset == "coco":
-        return key.method in (*plan.PAPERS_BASELINES, *variants.WEIGHTINGS)
     return key.dataset == "urbancars" or key.method in variants.RELEASE
 
 
@@ -273,6 +271,13 @@ def test_every_cell_on_digits_has_three_seeds(name):
     measured = shown.frame[~shown.frame.iloc[:, 0].str.startswith("Published")]
     assert "seeds 0, 1, 2" in shown.notes[0]
     assert measured.iloc[:, 1:4].stack().str.contains(" ± ").all()
+
+
+@pytest.mark.parametrize("name", ["4", "5", "s1"])
+def test_every_method_has_a_score_on_the_papers_photographs(name):
+    frame = table(name, Results(FULL)).frame
+    measured = frame[~frame.iloc[:, 0].str.startswith("Published")]
+    assert measured.iloc[:, 1:].stack().str.contains(" ± ").all()
 
 
 def test_shards_cover_every_run_once_and_keep_families_together():
