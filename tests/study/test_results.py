@@ -265,18 +265,11 @@ def test_one_version_of_each_methods_code_made_its_committed_runs_and_its_search
     assert not older, "Run `python tests/pins.py`, and train again what it names."
 
 
-@pytest.mark.parametrize("name", ["3", "s1", "s3", "s7", "s8", "unlabelled_digits"])
-def test_every_cell_on_digits_has_three_seeds(name):
+@pytest.mark.parametrize("name", ["3", "4", "5", "s1", "s3", "s7", "s8", "unlabelled_digits"])
+def test_every_measured_cell_has_three_seeds(name):
     shown = table(name, Results(FULL))
     measured = shown.frame[~shown.frame.iloc[:, 0].str.startswith("Published")]
     assert "seeds 0, 1, 2" in shown.notes[0]
-    assert measured.iloc[:, 1:4].stack().str.contains(" ± ").all()
-
-
-@pytest.mark.parametrize("name", ["4", "5", "s1"])
-def test_every_method_has_a_score_on_the_papers_photographs(name):
-    frame = table(name, Results(FULL)).frame
-    measured = frame[~frame.iloc[:, 0].str.startswith("Published")]
     assert measured.iloc[:, 1:].stack().str.contains(" ± ").all()
 
 
