@@ -18,7 +18,7 @@ from gmbm_utils.engine.framework.spec import RunSpec
 from gmbm_utils.engine.methods import METHODS
 from gmbm_utils.engine.networks.feed import Feed
 from gmbm_utils.engine.networks.weights import weights_file
-from gmbm_utils.engine.training import pool, runs
+from gmbm_utils.engine.training import forecast, pool, runs
 from gmbm_utils.engine.training.cache import find, train
 from gmbm_utils.engine.training.keys import run_key
 from gmbm_utils.engine.training.loop import Trainer
@@ -205,12 +205,29 @@ def test_a_damaged_run_is_rebuilt(name, tiny, dataset, workspace):
     assert (train(tiny.base, dataset, workspace)["logits"] == logits).all() and run.is_finished()
 
 
-def test_a_damaged_checkpoint_starts_its_run_again(tiny, dataset, workspace, elsewhere):
+def test_a_damaged_checkpoint_starts_its_run_again(tiny, dataset, workspace, elsewhere, caplog):
     with pytest.raises(Interrupted):
         train(tiny.base, dataset, workspace, interrupt)
     (checkpoint,) = workspace.runs.glob("*/checkpoint")
     checkpoint.write_bytes(checkpoint.read_bytes()[:-9])
+    assert pool.share_left(tiny.base, workspace) == 1
     assert_same(train(tiny.base, dataset, workspace), train(tiny.base, dataset, elsewhere))
+    assert caplog.text.count("is damaged") == 1
+
+
+def test_the_time_left_counts_only_the_epochs_after_a_checkpoint(
+    tiny, dataset, workspace, monkeypatch
+):
+    spec, steps = tiny.with_recipe(epochs=3).base, []
+    monkeypatch.setattr(pool.costs, "training_seconds", lambda *_: 12)
+    monkeypatch.setattr(pool.Progress, "update", lambda _, seconds: steps.append(seconds))
+    assert pool.missing_work([spec], workspace) == {spec: 12}
+    with pytest.raises(Interrupted):
+        train(spec, dataset, workspace, interrupt)
+    assert pool.missing_work([spec], workspace) == {spec: pytest.approx(8)}
+    assert forecast.forecast([spec], workspace).wall_seconds == pytest.approx(8)
+    pool.train_all({"erm": spec}, workspace)
+    assert steps == pytest.approx([4, 4])
 
 
 def test_a_full_disk_and_a_wild_loss_keep_what_was_finished(tiny, dataset, workspace, monkeypatch):

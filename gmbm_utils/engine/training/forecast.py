@@ -52,6 +52,7 @@ def forecast(work: Collection[RunSpec], workspace: Workspace) -> Forecast:
         found = _profile(network, spec.data.size, spec.recipe.batch_size, spec.recipe.augment)
         classes = len(dataset.schema.classes)
         seconds[spec] = costs.training_seconds(spec, train, classes, 1000 * found.step_seconds)
+        seconds[spec] *= pool.share_left(spec, workspace)
         # With bias encoders, a run holds a network and a test feature for each attribute too.
         has_encoders = spec.parent or "encoders" in spec.options or "encoders" in spec.method
         copies = 1 + len(dataset.schema.attributes) if has_encoders else 1

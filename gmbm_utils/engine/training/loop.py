@@ -1,6 +1,7 @@
 """The one training loop."""
 
 import copy
+import logging
 import math
 import time
 from collections.abc import Callable, Iterator
@@ -28,10 +29,17 @@ from gmbm_utils.engine.methods import METHODS, Context, Method
 from gmbm_utils.engine.networks import devices, fourier
 from gmbm_utils.engine.networks.embeddings import frozen_for
 from gmbm_utils.engine.networks.feed import Feed
-from gmbm_utils.engine.training.runs import Run, commit, load_checkpoint, save_checkpoint
+from gmbm_utils.engine.training.runs import (
+    CHECKPOINT,
+    Run,
+    commit,
+    load_checkpoint,
+    save_checkpoint,
+)
 from gmbm_utils.errors import DivergedError, InputError
 from gmbm_utils.nn import all_reduce_sum
 
+_log = logging.getLogger(__name__)
 OnEpoch = Callable[[RunSpec, dict[str, float]], None]
 VALIDATION = "validation_accuracy"  # in a run's history, in percent
 
@@ -203,7 +211,7 @@ class Trainer:
         return dict(zip(record, means.tolist(), strict=True))
 
     def fit(self, run: Run, on_epoch: OnEpoch | None, code: str = "") -> None:
-        checkpoint = run.folder / "checkpoint"
+        checkpoint = run.folder / CHECKPOINT
         leads = devices.rank() == 0
         parts: dict[str, Any] = {
             "method": self.method,
@@ -215,6 +223,8 @@ class Trainer:
             history, best = state["history"], state.get("best")
             for name, part in parts.items():
                 part.load_state_dict(state[name])
+        elif checkpoint.exists():
+            _log.warning("%s is damaged, so its run starts again.", checkpoint)
         # Build any cache now, so that the epochs' seconds are training alone.
         self.method.draw(self.feed, self.order(0)[0])
         devices.barrier()

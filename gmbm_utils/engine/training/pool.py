@@ -27,7 +27,7 @@ from gmbm_utils.engine.training import costs
 from gmbm_utils.engine.training.cache import find, train_stage
 from gmbm_utils.engine.training.keys import code_name, one_request, small_module_code, was_read
 from gmbm_utils.engine.training.loop import OnEpoch
-from gmbm_utils.engine.training.runs import DIVERGED, Run
+from gmbm_utils.engine.training.runs import CHECKPOINT, DIVERGED, Run, load_checkpoint
 from gmbm_utils.errors import DivergedError, InputError, TrainingError
 
 _log = logging.getLogger(__name__)
@@ -50,6 +50,12 @@ def locate(spec: RunSpec, workspace: Workspace) -> Run:
     )
 
 
+def share_left(spec: RunSpec, workspace: Workspace) -> float:
+    """The share of an unfinished stage's epochs that its checkpoint does not hold."""
+    state = load_checkpoint(locate(spec, workspace).folder / CHECKPOINT)
+    return 1 - len(state["history"]) / spec.recipe.epochs if state else 1
+
+
 @one_request()
 def missing_work(specs: list[RunSpec], workspace: Workspace) -> dict[RunSpec, float]:
     """Each stage that still has to train, parents first, with a guess of its core-seconds."""
@@ -62,7 +68,7 @@ def missing_work(specs: list[RunSpec], workspace: Workspace) -> dict[RunSpec, fl
             unfinished.append(stage)
         for stage in reversed(unfinished):
             _, images = _summary(stage.data, workspace, benchmark(stage.data.name).version())
-            work[stage] = costs.training_seconds(stage, images)
+            work[stage] = costs.training_seconds(stage, images) * share_left(stage, workspace)
     return work
 
 
@@ -146,15 +152,17 @@ def train_all(
         device = devices.name(devices.pick_device())
         _log.info("Training on %s. Stages: %d. Processes: %d.", device, len(work), processes)
 
-    total = sum(work.values())
+    total, left = sum(work.values()), dict(work)
     progress = Progress("", total, "{desc} | {percentage:.0f}%, about {remaining} left")
 
     def on_epoch(spec: RunSpec, epoch: dict[str, float]) -> None:
         epochs = spec.recipe.epochs
         progress.desc = f"{titles[spec]}: epoch {epoch['epoch']}/{epochs}, loss {epoch['loss']:.3f}"
+        done = left[spec] / (epochs - epoch["epoch"] + 1)
+        left[spec] -= done
         if not progress.n:  # the first epoch waited for any embedding, so it sets no pace
-            progress.start_t, progress.initial = time.time(), work[spec] / epochs
-        progress.update(min(work[spec] / epochs, total - progress.n))
+            progress.start_t, progress.initial = time.time(), done
+        progress.update(min(done, total - progress.n))
 
     for stages, workers in every:
         if here or len(workers) < 2:

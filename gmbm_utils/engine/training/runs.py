@@ -3,7 +3,6 @@
 import hashlib
 import io
 import json
-import logging
 import subprocess
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -26,6 +25,7 @@ FORMAT_VERSION = 5
 RECORD = "run.json"
 WEIGHTS = "weights.safetensors"
 OUTPUTS = "outputs.npz"
+CHECKPOINT = "checkpoint"  # of the last epoch, until the run is finished
 DIVERGED = "diverged"  # marks a search's trial that could not finish
 _PACKAGE = Path(__file__).parents[2]
 
@@ -199,9 +199,6 @@ def outcomes(run: Run, rows: np.ndarray | None = None, max_order: int | None = N
     return Outcomes(labels, predictions, biases, len(run.schema.classes), *training, max_order)
 
 
-_log = logging.getLogger(__name__)
-
-
 def save_checkpoint(path: Path, state: dict[str, Any]) -> None:
     buffer = io.BytesIO()
     torch.save(state, buffer)
@@ -210,10 +207,10 @@ def save_checkpoint(path: Path, state: dict[str, Any]) -> None:
 
 def load_checkpoint(path: Path) -> dict[str, Any] | None:
     """The saved state, or None if there is none or it is damaged."""
-    if not path.exists():
+    try:
+        content = path.read_bytes()
+    except FileNotFoundError:
         return None
-    content = path.read_bytes()
     if hashlib.sha256(content[32:]).digest() != content[:32]:
-        _log.warning("%s is damaged, so its run starts again.", path)
         return None
     return torch.load(io.BytesIO(content[32:]), map_location="cpu", weights_only=True)
