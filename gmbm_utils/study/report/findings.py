@@ -83,6 +83,7 @@ def _fill_template(name: str, results: Results) -> str:
         control=trial.control(results),
         title=variants.title,
         stages=as_released.STAGES,
+        published_stages=as_released.PUBLISHED,
         paper=published.TABLES,
         searched=SEARCHED,
         faces=celeba_of(results.profile),
