@@ -29,22 +29,26 @@ def inputs_of(dataset):
     return torch.tensor(dataset.images.array[dataset.test.rows]).permute(0, 3, 1, 2) / 255
 
 
-@pytest.mark.parametrize("name", [f"fb-cmnist-{method}" for method in shipping.METHODS])
+@pytest.mark.parametrize("name", sorted(each.name for each in SHIPPED.iterdir()))
 def test_a_shipped_model_has_its_committed_scores(name, real_data):
     dataset = Study("full", data=real_data("mnist")).dataset()
     with torch.no_grad():
-        answers = load_model(name)(inputs_of(dataset)).argmax(1)
+        answers = torch.cat([*map(load_model(name), inputs_of(dataset).split(256))]).argmax(1)
     scores = json.loads((SHIPPED / name / shipping.SCORES).read_text())
     found = unbiased_accuracy(dataset.test.labels, answers, dataset.test.biases)
     assert found == approx(scores["unbiased"], abs=0.05) and len(answers) == scores["n_test"]
 
 
-def test_the_command_ships_the_models_that_it_scored_and_stores_no_result(tmp_path):
+@pytest.mark.parametrize("method", ["badd", "gmbm"])
+def test_the_command_ships_the_model_that_it_scored_and_stores_no_result(method, tmp_path):
     study = Study("tiny")
-    shipping.ship(study, tmp_path)
+    shipping.ship(study, [method], tmp_path / "shipped")
     dataset = study.dataset()
-    answers = load_model(tmp_path / "fb-cmnist-badd")(inputs_of(dataset)).argmax(1).numpy()
-    scores = json.loads((tmp_path / "fb-cmnist-badd" / shipping.SCORES).read_text())
+    (home,) = (tmp_path / "shipped").iterdir()
+    with torch.no_grad():
+        answers = load_model(home)(inputs_of(dataset)).argmax(1).numpy()
+    scores = json.loads((home / shipping.SCORES).read_text())
+    assert (home / shipping.ENCODERS).exists() == (method == "gmbm")
     assert scores["accuracy"] == approx(100 * np.mean(answers == dataset.test.labels), abs=0.01)
     assert study.results.rows.empty
 
