@@ -192,9 +192,8 @@ def true_float32() -> Iterator[None]:
 
 
 def mixed_precision(device: torch.device, is_large: bool) -> torch.autocast:
-    """bfloat16 where the device has it, and on a CPU only for a network that gains by it.
+    """bfloat16 for a large network, where the device has it. A small one is no faster by it.
 
     It keeps float32's range, so losses need no scaling.
     """
-    enabled = (is_large or device.type == "cuda") and has_bfloat16(device)
-    return torch.autocast(device.type, torch.bfloat16, enabled=enabled)
+    return torch.autocast(device.type, torch.bfloat16, enabled=is_large and has_bfloat16(device))
