@@ -89,6 +89,7 @@ _CLOSE = (
     *variants.WEIGHTINGS, *variants.ABIL_READINGS, *variants.GSFT_READINGS,
     *variants.GSFT_ON_ERM, *variants.SWEEPS,
 )  # fmt: skip
+_ONE_SEED = ("gmbm-release-printed", *variants.ENCODER_TRIALS)
 
 
 @dataclass(frozen=True)
@@ -186,7 +187,7 @@ def seeds_when_close(profile: Profile) -> int:
 
 def seeds_of(profile: Profile, dataset: str, q: float, method: str) -> range:
     """Give a method's seeds, which are fixed beforehand. A short profile keeps its own."""
-    if method in variants.ENCODER_TRIALS:
+    if method in _ONE_SEED:
         return range(1)
     if profile.seeds < PROFILES["full"].seeds:
         return range(profile.seeds)

@@ -308,6 +308,21 @@ def test_each_method_trains_on_a_gpu(method, tiny, dataset, workspace, monkeypat
 
 @pytest.mark.cuda
 @needs_gpu
+@pytest.mark.parametrize("is_resnet", [False, True])
+def test_on_a_gpu_only_a_whole_resnet_steps_in_bfloat16(
+    is_resnet, tiny, dataset, workspace, resnet_weights
+):
+    network = Network("resnet18", resnet_weights, 5) if is_resnet else Network("release")
+    gpu, seen = torch.device("cuda", 0), set()
+    trainer = Trainer(replace(tiny.base, network=network), dataset, workspace.cache, gpu)
+    first = next(x for x in trainer.method.modules() if isinstance(x, torch.nn.Conv2d))
+    first.register_forward_hook(lambda _, __, maps: seen.add(maps.dtype))
+    assert trainer.step(trainer.order(0)[0])["loss"].isfinite()
+    assert seen == {torch.bfloat16 if is_resnet and devices.has_bfloat16(gpu) else torch.float32}
+
+
+@pytest.mark.cuda
+@needs_gpu
 def test_a_run_resumes_on_a_gpu(tiny, dataset, workspace, monkeypatch):
     def interrupt(spec, epoch):
         raise KeyboardInterrupt

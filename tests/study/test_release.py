@@ -155,6 +155,25 @@ def test_the_verdict_names_one_seed_and_goes_either_way(tmp_path):
     assert "14.6 points below the published 74.6, which is another figure" in gmbm
 
 
+def test_the_table_by_seed_tells_a_failed_run_from_one_that_was_not_run(tmp_path):
+    assert set(as_released.by_seed(Results(tmp_path)).frame["Seed 0"]) == {"not run"}
+    record = {"run": "a", "n_train": 100, "n_test": 10, "note": ""}
+    scores = {
+        ("erm", 0): {"unbiased": 45.54},
+        ("erm", 1): {"failed": 1},
+        ("abil", 1): {"unbiased": 7},
+    }
+    merge(
+        tmp_path,
+        [
+            Entry(Key("fb-cmnist", 0.99, f"{m}-release", s), x, record)
+            for (m, s), x in scores.items()
+        ],
+    )
+    rows = as_released.by_seed(Results(tmp_path)).frame.to_numpy().tolist()
+    assert rows[:2] == [["ERM", "45.5", "failed"], ["First stage", "not run", "7.0"]]
+
+
 def test_a_dry_run_lists_what_is_missing_and_trains_nothing(workspace, capsys):
     Study("tiny").run("erm")
     before = set(workspace.runs.iterdir())

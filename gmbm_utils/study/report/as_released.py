@@ -11,7 +11,7 @@ from gmbm_utils.study.plan import DIGITS_AT_HARDEST
 from gmbm_utils.study.report import lines, published
 from gmbm_utils.study.report.grid import NOT_RUN, cell, provenance
 from gmbm_utils.study.report.style import GREY, Plot, label, panels, style_of
-from gmbm_utils.study.results import Results
+from gmbm_utils.study.results import FAILED, Results
 
 # Table S1's, at q = 0.99.
 PUBLISHED = {name: published.TABLES["s1"][name][2] for name in ("erm", "abil", "gmbm")}
@@ -24,10 +24,16 @@ _ROWS = [
     ("First stage, mean", "unbiased", "abil-release", "abil-bridge", None),
     ("Both stages, mean", "unbiased", "gmbm-release", "gmbm-bridge", "badd"),
     ("The same, last epoch", "last_epoch:unbiased", "gmbm-release", "gmbm-bridge", None),
-    ("The same, λ = 0", "unbiased", "gmbm-release-lambda-0", None, None),
-    ("The same, printed penalty", "unbiased", "gmbm-release-printed", None, None),
     ("First stage, attention", "unbiased", None, "abil-bridge-attention", "abil"),
     ("Both stages, attention", "unbiased", None, "gmbm-bridge-attention", "gmbm"),
+]
+_ROWS_BY_SEED = [
+    ("ERM", "unbiased", "erm-release"),
+    ("First stage", "unbiased", "abil-release"),
+    ("Both stages", "unbiased", "gmbm-release"),
+    ("The same, last epoch", "last_epoch:unbiased", "gmbm-release"),
+    ("The same, λ = 0", "unbiased", "gmbm-release-lambda-0"),
+    ("The same, printed penalty", "unbiased", "gmbm-release-printed"),
 ]
 
 
@@ -47,6 +53,25 @@ def scores(results: Results) -> Table:
     )
     caption = "The authors' released experiment at q = 0.99: unbiased accuracy (%)."
     return Table(caption, pd.DataFrame(rows, columns=["Method", *columns]), (note,))
+
+
+def by_seed(results: Results) -> Table:
+    """Each run on the authors' network, since its seeds differ by more than its second stages."""
+    found = {title: results.values(*DIGITS_AT_HARDEST, x, m) for title, m, x in _ROWS_BY_SEED}
+    seeds = sorted({0}.union(*(values.index for values in found.values())))
+    cells = {f"Seed {seed}": [_score(x, seed) for x in found.values()] for seed in seeds}
+    records = results.records_of(*DIGITS_AT_HARDEST, "gmbm-release")
+    note = f"Measured with the {results.profile} profile. {provenance(results, 'fb-cmnist')}"
+    if kept := ", ".join(str(record["kept_epoch"]) for record in records):
+        note += f" The epoch that validation kept for both stages, by seed: {kept}."
+    caption = "The authors' network, seed by seed: unbiased accuracy (%) at q = 0.99."
+    return Table(caption, pd.DataFrame({"Method": list(found), **cells}), (note,))
+
+
+def _score(values: pd.Series, seed: int) -> str:
+    if seed not in values:
+        return NOT_RUN
+    return FAILED if pd.isna(values[seed]) else f"{values[seed]:.1f}"
 
 
 def encoder_trials(results: Results) -> Table:

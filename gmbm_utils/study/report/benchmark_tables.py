@@ -100,6 +100,7 @@ def _gating(results: Results) -> Table:
 BENCHMARK_TABLES: dict[str, Callable[[Results], Table]] = {
     "field_digits": _digits,
     "release": as_released.scores,
+    "release_seeds": as_released.by_seed,
     "release_encoders": as_released.encoder_trials,
     "fair_trial": trial.other_faces,
     "trial_celeba": trial.beside_table_4,

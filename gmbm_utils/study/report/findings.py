@@ -57,8 +57,8 @@ def _traded(results: Results) -> tuple[int, int]:
 
 
 def _core_hours(results: Results) -> int:
-    histories = (record.get("history", {}) for record in results.records.values())
-    return round(sum(sum(x.get("core_seconds", ())) for x in histories) / 3600)
+    on_cpu = (x["history"] for x in results.records.values() if x.get("device") == "cpu")
+    return round(sum(sum(history["core_seconds"]) for history in on_cpu) / 3600)
 
 
 def _fill_template(name: str, results: Results) -> str:

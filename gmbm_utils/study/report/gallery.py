@@ -40,7 +40,7 @@ _OF_THE_PAPER = {
 _OURS = {
     "The authors' digit experiment": (
         "Their released recipe, on their network and on ours.",
-        ["release", "release_curves"],
+        ["release", "release_seeds", "release_curves"],
         ["release_encoders"],
     ),
     "What makes it work": (
