@@ -240,17 +240,12 @@ def test_an_unreadable_search_is_named(tmp_path, content, fault):
         search.chosen_weights(tmp_path)
 
 
-def is_listed_as_not_run(key):
-    """In docs/reproducing.md, but for UrbanCars, of which we have no copy."""
-    return key.dataset == "urbancars" or key.method in variants.RELEASE
-
-
 def test_the_committed_profile_is_complete():
     results = Results(FULL)
     parts = plan.plan(PROFILES["full"], search.chosen_weights(FULL))
     for run in (run for part in parts.values() for run in part):
         record = results.records.get(str(run.key))
-        if record or not is_listed_as_not_run(run.key):
+        if record or run.key.dataset != "urbancars":  # of which we have no copy
             # docs/reproducing.md says that precisions differ.
             spec = json.dumps(record["spec"]).replace('"precision": "fast"', '"precision": "auto"')
             assert RunSpec.from_dict(json.loads(spec)) == run.spec

@@ -51,8 +51,8 @@ def load_model(folder: str | Path | Run, backbone: nn.Module | None = None) -> M
     Parameters
     ----------
     folder : path, str or Run
-        A model's folder; a run, or its folder; or "fb-cmnist-erm", "fb-cmnist-badd" or
-        "fb-cmnist-gmbm", the digit models that come with the package.
+        A model's folder; a run, or its folder; or a digit model that comes with the package:
+        "fb-cmnist-erm", "fb-cmnist-badd", "fb-cmnist-gmbm" or "fb-cmnist-gmbm-release".
     backbone : torch.nn.Module, optional
         For a model that was fitted on your own module, that module again.
 
