@@ -249,6 +249,14 @@ def test_a_finished_trainer_is_freed_without_the_garbage_collector(tiny, dataset
         gc.enable()
 
 
+def test_the_first_run_of_a_process_is_freed_without_a_collection_too():
+    script = (
+        "import gc, torch, gmbm_utils; gc.disable(); gmbm_utils.Study('tiny').run('erm'); "
+        "print(sum(type(x) is torch.nn.Parameter for x in gc.get_objects()))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).split()[-1] == "0"
+
+
 def test_a_gpu_that_pytorch_cannot_use_is_mentioned(tmp_path, monkeypatch, caplog):
     (tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho 'GPU 0: Some card'")
     (tmp_path / "nvidia-smi").chmod(0o755)

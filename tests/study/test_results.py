@@ -19,7 +19,7 @@ from gmbm_utils.cli import main
 from gmbm_utils.engine.framework.spec import RunSpec
 from gmbm_utils.engine.training import keys
 from gmbm_utils.errors import InputError
-from gmbm_utils.study import plan, search, theory, variants
+from gmbm_utils.study import plan, search, theory
 from gmbm_utils.study.bench import timing
 from gmbm_utils.study.bench.training import bench
 from gmbm_utils.study.profiles import PROFILES

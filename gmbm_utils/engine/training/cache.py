@@ -2,6 +2,8 @@
 
 import contextlib
 
+import torch
+
 from gmbm_utils.engine.core.dataset import Dataset
 from gmbm_utils.engine.core.files import lock
 from gmbm_utils.engine.core.workspace import Workspace
@@ -45,6 +47,9 @@ def train_stage(
     stale = _record_stamp(run)
     if devices.first_rank_says(run.is_finished()):
         return
+    # A process's first optimiser imports more of PyTorch, which ties the callers' frames into a
+    # cycle. Were a trainer among them, its data would stay on the device after the stage.
+    torch.optim.Adam([torch.zeros(1)])
     try:
         with lock(run.folder) if devices.rank() == 0 else contextlib.nullcontext():
             if devices.first_rank_says(_record_stamp(run) in (stale, None)):
