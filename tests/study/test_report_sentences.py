@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from gmbm_utils.study import plan, theory, variants
-from gmbm_utils.study.report import explanations, published
+from gmbm_utils.study.report import as_released, explanations, published
 from gmbm_utils.study.report.claims import claim_tables, main_verdicts
 from gmbm_utils.study.report.lines import Pair
 from gmbm_utils.study.report.verdicts import FAILS, HOLDS, INCONCLUSIVE
@@ -21,8 +21,12 @@ def lead(*pair, **where):
     return Pair(*pair, **where).difference(RESULTS)
 
 
-def mean(method, metric="unbiased", dataset="fb-cmnist"):
-    return RESULTS.values(dataset, plan.stored_q(dataset), method, metric).mean()
+def scores(method, metric="unbiased", dataset="fb-cmnist"):
+    return RESULTS.values(dataset, plan.stored_q(dataset), method, metric)
+
+
+def mean(*which, **where):
+    return scores(*which, **where).mean()
 
 
 def test_the_verdicts_that_its_words_rest_on():
@@ -32,8 +36,26 @@ def test_the_verdicts_that_its_words_rest_on():
     assert found["COCO, erm"] == found["COCO, badd"] == INCONCLUSIVE
 
 
-def test_what_it_calls_not_run_has_no_verdict():
-    assert RESULTS.values("fb-cmnist", 0.99, "gmbm-release", "unbiased").empty
+def test_the_release_comes_near_the_papers_cure_but_not_its_erm():
+    erm, *cures = as_released.verdict(RESULTS).splitlines()
+    assert "3 seeds" in erm and "above the published 25.5, which is another figure" in erm
+    assert [line.endswith("which luck can explain.") for line in cures] == [True, True]
+    assert scores("erm-release").min() > 25.5 + 10
+    assert scores("gmbm-release").min() < 74.6 < scores("gmbm-release").max()
+    assert round(np.ptp(scores("gmbm-release"))) == 10
+
+
+def test_the_released_second_stage_adds_under_a_point_whatever_its_penalty():
+    assert lead("gmbm-release", "abil-release").high < 5.1
+    assert (scores("gmbm-release") - scores("abil-release")).max() < 1
+    assert scores("gmbm-release").equals(scores("gmbm-release-lambda-0"))
+    assert abs(scores("gmbm-release-printed") - scores("gmbm-release")).max() < 0.5
+    assert max(x["kept_epoch"] for x in RESULTS.records_of("fb-cmnist", 0.99, "gmbm-release")) <= 3
+
+
+def test_the_lowest_seed_on_the_authors_network_is_the_cpus():
+    devices = [x["device"] for x in RESULTS.records_of("fb-cmnist", 0.99, "abil-release")]
+    assert devices == ["cpu", "cuda", "cuda"] and scores("abil-release").idxmin() == 0
 
 
 @pytest.mark.parametrize(
@@ -44,6 +66,7 @@ def test_what_it_calls_not_run_has_no_verdict():
         ("erm-jitter", "gmbm"),
         ("gmbm-lambda-0", "gmbm"),
         ("abil", "gmbm-all-layers"),
+        ("gmbm-release", "erm-release"),
         ("gmbm-bridge-attention", "gmbm-bridge"),
         *(("gmbm", "erm", dataset) for dataset in (FACES, *plan.TUNED_UTKFACE)),
         *(("gmbm", "erm", UTKFACE, metric) for metric in ("worst_group", "group_mean")),
@@ -81,6 +104,7 @@ def test_what_it_calls_ahead_is_resolved(pair):
         *(("abil", "abil-mean", dataset) for dataset in plan.WEDGES.values()),
         *((plan.SEARCHED["gmbm"], plan.SEARCHED[x]) for x in ("badd", "bc-bb")),
         ("gmbm-no-sampler", "erm-plain"),
+        ("gmbm-release", "abil-release"),
         ("gmbm-bridge", "abil-bridge"),
         ("abil-one-labelled", "abil", FOUR),
     ],
@@ -123,13 +147,14 @@ def test_the_main_comparisons_have_ten_seeds():
 
 
 def test_both_recipes_give_a_smaller_lead_than_the_papers_since_erm_is_stronger():
-    assert max(lead("gmbm", "erm").high, lead("gmbm-bridge", "erm-bridge").high) < 74.6 - 25.5
+    assert all(lead(f"gmbm{x}", f"erm{x}").high < 74.6 - 25.5 for x in ("", "-bridge", "-release"))
     assert mean("erm-bridge") > 25.5 + 10 and abs(mean("erm-plain") - 25.5) < 3
     assert lead("abil", "erm", q=0.9).gain < 12
 
 
-def test_the_released_second_stage_gets_worse_as_it_trains():
-    assert mean("gmbm-bridge", "last_epoch:unbiased") < mean("abil-bridge") - 1
+@pytest.mark.parametrize("runs", ["release", "bridge"])
+def test_the_released_second_stage_gets_worse_as_it_trains(runs):
+    assert (scores(f"gmbm-{runs}", "last_epoch:unbiased") < scores(f"abil-{runs}") - 1).all()
 
 
 def test_the_papers_own_sweeps_stay_below_its_headline():
@@ -182,6 +207,7 @@ def test_the_penalty_falls_by_itself_and_the_head_penalty_does_not():
 
 def test_no_penalty_helps_and_a_larger_weight_does_more_harm():
     assert -1 < lead("gmbm", "gmbm-lambda-0").low < lead("gmbm", "gmbm-lambda-0").high < -0.25
+    assert lead("gmbm", "abil").high < 1
     assert all(lead(*pair).gain < 0 for pair in explanations.UNPENALISED.items())
     small = [name for name in variants.PENALTY_CONTROLS if name.endswith("-0.001")]
     assert all(mean(name) > mean(name.replace("0.001", "0.1")) for name in small)

@@ -64,6 +64,9 @@ def by_seed(results: Results) -> Table:
     note = f"Measured with the {results.profile} profile. {provenance(results, 'fb-cmnist')}"
     if kept := ", ".join(str(record["kept_epoch"]) for record in records):
         note += f" The epoch that validation kept for both stages, by seed: {kept}."
+    first_stages = results.records_of(*DIGITS_AT_HARDEST, "abil-release")
+    if devices := ", ".join(record["device_name"] for record in first_stages):
+        note += f" The device of the first stage: {devices}."
     caption = "The authors' network, seed by seed: unbiased accuracy (%) at q = 0.99."
     return Table(caption, pd.DataFrame({"Method": list(found), **cells}), (note,))
 

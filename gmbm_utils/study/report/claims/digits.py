@@ -136,6 +136,15 @@ def stages(e: Evidence) -> Claims:
     for epochs, name in (("6 + 3", "gmbm-as-printed"), ("80 + 10", "gmbm-as-printed-long")):
         test = f"By Algorithm 1 as printed, in {epochs} epochs; one point allowed."
         yield Claim("74.6", "Table 3", test), _reaches(e, name, HARDEST_Q)
+    released = "By the released recipe, on the authors' network"
+    yield (
+        Claim("74.6", "Table 3", f"{released}; one point allowed."),
+        _reaches(e, "gmbm-release", HARDEST_Q),
+    )
+    yield (
+        Claim("adds the final +2%", _ABLATION, f"{released}."),
+        e.beats("gmbm-release", "abil-release", 2, [HARDEST_Q]),
+    )
     for name in ("negative", "scaled"):
         yield (
             Claim(
