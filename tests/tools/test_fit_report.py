@@ -158,6 +158,7 @@ def test_with_no_attributes_only_a_split_of_ours_is_said_to_share_the_shortcuts(
     table, x = skewed(900)
     model = fitted(table, x, None, method="unlabelled", split="split" if is_split_given else "none")
     assert ("share any shortcut" in str(model)) != is_split_given
+    assert "None" not in str(model).splitlines()  # the paper's scores need attributes
     assert "`discover`" in model.audit.next_step() and "`predict`" in model.audit.next_step()
 
 

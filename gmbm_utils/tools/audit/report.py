@@ -218,7 +218,7 @@ class Audit:
         on_metrics = cautions.metric_cautions(self.main)  # the page and the JSON have those
         notes = [note for note in self._at(Level.NOTE) if note not in on_metrics]
         parts += [self.summary(brief=True), "\n".join(notes)]
-        return "\n\n".join(filter(None, map(str, [*parts, self.next_step()])))
+        return "\n\n".join(map(str, filter(None, [*parts, self.next_step()])))
 
     def __repr__(self) -> str:
         return str(self)

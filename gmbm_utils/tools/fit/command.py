@@ -119,7 +119,7 @@ class Fitted:
             f"The model, predictions.csv and report.html are in {self.folder}.",
             self.audit.next_step(),
         ]
-        return "\n\n".join(filter(None, map(str, parts)))
+        return "\n\n".join(map(str, filter(None, parts)))
 
 
 @one_request()
