@@ -105,9 +105,7 @@ class _Bench:
 
         def step() -> None:
             inputs, labels = (tensor.to(self.device) for tensor in next(batches))
-            with devices.mixed_precision(
-                self.device if tuned else torch.device("cpu"), bool(network)
-            ):
+            with devices.mixed_precision(self.device, tuned and bool(network)):
                 loss = F.cross_entropy(model(inputs), labels)
             optimiser.zero_grad()
             loss.backward()

@@ -9,9 +9,9 @@ from gmbm_utils.engine.training.loop import VALIDATION
 from gmbm_utils.study import variants
 from gmbm_utils.study.plan import DIGITS_AT_HARDEST
 from gmbm_utils.study.report import lines, published
-from gmbm_utils.study.report.grid import NOT_RUN, cell, provenance
+from gmbm_utils.study.report.grid import NOT_RUN, cell, provenance, seed_cell
 from gmbm_utils.study.report.style import GREY, Plot, label, panels, style_of
-from gmbm_utils.study.results import FAILED, Results
+from gmbm_utils.study.results import Results
 
 # Table S1's, at q = 0.99.
 PUBLISHED = {name: published.TABLES["s1"][name][2] for name in ("erm", "abil", "gmbm")}
@@ -57,9 +57,13 @@ def scores(results: Results) -> Table:
 
 def by_seed(results: Results) -> Table:
     """Each run on the authors' network, since its seeds differ by more than its second stages."""
-    found = {title: results.values(*DIGITS_AT_HARDEST, x, m) for title, m, x in _ROWS_BY_SEED}
-    seeds = sorted({0}.union(*(values.index for values in found.values())))
-    cells = {f"Seed {seed}": [_score(x, seed) for x in found.values()] for seed in seeds}
+    stored = (results.values(*DIGITS_AT_HARDEST, x, metric).index for _, metric, x in _ROWS_BY_SEED)
+    seeds = sorted({0}.union(*stored))
+    rows = [
+        [title, *(seed_cell(results, *DIGITS_AT_HARDEST, method, metric, x) for x in seeds)]
+        for title, metric, method in _ROWS_BY_SEED
+    ]
+    columns = ["Method", *(f"Seed {seed}" for seed in seeds)]
     records = results.records_of(*DIGITS_AT_HARDEST, "gmbm-release")
     note = f"Measured with the {results.profile} profile. {provenance(results, 'fb-cmnist')}"
     if kept := ", ".join(str(record["kept_epoch"]) for record in records):
@@ -68,13 +72,7 @@ def by_seed(results: Results) -> Table:
     if devices := ", ".join(record["device_name"] for record in first_stages):
         note += f" The device of the first stage: {devices}."
     caption = "The authors' network, seed by seed: unbiased accuracy (%) at q = 0.99."
-    return Table(caption, pd.DataFrame({"Method": list(found), **cells}), (note,))
-
-
-def _score(values: pd.Series, seed: int) -> str:
-    if seed not in values:
-        return NOT_RUN
-    return FAILED if pd.isna(values[seed]) else f"{values[seed]:.1f}"
+    return Table(caption, pd.DataFrame(rows, columns=columns), (note,))
 
 
 def encoder_trials(results: Results) -> Table:

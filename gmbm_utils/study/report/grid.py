@@ -121,6 +121,13 @@ def cell(
     return _Cell(dataset, q, method, metric, style).text(results)
 
 
+def seed_cell(
+    results: Results, dataset: str, q: float | None, method: str, metric: str, seed: int
+) -> str:
+    """One seed's value, or why it has none."""
+    return _Cell(dataset, q, method, metric, seeds=(seed,)).text(results, usual_seeds=1)
+
+
 def provenance(results: Results, dataset: str) -> str:
     record, title = results.data_used(dataset), DATASET_TITLES.get(dataset, dataset)
     if record is None:
